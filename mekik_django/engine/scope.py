@@ -1,0 +1,46 @@
+"""The running turn, as the `mekik.*` helpers see it from inside a node of any runtime."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from mekik_django.engine.skills import SkillSource
+
+
+class UserError(Exception):
+    """An error whose text is meant for the user, and is shown even with `DEBUG` off."""
+
+
+class TurnScope(Protocol):
+    @property
+    def conversation_id(self) -> str: ...
+
+    @property
+    def skills(self) -> "SkillSource | None":
+        """The app's own skills."""
+
+    async def user(self) -> Any:
+        """The Django user who owns the conversation, or `None`."""
+
+    async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Call a `def` on the pool for user code, or await an `async def`."""
+
+    async def drain(self) -> None:
+        """Wait while many emitted frames are still uncommitted."""
+
+    def describe(self, error: BaseException) -> str:
+        """Log the error, once, and return the text that a client may see."""
+
+    def describe_form(self, form: Any) -> Mapping[str, Any]:
+        """A Django form class as `{"path": its dotted path, "ui": the component that shows it}`."""
+
+    def restore_form(self, cleaned: Any) -> Any:
+        """Turn a stored form answer back into `cleaned_data`. It may query, so use `call`."""
+
+    def note(self, key: str, value: Any) -> None:
+        """Store a value with the turn, off the wire. A later value under the same key replaces it."""
+
+
+#: `None` when a graph runs outside the engine.
+current_turn: ContextVar[TurnScope | None] = ContextVar("current_turn", default=None)
