@@ -1,0 +1,139 @@
+"""Refusals: what a client is told when its frame is not acted on (PROTOCOL.md §8).
+
+A refusal's message goes on the wire as it is, so it never holds a secret or a traceback.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from mekik_django.protocol.frames import Frame
+
+__all__ = [
+    "BadRequest",
+    "Busy",
+    "Forbidden",
+    "IncompleteResume",
+    "Internal",
+    "Interrupted",
+    "InvalidAnswer",
+    "NotFound",
+    "NotInterrupted",
+    "RateLimited",
+    "Refusal",
+    "Unauthorized",
+]
+
+
+class Refusal(Exception):
+    """A request that was turned down. `code` is stable; `message` is for people."""
+
+    code: ClassVar[str] = "internal"
+
+    def __init__(self, message: str) -> None:
+        self.message = str(message)
+        super().__init__(self.message)
+
+    def frame(self) -> Frame:
+        """The `error` frame for the socket that caused this."""
+        return {"type": "error", "data": {"code": self.code, "message": self.message}}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls `cls(message)`, which does not fit the subclasses that build their message.
+        return _restore, (type(self), self.message), self.__dict__
+
+
+def _restore(cls: type[Refusal], message: str) -> Refusal:
+    return cls.__new__(cls, message)
+
+
+class BadRequest(Refusal):
+    """The frame is malformed."""
+
+    code = "bad_request"
+
+
+class Busy(Refusal):
+    """The conversation is in the middle of a turn."""
+
+    code = "busy"
+
+    def __init__(self) -> None:
+        super().__init__("a run is already in flight")
+
+
+class Interrupted(Refusal):
+    """New input arrived while a pause is open."""
+
+    code = "interrupted"
+
+    def __init__(self) -> None:
+        super().__init__("answer the open interrupt(s) first")
+
+
+class NotInterrupted(Refusal):
+    """An answer arrived for a pause that is not open."""
+
+    code = "not_interrupted"
+
+    def __init__(self, message: str = "no open interrupt to resume") -> None:
+        super().__init__(message)
+
+
+class IncompleteResume(Refusal):
+    """The run cannot go on until the pauses in `missing_ids` are answered too."""
+
+    code = "incomplete_resume"
+
+    def __init__(self, missing_ids: Iterable[str]) -> None:
+        self.missing_ids = list(missing_ids)
+        super().__init__(f"answer all open interrupts: {', '.join(self.missing_ids)}")
+
+
+class InvalidAnswer(Refusal):
+    """A pause's form rejected the answer. `errors` maps field names to their messages."""
+
+    code = "invalid_answer"
+
+    def __init__(self, interrupt_id: str, errors: Mapping[str, list[str]]) -> None:
+        self.interrupt_id = interrupt_id
+        self.errors = {field: [str(error) for error in found] for field, found in errors.items()}
+        details = "; ".join(f"{field}: {' '.join(found)}" for field, found in self.errors.items())
+        super().__init__(f"invalid answer to {interrupt_id}: {details}")
+
+    def frame(self) -> Frame:
+        frame = super().frame()
+        frame["data"].update(id=self.interrupt_id, errors=self.errors)
+        return frame
+
+
+class Forbidden(Refusal):
+    """The caller is known, but may not do this."""
+
+    code = "forbidden"
+
+
+class Unauthorized(Refusal):
+    """The credential was refused. An authenticator may raise this to give its reason."""
+
+    code = "unauthorized"
+
+    def __init__(self, message: str = "unauthorized") -> None:
+        super().__init__(message)
+
+
+class RateLimited(Refusal):
+    """The caller went over a limit."""
+
+    code = "rate_limited"
+
+
+class NotFound(Refusal):
+    """The conversation does not exist, or no longer does."""
+
+    code = "not_found"
+
+
+class Internal(Refusal):
+    """The server failed, through no fault of the request."""
+
+    code = "internal"

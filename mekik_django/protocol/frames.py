@@ -1,0 +1,113 @@
+"""The frames that a server sends (PROTOCOL.md §3).
+
+Builders leave `seq` out: the store gives it when the frame is committed.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+__all__ = [
+    "PROTOCOL",
+    "RESERVED_TYPES",
+    "Frame",
+    "interrupt_data",
+    "interrupt_frame",
+    "is_persistent",
+    "message_frame",
+    "resolved_frame",
+    "run_frame",
+    "text_frame",
+    "welcome_frame",
+]
+
+Frame = dict[str, Any]
+
+PROTOCOL = "mekik/1"
+
+_PERSISTENT_TYPES = frozenset({"text", "tool_call", "skill", "genui", "interrupt", "interrupt_resolved"})
+_TRANSIENT_TYPES = frozenset({"welcome", "genui_components", "skills", "run", "error", "typing"})
+_CLIENT_TYPES = frozenset({"hello", "resume", "genui_event", "client_tools", "client_skills", "abort"})
+#: The protocol's own frame types. Of these, only `text` may be the type of a message.
+RESERVED_TYPES = _PERSISTENT_TYPES | _TRANSIENT_TYPES | _CLIENT_TYPES
+
+_PAUSE_HINTS = ("ui", "actions", "event", "tool")
+
+
+def is_persistent(frame: Mapping[str, Any]) -> bool:
+    """Whether the frame takes a `seq` and is replayed. Every rich message is."""
+    kind = frame["type"]
+    return kind in _PERSISTENT_TYPES or kind not in RESERVED_TYPES
+
+
+def welcome_frame(
+    *,
+    conversation_id: str,
+    user_id: str,
+    connection_id: str,
+    watermark: int,
+    pending: Iterable[Mapping[str, Any]],
+) -> Frame:
+    """The first frame of a connection. Each of `pending` has the `id` and `data` of an open interrupt."""
+    return {
+        "type": "welcome",
+        "data": {
+            "protocol": PROTOCOL,
+            "conversationId": conversation_id,
+            "userId": user_id,
+            "connectionId": connection_id,
+            "watermark": watermark,
+            "pending": [{"id": pause["id"], "data": pause["data"]} for pause in pending],
+        },
+    }
+
+
+def run_frame(status: str) -> Frame:
+    """`status` is `started`, `finished`, `interrupted`, `error` or `aborted`."""
+    return {"type": "run", "data": {"status": status}}
+
+
+def text_frame(id: str, sender: str, text: str, timestamp: int) -> Frame:
+    """`sender` is `bot` or `user`; `timestamp` is in milliseconds."""
+    return {"type": "text", "id": id, "from": sender, "data": {"text": text}, "timestamp": timestamp}
+
+
+def message_frame(
+    description: str | Mapping[str, Any], *, mint: Callable[[str], str], now: Callable[[], int]
+) -> Frame | None:
+    """A string or `{type, data, id?}` as a bot frame.
+
+    Returns `None`, and mints nothing, for an empty string, a reserved type or a malformed description.
+    """
+    if isinstance(description, str):
+        return text_frame(mint("msg"), "bot", description, now()) if description else None
+    if not isinstance(description, Mapping):
+        return None
+    kind, data, id = description.get("type"), description.get("data"), description.get("id")
+    if not (kind and isinstance(kind, str) and isinstance(data, Mapping)):
+        return None
+    if kind in RESERVED_TYPES and kind != "text":
+        return None
+    if not (id and isinstance(id, str)):
+        id = mint("msg")
+    return {"type": kind, "id": id, "from": "bot", "data": dict(data), "timestamp": now()}
+
+
+def interrupt_data(payload: Any) -> dict[str, Any]:
+    """The `data` of an `interrupt` frame: the payload, with the hints of its `$mekik` beside it (§4)."""
+    hints = payload.get("$mekik") if isinstance(payload, Mapping) else None
+    if not isinstance(hints, Mapping):
+        return {"payload": payload}
+    return {
+        "payload": {key: value for key, value in payload.items() if key != "$mekik"},
+        **{key: hints[key] for key in _PAUSE_HINTS if hints.get(key) is not None},
+    }
+
+
+def interrupt_frame(id: str, data: Mapping[str, Any]) -> Frame:
+    """Announces a pause. `data` comes from `interrupt_data`."""
+    return {"type": "interrupt", "id": id, "data": dict(data)}
+
+
+def resolved_frame(id: str, answer: Any) -> Frame:
+    """Announces that a pause was answered."""
+    return {"type": "interrupt_resolved", "id": id, "data": {"answer": answer}}

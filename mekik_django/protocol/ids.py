@@ -1,0 +1,16 @@
+"""The real id source and clock. Code that needs either takes it as an argument, so tests can fix it."""
+
+import secrets
+import time
+
+__all__ = ["mint", "now_ms"]
+
+
+def mint(prefix: str) -> str:
+    """A new id with 128 random bits: knowing an anonymous conversation's ids is what opens it."""
+    return f"{prefix}-{secrets.token_hex(16)}"
+
+
+def now_ms() -> int:
+    """Milliseconds since the epoch."""
+    return time.time_ns() // 1_000_000

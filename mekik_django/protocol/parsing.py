@@ -1,0 +1,219 @@
+"""The frames that a client sends, from text to frozen values (PROTOCOL.md §3).
+
+A required field that is missing or mistyped is a `BadRequest`. An optional one that is mistyped counts as
+absent, except the `scope` of a `genui_event`, which decides who hears it. Unknown fields are ignored.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+from mekik_django.protocol.errors import BadRequest
+from mekik_django.protocol.wire import MAX_DEPTH, OverLimit, clean_id, decode
+
+__all__ = [
+    "Abort",
+    "ClientFrame",
+    "ClientSkills",
+    "ClientTools",
+    "GenuiEvent",
+    "Hello",
+    "Resume",
+    "Survey",
+    "Text",
+    "parse_frame",
+]
+
+T = TypeVar("T")
+
+_QUERY_WATERMARK = re.compile(r"[0-9]{1,100}")
+_MAX_ECHO = 200
+
+
+@dataclass(frozen=True)
+class Hello:
+    """Who the client says it is, and what it already has."""
+
+    user_id: str | None = None
+    conversation_id: str | None = None
+    watermark: int | None = None
+    token: str | None = field(default=None, repr=False)
+    meta: dict[str, Any] | None = None
+    components_hash: str | None = None
+    skills_hash: str | None = None
+    tools: list[Any] | None = None
+    skills: list[Any] | None = None
+
+    @classmethod
+    def from_query(cls, query: Mapping[str, str]) -> Self:
+        """The four fields that a query string may carry (§2)."""
+        watermark = query.get("watermark", "")
+        return cls(
+            user_id=clean_id(query.get("userId")),
+            conversation_id=clean_id(query.get("conversationId")),
+            watermark=int(watermark) if _QUERY_WATERMARK.fullmatch(watermark) else None,
+            token=query.get("token") or None,
+        )
+
+    def over(self, other: "Hello") -> "Hello":
+        """This hello, with its absent fields taken from `other`."""
+        return replace(other, **{name: value for name, value in vars(self).items() if value is not None})
+
+
+@dataclass(frozen=True)
+class Text:
+    """A user's turn. `id` is the client's own, which makes a resend safe."""
+
+    text: str
+    id: str | None = None
+    meta: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Answers, by interrupt id."""
+
+    answers: dict[str, Any]
+    meta: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class GenuiEvent:
+    """Something that the user did in a component (§10)."""
+
+    stream_id: str
+    event_type: str
+    scope: str | None = None
+    component: str | None = None
+    payload: Any = None
+
+
+@dataclass(frozen=True)
+class ClientTools:
+    """The socket's whole set of tools. The entries are as the client sent them (§11)."""
+
+    tools: list[Any]
+
+
+@dataclass(frozen=True)
+class ClientSkills:
+    """The socket's whole set of skills. The entries are as the client sent them (§12)."""
+
+    skills: list[Any]
+
+
+@dataclass(frozen=True)
+class Abort:
+    """Stop the running turn."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The user's rating of the conversation."""
+
+    rating: float
+    comment: str | None = None
+    kind: str | int | None = None
+
+
+ClientFrame = Hello | Text | Resume | GenuiEvent | ClientTools | ClientSkills | Abort | Survey
+
+
+def parse_frame(text: str, *, max_depth: int = MAX_DEPTH) -> ClientFrame:
+    """Read one text message. Raises `BadRequest`, and nothing else, whatever the text."""
+    try:
+        frame = decode(text, max_depth=max_depth)
+    except OverLimit as error:
+        raise BadRequest(f"frame is over a limit: {error}") from None
+    except ValueError:
+        raise BadRequest("frame is not valid JSON") from None
+    if not isinstance(frame, dict):
+        raise BadRequest("frame must be a JSON object")
+    kind = frame.get("type")
+    if not (isinstance(kind, str) and kind in _PARSERS):
+        shown = (
+            json.dumps(kind, ensure_ascii=False, separators=(",", ":")) if "type" in frame else "undefined"
+        )
+        raise BadRequest(f"unknown or missing frame type {shown[:_MAX_ECHO]}")
+    return _PARSERS[kind](frame)
+
+
+def _optional(value: object, kind: type[T]) -> T | None:
+    return value if isinstance(value, kind) else None
+
+
+def _required(value: object, kind: type[T], message: str) -> T:
+    if not isinstance(value, kind):
+        raise BadRequest(message)
+    return value
+
+
+def _watermark(value: object) -> int | None:
+    # JSON has one kind of number, so 3.0 is 3. `type` rather than `isinstance`, since True is an int.
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and value >= 0 else None
+
+
+def _hello(frame: dict[str, Any]) -> Hello:
+    return Hello(
+        user_id=clean_id(frame.get("userId")),
+        conversation_id=clean_id(frame.get("conversationId")),
+        watermark=_watermark(frame.get("watermark")),
+        token=_optional(frame.get("token"), str) or None,
+        meta=_optional(frame.get("meta"), dict),
+        components_hash=_optional(frame.get("componentsHash"), str),
+        skills_hash=_optional(frame.get("skillsHash"), str),
+        tools=_optional(frame.get("tools"), list),
+        skills=_optional(frame.get("skills"), list),
+    )
+
+
+def _text(frame: dict[str, Any]) -> Text:
+    data = _optional(frame.get("data"), dict) or {}
+    text = _required(data.get("text"), str, "text frame requires data.text: string")
+    return Text(text, clean_id(frame.get("id")), _optional(frame.get("meta"), dict))
+
+
+def _resume(frame: dict[str, Any]) -> Resume:
+    answers = _required(frame.get("answers"), dict, "resume frame requires answers: object")
+    return Resume(answers, _optional(frame.get("meta"), dict))
+
+
+def _genui_event(frame: dict[str, Any]) -> GenuiEvent:
+    stream_id, event_type, scope = frame.get("streamId"), frame.get("eventType"), frame.get("scope")
+    if not (isinstance(stream_id, str) and isinstance(event_type, str)):
+        raise BadRequest("genui_event requires streamId and eventType strings")
+    if scope not in (None, "component", "graph"):
+        raise BadRequest('genui_event scope must be "component" or "graph"')
+    component = _optional(frame.get("component"), str)
+    return GenuiEvent(stream_id, event_type, scope, component, frame.get("payload"))
+
+
+def _client_tools(frame: dict[str, Any]) -> ClientTools:
+    return ClientTools(_required(frame.get("tools"), list, "client_tools frame requires tools: array"))
+
+
+def _client_skills(frame: dict[str, Any]) -> ClientSkills:
+    return ClientSkills(_required(frame.get("skills"), list, "client_skills frame requires skills: array"))
+
+
+def _survey(frame: dict[str, Any]) -> Survey:
+    rating, kind = frame.get("rating"), frame.get("kind")
+    if isinstance(rating, bool) or not isinstance(rating, int | float):
+        raise BadRequest("survey frame requires rating: number")
+    return Survey(rating, _optional(frame.get("comment"), str), kind if type(kind) in (str, int) else None)
+
+
+_PARSERS: dict[str, Callable[[dict[str, Any]], ClientFrame]] = {
+    "hello": _hello,
+    "text": _text,
+    "resume": _resume,
+    "genui_event": _genui_event,
+    "client_tools": _client_tools,
+    "client_skills": _client_skills,
+    "abort": lambda frame: Abort(),
+    "survey": _survey,
+}

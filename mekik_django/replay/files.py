@@ -1,0 +1,63 @@
+"""Finds conformance files, and hands each to the replayer that knows its shape."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Protocol
+
+from mekik_django.replay import events, hashes
+from mekik_django.replay.case import Case
+
+__all__ = ["KINDS", "BrokenFile", "Kind", "find", "own_fixtures", "replay_file"]
+
+
+class Kind(Protocol):
+    """A module that replays one kind of file."""
+
+    def recognises(self, document: dict[str, Any]) -> bool: ...
+
+    def replay(self, document: dict[str, Any]) -> Iterable[Case]: ...
+
+
+KINDS: tuple[Kind, ...] = (events, hashes)
+
+
+class BrokenFile(Exception):
+    """The file cannot be read, or is of a known kind but cannot be replayed."""
+
+
+def own_fixtures() -> Path:
+    """The project's fixtures: inside the package when it came from a wheel, else beside it."""
+    package = Path(__file__).resolve().parent.parent
+    installed = package / "fixtures" / "conformance"
+    return installed if installed.is_dir() else package.parent / "conformance" / "fixtures"
+
+
+def find(paths: Iterable[Path]) -> list[Path]:
+    """The given files and the JSON files under the given folders, each once."""
+    found: list[Path] = []
+    for path in paths:
+        if path.is_dir():
+            found += sorted(p for p in path.rglob("*.[jJ][sS][oO][nN]") if not p.is_dir())
+        else:
+            found.append(path)
+    return list(dict.fromkeys(found))
+
+
+def replay_file(path: Path) -> list[Case] | None:
+    """The file's cases, or `None` if it is JSON of no known kind. Raises `BrokenFile`."""
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise BrokenFile(f"cannot be read: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise BrokenFile(f"is not valid JSON: {error}") from error
+    kind = next((kind for kind in KINDS if isinstance(document, dict) and kind.recognises(document)), None)
+    if kind is None:
+        return None
+    try:
+        return list(kind.replay(document))
+    except KeyError as error:
+        raise BrokenFile(f"lacks the field {error}") from error
+    except (AttributeError, TypeError, ValueError) as error:
+        raise BrokenFile(f"has a field of the wrong type or value: {error}") from error
