@@ -1,0 +1,95 @@
+"""The second argument of nodes, guards and routers."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .errors import InvalidStep
+from .journal import Journal
+from .session import Session
+
+_logger = logging.getLogger("mekik_django.ilmek")
+
+
+class Context:
+    """Where a node is running, and its ways to reach the outside. The runtime builds it."""
+
+    def __init__(
+        self,
+        session: Session,
+        *,
+        node: str,
+        task_id: str,
+        step_index: int,
+        state: Any,
+        journal: Journal | None,
+    ) -> None:
+        #: The graph's name.
+        self.graph = session.shape.name
+        self.state = state
+        self.thread_id = session.thread_id
+        self.run_id = session.run_id
+        self.node = node
+        #: The same across a pause, a retry and a crash, and never the same in two turns.
+        self.task_id = task_id
+        #: The supersteps committed since the last new input.
+        self.step_index = step_index
+        #: The supersteps that this run may still take, counting the current one.
+        self.remaining_steps = session.remaining_steps
+        self.meta: Mapping[str, Any] = session.meta
+        self._session = session
+        self._journal = journal
+
+    @property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        """A logger whose records carry `graph`, `thread_id`, `run_id` and `node`."""
+        extra = {"graph": self.graph, "thread_id": self.thread_id, "run_id": self.run_id, "node": self.node}
+        return logging.LoggerAdapter(_logger, extra)
+
+    def emit(self, payload: Any) -> None:
+        """Send a `custom` event now, from any thread. It is not journaled, so a replay sends it again."""
+        self._session.emit(payload)
+
+    def emit_token(self, text: str, meta: Mapping[str, Any] | None = None) -> None:
+        """Emit `{"type": "token", "text": text}`, with `meta` if there is any."""
+        token: dict[str, Any] = {"type": "token", "text": text}
+        if meta is not None:
+            token["meta"] = meta
+        self._session.emit(token)
+
+    def count(self, kind: str) -> int:
+        """Return 0, 1, 2 and so on for each `kind`, from 0 again whenever the node is entered.
+
+        A recorded step skips the numbers that its function took, so later ones are the same on every pass.
+        """
+        return self._own_journal().count(kind)
+
+    async def step(
+        self,
+        key: str,
+        fn: Callable[[], Any],
+        *,
+        atomic: bool = False,
+        at_most_once: bool = False,
+        cancellable: bool = False,
+    ) -> Any:
+        """Return the recorded value of this step, or else call `fn`, record its value and return that.
+
+        The value has been through the codec on the first pass too. A step that raises, or is cut off before
+        it is recorded, runs again on the next pass, under the same `idempotency_key()`.
+
+        `atomic` calls a plain `def` inside the transaction that records it. `at_most_once` raises
+        `StepInDoubt` rather than run again. `cancellable` lets an abort cut the step off.
+        """
+        return await self._own_journal().step(
+            key, fn, atomic=atomic, at_most_once=at_most_once, cancellable=cancellable
+        )
+
+    async def interrupt(self, payload: Any = None, key: str = "interrupt") -> Any:
+        """Return the answer to this question, or pause the run. The answer enters the node from its top."""
+        return self._own_journal().interrupt(payload, key)
+
+    def _own_journal(self) -> Journal:
+        if self._journal is None:
+            raise InvalidStep(f"the guards and routers of {self.node!r} have no journal: do this in a node")
+        return self._journal

@@ -1,0 +1,45 @@
+"""Every error that the runtime raises itself. A node's `Retry` repeats none of them."""
+
+
+class IlmekError(Exception):
+    """The base of the runtime's errors."""
+
+
+class InvalidGraph(IlmekError):
+    """The graph, or the document that describes it, is not well formed."""
+
+
+class InvalidUpdate(IlmekError):
+    """A node, a router or the input named a channel or a node that the graph lacks, or had the wrong shape."""
+
+
+class InvalidStep(IlmekError):
+    """A step or an interrupt was used where it cannot keep its promise."""
+
+
+class OrderRefused(IlmekError):
+    """The thread is in no state for this input or these answers. It was left as it was."""
+
+
+class GraphChanged(IlmekError):
+    """The stored run needs a node or a channel that the graph no longer has."""
+
+
+class JournalMismatch(IlmekError):
+    """Strict mode: a node finished without asking for a step that an earlier pass recorded."""
+
+
+class NodeExited(IlmekError):
+    """A node raised `SystemExit`, or a `CancelledError` that no abort caused. That is the `__cause__`."""
+
+
+class RecursionLimitError(IlmekError):
+    """The run needed more supersteps than its limit allows."""
+
+
+class StepInDoubt(IlmekError):
+    """An `at_most_once` step started earlier and left no result, so its effect may or may not have happened."""
+
+
+class Unstorable(IlmekError):
+    """A value has no stored form."""

@@ -1,0 +1,292 @@
+"""One pass of a node over its task's journal: steps and interrupts.
+
+A key is `<key>#<n>`, and inside another step `<outer key>/<key>#<n>`, so skipping a recorded step shifts no
+other key. The first character of an entry says what it holds. A step runs in an asyncio task of its own, which
+a cancellation of its caller does not reach.
+"""
+
+import asyncio
+import hashlib
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import codec
+from .checkpoint import Entry
+from .errors import InvalidStep, JournalMismatch, StepInDoubt, Unstorable
+from .parts import is_async
+from .session import Pause, Session, StorageFailed, call_plain
+
+_VALUE = "="  # The value follows. If the step used `ctx.count`, a line with those counts follows it.
+_STARTED = "?"  # An `at_most_once` step began.
+_UNSTORABLE = "!"  # The step ran, and the message follows.
+
+_LOOKS_NESTED = re.compile(r"(#\d+%*)/")
+
+
+@dataclass(slots=True)
+class _Step:
+    journal: "Journal"
+    key: str
+    outer: "_Step | None"
+    atomic: bool
+    #: These two also hold when they hold for an enclosing step.
+    at_most_once: bool
+    protected: bool
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+_current: ContextVar[_Step | None] = ContextVar("ilmek_step", default=None)
+
+
+def idempotency_key() -> str:
+    """Return 64 hex digits that are the same each time the current step runs, and differ for any other step."""
+    step = _current.get()
+    if step is None:
+        raise InvalidStep("idempotency_key() works only inside a step: call it in the function given to one")
+    return hashlib.sha256(codec.dumps([step.journal.task_id, step.key]).encode()).hexdigest()
+
+
+def answer_entry(task_id: str, key: str, answer: Any) -> Entry:
+    return Entry(task_id, key, _VALUE + codec.dumps(answer))
+
+
+class Journal:
+    def __init__(self, session: Session, task_id: str, entries: dict[str, str]) -> None:
+        self.task_id = task_id
+        #: The payloads of unanswered interrupts, by key. The task pauses even if the node caught the `Pause`.
+        self.questions: dict[str, Any] = {}
+        self._session = session
+        self._entries = entries
+        self._uses: dict[str, int] = {}
+        self._counts: dict[str, int] = {}
+        self._asked: set[str] = set()
+        self._replayed: list[str] = []
+        self._running: set[asyncio.Task[Any]] = set()
+        self._closed = False
+
+    def count(self, kind: str, amount: int = 1) -> int:
+        number = self._counts.get(kind, 0)
+        self._counts[kind] = number + amount
+        step = self._outer()
+        while step is not None:
+            step.counts[kind] += amount
+            step = step.outer
+        return number
+
+    def interrupt(self, payload: Any, key: str) -> Any:
+        outer = self._outer()
+        self._admit(outer)
+        if not self._session.can_pause:
+            raise InvalidStep(f"the interrupt {key!r} needs a checkpointer: pass one to the run")
+        if outer is not None and outer.at_most_once:
+            raise InvalidStep(
+                f"the interrupt {key!r} is inside an at_most_once step, which could not be entered again "
+                "with the answer: ask before the step"
+            )
+        key = self._claim(key, outer)
+        if key in self._entries:
+            return self._replay(key)
+        try:
+            self.questions[key] = codec.loads(codec.dumps(payload))
+        except Unstorable as error:
+            raise Unstorable(f"the payload of the interrupt {key!r}: {error}") from error
+        raise Pause(key)
+
+    async def step(
+        self, key: str, fn: Callable[[], Any], *, atomic: bool, at_most_once: bool, cancellable: bool
+    ) -> Any:
+        session, outer = self._session, self._outer()
+        self._admit(outer)
+        if not callable(fn):
+            raise InvalidStep(f"the step {key!r} needs a function, not its result: pass `lambda: ...`")
+        if atomic and is_async(fn):
+            raise _not_plain(key)
+        key = self._claim(key, outer)
+        if key in self._entries:
+            return self._replay(key)
+        if asyncio.get_running_loop() is not session.loop:
+            raise InvalidStep(f"the step {key!r} was called from another event loop: use an `async def` node")
+        step = _Step(
+            self,
+            key,
+            outer,
+            atomic=atomic,
+            at_most_once=at_most_once or (outer is not None and outer.at_most_once),
+            protected=atomic or not cancellable or (outer is not None and outer.protected),
+        )
+        work = session.loop.create_task(self._perform(step, fn, mark=at_most_once))
+        for group in (self._running, session.protected if step.protected else session.cancellable):
+            group.add(work)
+            work.add_done_callback(group.discard)
+        error = await self._wait(step, work)
+        if error is not None:
+            raise error
+        return self._read(key)[0]
+
+    async def close(self) -> None:
+        """Start no more steps, and wait for those that `gather` or a timeout left running."""
+        self._closed = True
+        while self._running:
+            try:
+                await asyncio.wait(self._running)
+                await asyncio.sleep(0)  # Their callers go first, to emit what they got.
+            except asyncio.CancelledError:
+                if self._session.ended:
+                    raise
+
+    def check_all_asked(self) -> None:
+        inside_replayed = tuple(f"{key}/" for key in self._replayed)
+        missed = [k for k in self._entries if k not in self._asked and not k.startswith(inside_replayed)]
+        if missed:
+            raise JournalMismatch(
+                f"the node finished without asking for {', '.join(map(repr, sorted(missed)))}, which an earlier "
+                "pass recorded: choose a node's path only from its state and from the results of its steps"
+            )
+
+    def _outer(self) -> _Step | None:
+        step = _current.get()
+        return step if step is not None and step.journal is self else None
+
+    def _admit(self, outer: _Step | None) -> None:
+        """Raise unless something new may begin. What a protected step does is part of finishing it."""
+        session = self._session
+        if session.failure is not None:
+            raise StorageFailed
+        if outer is not None and outer.atomic:
+            raise InvalidStep(f"the atomic step {outer.key!r} cannot hold another step or an interrupt")
+        if outer is None and self._closed:
+            raise asyncio.CancelledError
+        if session.ended or (session.abort.is_set and not (outer is not None and outer.protected)):
+            raise asyncio.CancelledError
+
+    def _claim(self, name: str, outer: _Step | None) -> str:
+        name = _LOOKS_NESTED.sub(r"\1%/", name)
+        if outer is not None:
+            name = f"{outer.key}/{name}"
+        number = self._uses.get(name, 0)
+        self._uses[name] = number + 1
+        key = f"{name}#{number}"
+        self._asked.add(key)
+        return key
+
+    def _replay(self, key: str) -> Any:
+        self._replayed.append(key)
+        value, counts = self._read(key)
+        # Skip the numbers that the step took when it ran, or later callers would get them a second time.
+        for kind, amount in counts.items():
+            self.count(kind, amount)
+        return value
+
+    def _read(self, key: str) -> tuple[Any, dict[str, int]]:
+        text = self._entries[key]
+        if text == _STARTED:
+            raise StepInDoubt(
+                f"the at_most_once step {key!r} started earlier and left no result, so it is not run again: "
+                "check whether its effect happened"
+            )
+        if text.startswith(_UNSTORABLE):
+            raise Unstorable(codec.loads(text[1:]))
+        value, _, counts = text[1:].partition("\n")
+        return codec.loads(value), codec.loads(counts) if counts else {}
+
+    async def _wait(self, step: _Step, work: asyncio.Task[BaseException | None]) -> BaseException | None:
+        session = self._session
+        deferred = 0
+        while not work.done():
+            try:
+                await asyncio.wait([work])
+            except asyncio.CancelledError:
+                if not step.protected:
+                    if not session.stopping:  # Otherwise the session has cancelled it, and once is enough.
+                        work.cancel()
+                    raise
+                if session.ended or not session.stopping:
+                    raise  # A timeout or a task group gave up. The step goes on, and `close` waits for it.
+                deferred += 1
+        if deferred and (caller := asyncio.current_task()):
+            caller.uncancel()
+            caller.cancel()  # It lands at the caller's next await, after the value was handed over.
+        return work.result()
+
+    async def _perform(self, step: _Step, fn: Callable[[], Any], *, mark: bool) -> BaseException | None:
+        """Run and record the step. An error is returned, because a `SystemExit` in a task stops the loop."""
+        session = self._session
+        _current.set(step)
+        try:
+            await session.stored(session.store.before_step(session.thread_id))
+            if mark:
+                await self._write(step.key, _STARTED)
+            if session.stopping:
+                try:
+                    self._admit(step.outer)
+                except asyncio.CancelledError:
+                    if mark and not session.ended:
+                        await self._write(step.key, None)  # It never began, so nothing is in doubt.
+                    raise
+            if step.atomic:
+                await self._perform_atomically(step, fn)
+                return None
+            value = await session.call(fn)
+            try:
+                text = _value_text(step, value)
+            except Unstorable as error:
+                text = _UNSTORABLE + codec.dumps(str(error))
+            await self._write(step.key, text)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return error
+        return None
+
+    async def _perform_atomically(self, step: _Step, fn: Callable[[], Any]) -> None:
+        session = self._session
+        raised: list[Exception] = []
+
+        def work() -> Entry:
+            try:
+                value = call_plain(fn)
+                if inspect.isawaitable(value):
+                    if inspect.iscoroutine(value):
+                        value.close()
+                    raise _not_plain(step.key)
+                return Entry(self.task_id, step.key, _value_text(step, value))
+            except Exception as error:
+                raised.append(error)
+                raise
+
+        try:
+            entry = await session.store.atomically(session.thread_id, work)
+        except Exception as error:
+            # By type, because asyncio replaces a `TimeoutError` that crosses threads with a copy.
+            if raised and type(error) is type(raised[-1]):
+                raise
+            raise session.fail(error) from error
+        self._note(entry)
+
+    async def _write(self, key: str, text: str | None) -> None:
+        session, entry = self._session, Entry(self.task_id, key, text)
+        await session.stored(session.store.write_journal(session.thread_id, entry))
+        self._note(entry)
+
+    def _note(self, entry: Entry) -> None:
+        if entry.value is None:
+            del self._entries[entry.key]
+        else:
+            self._entries[entry.key] = entry.value
+
+
+def _value_text(step: _Step, value: Any) -> str:
+    try:
+        text = _VALUE + codec.dumps(value)
+    except Unstorable as error:
+        raise Unstorable(f"the result of the step {step.key!r}: {error}; return plain data") from error
+    return f"{text}\n{codec.dumps(step.counts)}" if step.counts else text
+
+
+def _not_plain(key: str) -> InvalidStep:
+    return InvalidStep(f"the atomic step {key!r} must be a plain `def`, since a transaction cannot await")
