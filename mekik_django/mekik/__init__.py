@@ -1,0 +1,60 @@
+"""What a graph's nodes call to show things, run tools, ask people and use skills."""
+
+from mekik_django.engine.components import Component, ComponentType, Mount
+from mekik_django.engine.scope import UserError
+from mekik_django.engine.skills import Skill, SkillError, SkillSource
+from mekik_django.ilmek import idempotency_key
+from mekik_django.mekik import genui, messages
+from mekik_django.mekik.context import Context, user
+from mekik_django.mekik.output import MessageType, event, message, mount, stream_text, text, ui
+from mekik_django.mekik.pauses import action, approve, choose, is_approved, on_event
+from mekik_django.mekik.skill_use import (
+    aload_skill,
+    askill_resource,
+    askills,
+    askills_prompt,
+    load_skill,
+    skill_resource,
+    skills,
+    skills_prompt,
+)
+from mekik_django.mekik.tool_calls import ClientToolError, call_client_tool, client_tools, tool
+
+__all__ = [
+    "ClientToolError",
+    "Component",
+    "ComponentType",
+    "Context",
+    "MessageType",
+    "Mount",
+    "Skill",
+    "SkillError",
+    "SkillSource",
+    "UserError",
+    "action",
+    "aload_skill",
+    "approve",
+    "askill_resource",
+    "askills",
+    "askills_prompt",
+    "call_client_tool",
+    "choose",
+    "client_tools",
+    "event",
+    "genui",
+    "idempotency_key",
+    "is_approved",
+    "load_skill",
+    "message",
+    "messages",
+    "mount",
+    "on_event",
+    "skill_resource",
+    "skills",
+    "skills_prompt",
+    "stream_text",
+    "text",
+    "tool",
+    "ui",
+    "user",
+]

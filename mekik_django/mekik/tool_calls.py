@@ -1,0 +1,144 @@
+"""Tools that run on the server or in the client (PROTOCOL.md §11), and their traces.
+
+A trace that started ends as `completed` or `error`, unless the node pauses inside it.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar, overload
+
+from mekik_django.engine.components import emit_chunk, next_id, require_name, wire_object
+from mekik_django.engine.scope import UserError
+from mekik_django.mekik.context import Context, Tags, describe, matching
+from mekik_django.protocol.wire import to_wire
+
+__all__ = ["ClientToolError", "Trace", "call_client_tool", "client_tools", "tool"]
+
+T = TypeVar("T")
+Params = Mapping[str, Any]
+
+STOPPED = "the run was stopped before this call reported back"
+
+
+class ClientToolError(UserError):
+    """The client answered a tool call with a failure. The text is the client's own."""
+
+
+class Trace:
+    """The `tool_call` frames of one call. Making one takes the task's next trace id."""
+
+    def __init__(self, ctx: Context, name: str) -> None:
+        self._ctx = ctx
+        self._name = require_name(name, "a tool's name")
+        self.id = next_id(ctx, "tool")
+
+    @contextmanager
+    def running(self, params: Params | None) -> Iterator[None]:
+        """Show the call as running, and as failed if the block raises anything but a pause."""
+        self._emit("running", params=None if params is None else wire_object(params, "a tool's params"))
+        try:
+            yield
+        except asyncio.CancelledError:
+            self._emit("error", error=STOPPED)
+            raise
+        except Exception as error:
+            self._emit("error", error=describe(error))
+            raise
+
+    def complete(self, result: Any = None) -> None:
+        self._emit("completed", result=to_wire(result))
+
+    def _emit(self, status: str, **fields: Any) -> None:
+        given = {key: value for key, value in fields.items() if value is not None}
+        self._ctx.emit(
+            {"$mekik": "tool", "call": {"id": self.id, "name": self._name, "status": status, **given}}
+        )
+
+
+@overload
+async def tool(
+    ctx: Context,
+    name: str,
+    params: Params | None,
+    fn: Callable[[], Awaitable[T]],
+    *,
+    at_most_once: bool = False,
+    key: str | None = None,
+) -> T: ...
+@overload
+async def tool(
+    ctx: Context,
+    name: str,
+    params: Params | None,
+    fn: Callable[[], T],
+    *,
+    atomic: bool = False,
+    at_most_once: bool = False,
+    key: str | None = None,
+) -> T: ...
+async def tool(
+    ctx: Context,
+    name: str,
+    params: Params | None,
+    fn: Callable[[], Any],
+    *,
+    atomic: bool = False,
+    at_most_once: bool = False,
+    key: str | None = None,
+) -> Any:
+    """Run `fn()` as a journaled step under `key`, by default `name`, and show `params` and the result.
+
+    A replay returns the recorded result without calling `fn`. What `fn` raises is traced and raised again.
+    """
+    trace = Trace(ctx, name)
+    with trace.running(params):
+        result = await ctx.step(key or name, fn, atomic=atomic, at_most_once=at_most_once)
+        trace.complete(result)
+    return result
+
+
+def client_tools(
+    ctx: Context, *, tags: Tags = None, mode: Literal["call", "notify"] | None = None
+) -> list[dict[str, Any]]:
+    """The tools that the conversation's clients had declared when the turn began."""
+    if mode not in (None, "call", "notify"):
+        raise ValueError(f"mode must be 'call' or 'notify', not {mode!r}")
+    declared = matching(ctx.meta.get("client_tools", ()), tags)
+    return [to_wire(entry) for entry in declared if mode in (None, entry.get("mode", "call"))]
+
+
+async def call_client_tool(
+    ctx: Context, name: str, params: Params | None = None, *, key: str | None = None
+) -> Any:
+    """Have the client run a tool, pause until it answers, and return the result. Raises `ClientToolError`.
+
+    A tool declared as `notify` is only announced: the node goes on, and gets `None`.
+    """
+    trace = Trace(ctx, name)
+    key = key or f"tool:{name}"
+    call = (
+        {"name": name} if params is None else {"name": name, "params": wire_object(params, "a tool's params")}
+    )
+
+    async def is_notification() -> bool:
+        return any(entry["name"] == name for entry in client_tools(ctx, mode="notify"))
+
+    with trace.running(params):
+        result = None
+        # Journaled, since the declaring tab may be gone on resume: the node would then wait for it for ever.
+        if await ctx.step(f"{key}:notify", is_notification):
+            emit_chunk(ctx, {"type": "event", "name": "client_tool", "payload": call}, trace.id)
+        else:
+            result = _result(name, await ctx.interrupt({"$mekik": {"tool": call}}, key=key))
+        trace.complete(result)
+    return result
+
+
+def _result(name: str, answer: Any) -> Any:
+    if not isinstance(answer, Mapping) or not isinstance(answer.get("ok"), bool):
+        return answer
+    if answer["ok"]:
+        return answer.get("result")
+    error = answer.get("error")
+    raise ClientToolError(error if isinstance(error, str) and error else f'client tool "{name}" failed')
