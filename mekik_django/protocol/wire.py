@@ -7,11 +7,14 @@ NULs or half surrogate pairs the strings hold. What `decode` returns, `encode` c
 import json
 import math
 import re
+from base64 import b64encode
 from collections.abc import Mapping
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, NoReturn
 from uuid import UUID
+
+from mekik_django.ilmek.codec import simplify
 
 __all__ = ["MAX_DEPTH", "MAX_ID_LENGTH", "OverLimit", "clean_id", "decode", "encode", "to_wire"]
 
@@ -32,9 +35,10 @@ class OverLimit(ValueError):
 def to_wire(value: Any) -> Any:
     """A deep copy of `value` as plain JSON data.
 
-    Decimals, dates, times, UUIDs and integers of more than 4,300 digits become strings; NaN and the
-    infinities become `None`. Other types go through `ilmek.codec.simplify`, which raises `Unstorable` for
-    one that it does not know. A value that contains itself raises `ValueError`.
+    Decimals, UUIDs, integers of more than 4,300 digits, bytes (base64), and dates, times and durations
+    (ISO 8601) become strings; NaN and the infinities become `None`. Other types go through
+    `ilmek.codec.simplify`, which raises `Unstorable` for one that it does not know. A value that contains
+    itself raises `ValueError`.
     """
     try:
         return _plain(value)
@@ -62,9 +66,18 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, UUID):
         return str(value)
-    from mekik_django.ilmek.codec import simplify
-
+    # Whatever the journal can record must have a wire form, or a tool would fail after it took effect.
+    if isinstance(value, timedelta):
+        return _duration(value)
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
     return _plain(simplify(value))
+
+
+def _duration(value: timedelta) -> str:
+    size = abs(value)
+    seconds = f"{size.seconds}.{size.microseconds:06}".rstrip("0").rstrip(".")
+    return f"{'-' if value.days < 0 else ''}P{size.days}DT{seconds}S"
 
 
 def _key(key: Any) -> str:

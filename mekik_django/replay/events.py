@@ -20,6 +20,11 @@ def recognises(document: dict[str, Any]) -> bool:
 
 
 def replay(document: dict[str, Any]) -> Iterator[Case]:
+    start, events = document["startSeq"], document["events"]
+    if type(start) is not int:
+        raise ValueError(f"startSeq must be an integer, not {start!r}")
+    if not (isinstance(events, list) and all(isinstance(event, dict) for event in events)):
+        raise ValueError("events must be a list of objects")
     minted: Counter[str] = Counter()
 
     def mint(prefix: str) -> str:
@@ -27,9 +32,9 @@ def replay(document: dict[str, Any]) -> Iterator[Case]:
         return f"{prefix}-{minted[prefix]}"
 
     mapper = Mapper(mint=mint, now=lambda: CLOCK)
-    seqs = count(document["startSeq"] + 1)
+    seqs = count(start + 1)
     frames = []
-    for event in document["events"]:
+    for event in events:
         reply = (event.get("state") or {}).get(document.get("replyChannel"))
         for frame in mapper.map(event, reply=reply):
             frames.append({**frame, "seq": next(seqs)} if is_persistent(frame) else frame)

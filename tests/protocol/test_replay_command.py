@@ -90,7 +90,8 @@ def test_finding_nothing_is_a_failure(save, tmp_path):
     [
         ('{"name": ', "is not valid JSON"),
         ('{"name": "n", "startSeq": 0, "events": []}', "lacks the field 'expectedFrames'"),
-        ('{"name": "n", "startSeq": 0, "events": [1], "expectedFrames": []}', "wrong type or value"),
+        ('{"name": "n", "startSeq": 0, "events": [1], "expectedFrames": []}', "events must be a list"),
+        ('{"name": "n", "startSeq": "0", "events": [], "expectedFrames": []}', "startSeq must be an integer"),
     ],
 )
 def test_a_broken_file_fails_and_the_others_still_run(save, text, cause):
