@@ -14,7 +14,7 @@ __all__ = ["Checkpoint", "Checkpointer", "Entry", "Task"]
 class Entry:
     """One row of a task's journal. Writing a key again replaces it, and a `value` of `None` deletes it.
 
-    `value` is opaque ASCII text. `key` comes from the graph's author, so it may be long and hold any character.
+    `value` is opaque ASCII text. `key` comes from the graph's author, so it may be long and hold anything.
     """
 
     task_id: str
@@ -117,7 +117,7 @@ class Checkpointer(Protocol):
         """Awaited just before a step's function runs. Raise to keep it from running."""
 
     async def atomically(self, thread_id: str, work: Callable[[], Entry]) -> Entry:
-        """Call `work` on a thread, with the caller's context variables, in the transaction that stores its entry.
+        """Call `work` on a thread, in the transaction that stores the entry which it returns.
 
-        If `work` raises, roll back and raise the same exception.
+        It sees the caller's context variables. If it raises, roll back and raise the same exception.
         """

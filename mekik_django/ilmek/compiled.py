@@ -29,7 +29,7 @@ class RunOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """How a run ended, if not by an error: `done` has `state`, `interrupted` `pending`, `aborted` `reason`."""
+    """How a run ended, short of an error: `done` has `state`, `interrupted` `pending`, `aborted` `reason`."""
 
     status: Literal["done", "interrupted", "aborted"]
     thread_id: str

@@ -45,7 +45,7 @@ class _Condition:
 
 
 def from_document(document: Mapping[str, Any], registry: Mapping[str, Callable[[Any], StateFn]]) -> Graph:
-    """Return the builder for `document`, or raise `InvalidGraph`. `registry[type](config)` makes each node."""
+    """Return the builder for `document`, or raise `InvalidGraph`. `registry[type](config)` makes a node."""
     document = deepcopy(
         _fields(document, "the document", {"name": str, "channels": Mapping, "nodes": list, "edges": list})
     )

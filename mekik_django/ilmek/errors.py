@@ -10,7 +10,7 @@ class InvalidGraph(IlmekError):
 
 
 class InvalidUpdate(IlmekError):
-    """A node, a router or the input named a channel or a node that the graph lacks, or had the wrong shape."""
+    """An update or a route named a channel or a node that the graph lacks, or had the wrong shape."""
 
 
 class InvalidStep(IlmekError):
@@ -38,7 +38,7 @@ class RecursionLimitError(IlmekError):
 
 
 class StepInDoubt(IlmekError):
-    """An `at_most_once` step started earlier and left no result, so its effect may or may not have happened."""
+    """An `at_most_once` step started earlier and left no result, so its effect may have happened."""
 
 
 class Unstorable(IlmekError):

@@ -1,8 +1,8 @@
 """One pass of a node over its task's journal: steps and interrupts.
 
 A key is `<key>#<n>`, and inside another step `<outer key>/<key>#<n>`, so skipping a recorded step shifts no
-other key. The first character of an entry says what it holds. A step runs in an asyncio task of its own, which
-a cancellation of its caller does not reach.
+other key. The first character of an entry says what it holds. A step runs in an asyncio task of its own,
+which a cancellation of its caller does not reach.
 """
 
 import asyncio
@@ -44,7 +44,7 @@ _current: ContextVar[_Step | None] = ContextVar("ilmek_step", default=None)
 
 
 def idempotency_key() -> str:
-    """Return 64 hex digits that are the same each time the current step runs, and differ for any other step."""
+    """Return 64 hex digits that are the same each time this step runs, and differ for any other."""
     step = _current.get()
     if step is None:
         raise InvalidStep("idempotency_key() works only inside a step: call it in the function given to one")
@@ -144,8 +144,8 @@ class Journal:
         missed = [k for k in self._entries if k not in self._asked and not k.startswith(inside_replayed)]
         if missed:
             raise JournalMismatch(
-                f"the node finished without asking for {', '.join(map(repr, sorted(missed)))}, which an earlier "
-                "pass recorded: choose a node's path only from its state and from the results of its steps"
+                f"the node finished without asking for {', '.join(map(repr, sorted(missed)))}, "
+                "which an earlier pass recorded: choose a node's path only from its state and its steps"
             )
 
     def _outer(self) -> _Step | None:

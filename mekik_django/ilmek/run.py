@@ -1,7 +1,7 @@
 """One run of a thread: carry out the order, then take supersteps until nothing is planned.
 
-Each change of the thread is a single `put`, so a crash leaves it before or after that change. A superstep that
-fails or is aborted puts nothing, and leaves its journals for `Proceed`.
+Each change of the thread is a single `put`, so a crash leaves it before or after that change. A superstep
+that fails or is aborted puts nothing, and leaves its journals for `Proceed`.
 """
 
 import asyncio
@@ -124,7 +124,8 @@ class Run:
         if not lost:
             return None
         return GraphChanged(
-            f"the stored run needs {' and '.join(lost)}, which the graph no longer has: start again with new input"
+            f"the stored run needs {' and '.join(lost)}, which the graph no longer has: "
+            "start again with new input"
         )
 
     async def _supersteps(self, checkpoint: Checkpoint, *, fresh: bool) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from .session import Session, Unwind
 
 
 class TaskRun:
-    """After `run`, the task failed (`error`), paused (`pending`) or has an `update`, unless the run stopped."""
+    """After `run` it has an `error`, is `pending` or has an `update`, unless the run is stopping."""
 
     def __init__(self, session: Session, checkpoint: Checkpoint, task: Task) -> None:
         self.node = task.node
@@ -111,7 +111,7 @@ class TaskRun:
 
 
 def as_error(raised: BaseException, *, stopping: bool) -> Exception | None:
-    """Return the failure in what user code raised, or `None` if it only unwound because the run is stopping."""
+    """Return the failure in what user code raised, or `None` if it only unwound for a pause or a stop."""
     if isinstance(raised, BaseExceptionGroup):
         errors = [error for each in raised.exceptions if (error := as_error(each, stopping=stopping))]
         if len(errors) > 1:
