@@ -1,0 +1,140 @@
+/** One interrupt: its question, its component and buttons, and afterwards its outcome (PROTOCOL.md §4). */
+
+import { facts } from "./cards.js";
+import { h, icon, isObject, list, optional, records, t, text } from "./dom.js";
+
+const QUESTION_KEYS = ["title", "message", "question", "text"];
+const CONTROLS = "button, input, select, textarea, [component-event], [mekik-event], [data-event]";
+
+// The server may store an answer's keys in another order.
+const sortKeys = (_, value) =>
+  isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
+const same = (one, other) => JSON.stringify(one, sortKeys) === JSON.stringify(other, sortKeys);
+
+function controlsIn(root) {
+  const hosts = [...root.querySelectorAll("*")].filter((element) => element.shadowRoot);
+  return [...root.querySelectorAll(CONTROLS), ...hosts.flatMap((host) => controlsIn(host.shadowRoot))];
+}
+
+export class Pause {
+  element = h("section.pause", { tabindex: -1 });
+  #id;
+  #data;
+  #client;
+  #registry;
+  #contextFor;
+  #resolution = null;
+  #actions = [];
+  #body;
+  #footer;
+
+  constructor(id, data, { client, registry, contextFor }) {
+    this.#id = id;
+    this.#data = data;
+    this.#client = client;
+    this.#registry = registry;
+    this.#contextFor = contextFor;
+    this.draw();
+  }
+
+  get component() {
+    return this.#data.ui?.component;
+  }
+
+  resolve(answer) {
+    this.#resolution = { answer };
+    this.draw();
+  }
+
+  /** Hand a refused answer's errors to the form. False if there is no form to show them. */
+  showErrors(errors) {
+    const form = this.element.querySelector("form.form");
+    this.update();
+    form?.dispatchEvent(new CustomEvent("mekik-invalid", { detail: errors }));
+    return Boolean(form);
+  }
+
+  draw() {
+    const { payload, ui, actions, event, tool } = this.#data;
+    const fields = isObject(payload) ? payload : { title: payload };
+    const key = QUESTION_KEYS.find((name) => text(fields[name]));
+    const { [key]: title, ...rest } = fields;
+    const question = text(title) || (ui || event || tool ? "" : t("Approval required"));
+    const shown = ui && this.#registry.render("component", ui.component, ui.props, this.#context());
+    const defaults = [
+      { label: t("Approve"), value: "Approve" },
+      { label: t("Cancel"), value: "Cancel" },
+    ];
+    // A component with nothing to press would leave the pause with no way to answer it.
+    if (event || tool) this.#actions = [];
+    else if (list(actions).length) this.#actions = records(actions, "label");
+    else this.#actions = shown && controlsIn(shown).length ? [] : defaults;
+    const button = ({ label, value = label }, index) =>
+      h(index ? "button.button" : "button.button.primary", { type: "button", onclick: () => this.#answer(value) }, text(label));
+    const buttons = this.#actions.length > 0 && h("div.choices.actions", null, this.#actions.map(button));
+    this.#body = h("fieldset", null, optional("h3.title", question), facts(rest), shown, buttons);
+    this.#footer = h("p.outcome");
+    this.element.classList.toggle("bare", !this.#body.hasChildNodes());
+    this.element.setAttribute("aria-label", question || t("Approval required"));
+    this.element.replaceChildren(this.#body, this.#footer);
+    delete this.element.dataset.state;
+    this.update();
+  }
+
+  /** Follow the client's state without drawing again, which would lose what was typed. */
+  update() {
+    let state = this.#resolution ? "resolved" : "closed";
+    if (this.#client.pending.has(this.#id)) state = this.#client.isAnswered(this.#id) ? "answered" : "open";
+    if (state === this.element.dataset.state) return;
+    const hadFocus = this.element.matches(":focus-within");
+    this.element.dataset.state = state;
+    this.#body.disabled = state !== "open";
+    if (hadFocus && state !== "open") this.element.focus({ preventScroll: true });
+    const { tool, event } = this.#data;
+    // Its trace, or the component that it waited on, already tells how it ended.
+    this.element.hidden = state !== "open" && !this.#body.hasChildNodes() && Boolean(tool || (event && !this.#isForStaff));
+    const [symbol, label] = this.#outcome(state);
+    this.#footer.replaceChildren(...(label ? [icon(symbol), label] : []));
+  }
+
+  get #isForStaff() {
+    return this.#data.event === "staff_decision";
+  }
+
+  #outcome(state) {
+    const { tool, event } = this.#data;
+    if (state === "answered") return ["clock", t("Answer sent")];
+    if (state === "closed") return ["dash", t("No longer waiting for an answer")];
+    if (state === "resolved") {
+      const { answer } = this.#resolution;
+      if (this.#isForStaff) return ["info", t("No longer waiting for staff")];
+      const action = this.#actions.find(({ label, value = label }) => same(value, answer));
+      const verdict = { true: t("Approve"), false: t("Reject") }[text(answer?.approved)];
+      const label = action?.label ?? verdict ?? (typeof answer === "string" ? answer : "");
+      return ["check", text(label) ? t("Answered: %(answer)s", { answer: label }) : t("Answered")];
+    }
+    if (this.#isForStaff) return ["clock", t("Waiting for staff")];
+    if (tool) return ["clock", t("Waiting for this page to run %(name)s", { name: tool.name })];
+    return event ? ["clock", t("Waiting for you")] : [];
+  }
+
+  #answer(value) {
+    return this.#client.answer(this.#id, value);
+  }
+
+  #context() {
+    const outside = this.#contextFor(this.#id, this.component);
+    const context = { ...outside, pause: this.#data, answer: this.#resolution?.answer };
+    const whileOpen = (act) => (...values) => this.#client.pending.has(this.#id) && act(...values);
+    const emit = whileOpen(outside.emit);
+    if (this.#data.event || this.#data.tool) return { ...context, emit, submit: emit };
+    return {
+      ...context,
+      choose: (value) => this.#answer(value),
+      submit: (_, payload) => this.#answer(payload),
+      // Markup cannot know the interrupt's id, so a `submit` without one answers the pause that shows it.
+      emit: (type, payload, scope) =>
+        type === "submit" && payload?.id !== this.#id ? this.#answer(payload) : emit(type, payload, scope),
+    };
+  }
+}

@@ -1,0 +1,108 @@
+"""``{% mekik_chat "/ws/" %}``: the chat widget, with its strings in the active language."""
+
+import json
+from typing import Any
+
+from django import template
+from django.forms.utils import flatatt
+from django.utils.translation import gettext, gettext_noop
+
+__all__ = ["mekik_chat"]
+
+register = template.Library()
+
+# Every string that the widget's modules pass to t(). The English text is the key.
+_STRINGS = (
+    gettext_noop("%(count)s of %(most)s stars"),
+    gettext_noop("An open request has to be answered first."),
+    gettext_noop("Answer sent"),
+    gettext_noop("Answered"),
+    gettext_noop("Answered: %(answer)s"),
+    gettext_noop("Approval required"),
+    gettext_noop("Approve"),
+    gettext_noop("Assistant"),
+    gettext_noop("Cancel"),
+    gettext_noop("Choose"),
+    gettext_noop("Connecting…"),
+    gettext_noop("Conversation"),
+    gettext_noop("Date"),
+    gettext_noop("Done"),
+    gettext_noop("Error"),
+    gettext_noop("Failed"),
+    gettext_noop("In progress"),
+    gettext_noop("Input"),
+    gettext_noop("New conversation"),
+    gettext_noop("No longer waiting for an answer"),
+    gettext_noop("No longer waiting for staff"),
+    gettext_noop("Not connected. Try again in a moment."),
+    gettext_noop("Not sent."),
+    gettext_noop("Not signed in"),
+    gettext_noop("Offline"),
+    gettext_noop("Online"),
+    gettext_noop("Order %(id)s"),
+    gettext_noop("Pending"),
+    gettext_noop("Progress"),
+    gettext_noop("Reconnecting…"),
+    gettext_noop("Reject"),
+    gettext_noop("Result"),
+    gettext_noop("Send"),
+    gettext_noop("Sent"),
+    gettext_noop("Sign in and reload the page to continue."),
+    gettext_noop("Skill loaded"),
+    gettext_noop("Something went wrong on our side."),
+    gettext_noop("Stop"),
+    gettext_noop("Stopped"),
+    gettext_noop("Submit"),
+    gettext_noop("The assistant is still working. Try again in a moment."),
+    gettext_noop("This part of the message could not be shown."),
+    gettext_noop("Too many messages. Wait a moment and try again."),
+    gettext_noop("Try again"),
+    gettext_noop("Waiting for staff"),
+    gettext_noop("Waiting for this page to run %(name)s"),
+    gettext_noop("Waiting for you"),
+    gettext_noop("Waiting to send"),
+    gettext_noop("Wind %(speed)s"),
+    gettext_noop("Working"),
+    gettext_noop("Write a message"),
+    gettext_noop("You are not allowed to do that."),
+    gettext_noop("You:"),
+)
+
+
+@register.inclusion_tag("mekik/chat.html")
+def mekik_chat(
+    url: str,
+    *,
+    heading: str | None = None,
+    placeholder: str | None = None,
+    theme: str | None = None,
+    token: str | None = None,
+    storage_key: str | None = None,
+    id: str | None = None,
+    nonce: object = None,
+) -> dict[str, Any]:
+    """Render a ``<mekik-chat>`` element for the socket at ``url``, and the script that defines it."""
+    if not url:
+        raise template.TemplateSyntaxError('mekik_chat needs the path of a socket, such as "/ws/".')
+    if theme and theme not in ("light", "dark"):
+        raise template.TemplateSyntaxError(f'The theme of mekik_chat is "light" or "dark", not {theme!r}.')
+    strings = {source: translated for source in _STRINGS if (translated := gettext(source)) != source}
+    attributes = {
+        "url": url,
+        "id": id,
+        "heading": heading,
+        "placeholder": placeholder,
+        "theme": theme,
+        "token": token,
+        "storage-key": storage_key,
+        "nonce": nonce,
+        "strings": json.dumps(strings, ensure_ascii=False) if strings else None,
+    }
+    return {"attributes": _attributes(attributes), "script_attributes": _attributes({"nonce": nonce})}
+
+
+def _attributes(values: dict[str, object]) -> str:
+    # A lazy nonce is false until it has been read, and a literal in a template is marked safe although it
+    # may hold a quote. Joining gives a plain string, which flatatt escapes.
+    texts = {name: "".join([str(value), ""]) for name, value in values.items() if value is not None}
+    return flatatt({name: text for name, text in texts.items() if text})
