@@ -1,0 +1,103 @@
+"""One change to one conversation, while it is being decided.
+
+A storage locks the conversation, hands a draft to a change function, and then writes all of the draft
+or, if the function raised, none of it. A change function may be called again after a failed attempt,
+so it touches nothing but its draft.
+"""
+
+from asyncio import AbstractEventLoop
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from mekik_django.engine.records import Batch, ConversationRecord, Notice, Pause, TurnRecord, numbered
+from mekik_django.engine.tasks import TaskRecord
+from mekik_django.ilmek.checkpoint import Entry
+from mekik_django.protocol.frames import Frame
+from mekik_django.protocol.wire import encode
+
+if TYPE_CHECKING:
+    from mekik_django.engine.ports import Storage
+
+#: Replay reads a fixed number of batches at a time, so this bounds its memory.
+BATCH_CHARACTERS = 64_000
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """The lease on a turn, with all that is needed to run it."""
+
+    conversation: ConversationRecord
+    turn: TurnRecord
+    checkpoint: str | None
+    journal: list[Entry]
+
+
+@dataclass(slots=True)
+class Draft:
+    #: For reading. It shows what was committed before this draft.
+    storage: "Storage"
+    conversation: ConversationRecord
+    #: The database's clock.
+    now: int
+    created: bool = False
+
+    batches: list[Batch] = field(default_factory=list)
+    new_turn: TurnRecord | None = None
+    #: New values for fields of the latest turn.
+    turn_changes: dict[str, Any] = field(default_factory=dict)
+    opened: list[Pause] = field(default_factory=list)
+    decided: list[Pause] = field(default_factory=list)
+    checkpoints: list[str] = field(default_factory=list)
+    keep_checkpoints: bool = False
+    #: Happens before `entries` are written.
+    drop_journal: bool = False
+    entries: list[Entry] = field(default_factory=list)
+    #: Some entry's key is stored already. Without this, a key that is written twice breaks a constraint.
+    replaces_entries: bool = False
+    tasks: list[TaskRecord] = field(default_factory=list)
+    task_statuses: dict[str, str] = field(default_factory=dict)
+    #: More changed than a turn's progress, so the conversation's time of last activity moves.
+    active: bool = False
+
+    # The rest is not stored: it tells the committer what to do next.
+    #: The loop that asked for the commit, and so announces its notices.
+    committer: AbstractEventLoop | None = None
+    grant: Grant | None = None
+    #: The pauses that an answer left open.
+    unanswered: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    #: Some node has work to do: a turn to take, or one to abort.
+    wake: bool = False
+
+    _lines: list[str] = field(default_factory=list)
+    _characters: int = 0
+
+    def append(self, bodies: Iterable[str]) -> None:
+        """Add persistent frames, already encoded, giving each the next `seq`."""
+        conversation = self.conversation
+        for body in bodies:
+            conversation.last_seq += 1
+            self._lines.append(numbered(body, conversation.last_seq))
+            self._characters += len(body)
+            if self._characters > BATCH_CHARACTERS:
+                self.seal()
+
+    def append_transient(self, frame: Frame) -> None:
+        self._lines.append(encode(frame))
+
+    def notify(self, name: str, **details: Any) -> None:
+        about = {"app": self.conversation.app, "conversation_id": self.conversation.id}
+        self.notices.append(Notice(name, about | details))
+
+    def seal(self) -> None:
+        """Close the open batch. A storage calls this after the change function."""
+        if self._lines:
+            self.conversation.revision += 1
+            self.batches.append(
+                Batch(self.conversation.revision, self.conversation.last_seq, tuple(self._lines))
+            )
+            self._lines, self._characters = [], 0
+
+
+Change = Callable[[Draft], None]

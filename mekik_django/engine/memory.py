@@ -1,0 +1,161 @@
+"""The in-memory twins of the ORM stores. They last as long as the process, and serve only it."""
+
+import asyncio
+import threading
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import TypeVar
+
+from mekik_django.engine.draft import Change, Draft
+from mekik_django.engine.records import Batch, ConversationRecord, Cursor, Head, Pause, TurnRecord
+from mekik_django.engine.tasks import InMemoryTaskStore
+from mekik_django.ilmek.checkpoint import Entry
+from mekik_django.protocol.errors import NotFound
+from mekik_django.protocol.ids import now_ms
+
+T = TypeVar("T")
+
+
+class InMemoryHistoryStore:
+    def __init__(self) -> None:
+        self._batches: defaultdict[str, list[Batch]] = defaultdict(list)
+
+    def after(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
+        batches = self._batches.get(conversation_id, [])
+        first = max(cursor.revision, bisect_left(batches, cursor.seq, key=lambda batch: batch.last_seq))
+        return batches[first : first + limit]
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            self._batches[draft.conversation.id] += draft.batches
+
+
+class InMemoryConversationStore:
+    def __init__(self) -> None:
+        self._conversations: dict[str, ConversationRecord] = {}
+        self._turns: dict[tuple[str, int], TurnRecord] = {}
+        self._client_keys: set[tuple[str, str | None]] = set()
+        self._pauses: defaultdict[str, dict[str, Pause]] = defaultdict(dict)
+
+    def get(self, conversation_id: str) -> ConversationRecord | None:
+        conversation = self._conversations.get(conversation_id)
+        return conversation and replace(conversation)
+
+    def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
+        found = (self._conversations.get(conversation_id) for conversation_id in conversation_ids)
+        return {c.id: Head(c.revision, c.holder, c.abort) for c in found if c}
+
+    def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
+        now = now_ms()
+        waiting = [(c.due, c.id, c.app) for c in self._conversations.values() if c.due is not None]
+        return [(id, app) for due, id, app in sorted(waiting) if due <= now and app in apps][:limit]
+
+    def turn(self, conversation_id: str, number: int) -> TurnRecord:
+        return self._turns[conversation_id, number]
+
+    def accepted(self, conversation_id: str, client_key: str) -> bool:
+        return (conversation_id, client_key) in self._client_keys
+
+    def pauses(self, conversation_id: str) -> list[Pause]:
+        return [pause for pause in list(self._pauses[conversation_id].values()) if not pause.closed]
+
+    def occurrences(self, conversation_id: str, source_id: str) -> int:
+        return sum(pause.source_id == source_id for pause in self._pauses[conversation_id].values())
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            conversation = draft.conversation
+            self._conversations[conversation.id] = replace(conversation)
+            key = conversation.id, conversation.turn
+            if draft.new_turn:
+                self._turns[key] = draft.new_turn
+                self._client_keys.add((conversation.id, draft.new_turn.client_key))
+            if draft.turn_changes:
+                self._turns[key] = replace(self._turns[key], **draft.turn_changes)
+            self._pauses[conversation.id].update((p.id, p) for p in (*draft.opened, *draft.decided))
+
+
+class InMemoryCheckpointStore:
+    def __init__(self) -> None:
+        self._latest: dict[str, str] = {}
+        self._journals: defaultdict[str, dict[tuple[str, str], Entry]] = defaultdict(dict)
+
+    def latest(self, conversation_id: str) -> str | None:
+        return self._latest.get(conversation_id)
+
+    def journal(self, conversation_id: str) -> list[Entry]:
+        return [entry for entry in self._journals[conversation_id].values() if entry.value is not None]
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            conversation_id = draft.conversation.id
+            if draft.checkpoints:
+                self._latest[conversation_id] = draft.checkpoints[-1]
+            if draft.drop_journal:
+                self._journals.pop(conversation_id, None)
+            self._journals[conversation_id].update(((e.task_id, e.key), e) for e in draft.entries)
+
+
+class InMemoryStorage:
+    """Storage for tests and trials. An `atomic=True` step has no transaction here."""
+
+    def __init__(self) -> None:
+        self.history = InMemoryHistoryStore()
+        self.conversations = InMemoryConversationStore()
+        self.checkpoints = InMemoryCheckpointStore()
+        self.tasks = InMemoryTaskStore()
+        self.listeners: set[Callable[[Sequence[Draft]], None]] = set()
+        self._lock = threading.RLock()
+
+    async def read(self, fn: Callable[[], T]) -> T:
+        with self._lock:
+            return fn()
+
+    def commit(
+        self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
+    ) -> "asyncio.Future[Draft]":
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Draft] = loop.create_future()
+        try:
+            draft = self._apply(conversation_id, change, create, loop)
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            # Like a database, it answers only after the listeners have heard.
+            loop.call_soon(lambda: future.done() or future.set_result(draft))
+        return future
+
+    def commit_now(self, conversation_id: str, change: Change) -> Draft:
+        return self._apply(conversation_id, change, None, None)
+
+    def atomic(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def on_commit(self, fn: Callable[[], None]) -> None:
+        fn()
+
+    def release(self) -> None:
+        """There are no threads or connections to give back."""
+
+    def _apply(
+        self,
+        conversation_id: str,
+        change: Change,
+        create: ConversationRecord | None,
+        committer: asyncio.AbstractEventLoop | None,
+    ) -> Draft:
+        with self._lock:
+            conversation = replace(create) if create else self.conversations.get(conversation_id)
+            if conversation is None:
+                raise NotFound("no such conversation")
+            draft = Draft(self, conversation, now_ms(), created=create is not None, committer=committer)
+            change(draft)
+            draft.seal()
+            for store in self.history, self.checkpoints, self.tasks, self.conversations:
+                store.save([draft])
+            for listener in tuple(self.listeners):
+                listener([draft])
+        return draft

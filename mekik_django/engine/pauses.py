@@ -1,0 +1,153 @@
+"""Opening pauses and deciding them.
+
+An answer takes two steps. `vet` runs the checks that need user code (permissions, forms) outside the
+transaction. `answer` then commits it, if the pause is still open: ids never repeat, so the pause that was
+vetted is the one that is answered.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mekik_django.engine import turns
+from mekik_django.engine.draft import Draft
+from mekik_django.engine.ports import Environment
+from mekik_django.engine.records import ConversationRecord, Decision, Pause
+from mekik_django.protocol.errors import Busy, Forbidden, NotInterrupted
+from mekik_django.protocol.frames import interrupt_data, interrupt_frame, resolved_frame
+from mekik_django.protocol.wire import encode, to_wire
+
+
+def from_runtime(conversation_id: str, pending: Mapping[str, Any]) -> Pause:
+    """A runtime's open interrupt. `open_all` gives it its place in the conversation."""
+    payload = pending.get("payload")
+    envelope = payload.get("$mekik") if isinstance(payload, Mapping) else None
+    rules = envelope.get("rules", {}) if isinstance(envelope, Mapping) else {}
+    return Pause(conversation_id, pending["id"], 0, 0, to_wire(interrupt_data(payload)), rules)
+
+
+def open_all(draft: Draft, pauses: Sequence[Pause]) -> None:
+    """End the turn as interrupted."""
+    conversation = draft.conversation
+    for pause in pauses:
+        timeout = pause.rules.get("timeout")
+        opened = replace(
+            pause,
+            occurrence=draft.storage.conversations.occurrences(conversation.id, pause.source_id) + 1,
+            turn=conversation.turn,
+            deadline=None if timeout is None else draft.now + int(timeout * 1000),
+        )
+        draft.opened.append(opened)
+        draft.append([encode(interrupt_frame(opened.id, opened.shown))])
+        draft.notify(
+            "interrupt_opened",
+            interrupt_id=opened.id,
+            payload=opened.data.get("payload"),
+            permission=opened.permission or None,
+        )
+    turns.end(draft, "interrupted")
+    conversation.due = _next_deadline(draft.opened)
+
+
+def vet(
+    env: Environment,
+    conversation: ConversationRecord,
+    pauses: Sequence[Pause],
+    answers: Mapping[str, Any],
+    *,
+    door: str,
+    user: Any = None,
+    from_owner: bool,
+) -> dict[str, Decision]:
+    """Check the answers that name one of these pauses. It blocks if one of them has rules."""
+    decisions = {}
+    for pause in pauses:
+        if pause.id not in answers:
+            continue
+        if pause.permission:
+            if from_owner:
+                raise Forbidden("only staff can answer this interrupt")
+            env.authorize(pause, conversation, user)
+        given = answers[pause.id]
+        value = env.clean_answer(pause, given) if pause.rules else given
+        if from_owner:
+            decisions[pause.id] = Decision(given, value, door, conversation.owner.user_pk, final=False)
+        else:
+            decisions[pause.id] = Decision(given, value, door, None if user is None else str(user.pk))
+    return decisions
+
+
+def require_paused(conversation: ConversationRecord) -> None:
+    if conversation.state == "running":
+        raise Busy()
+    if conversation.state != "paused":
+        raise NotInterrupted()
+
+
+def answer(
+    draft: Draft, decisions: Mapping[str, Decision], meta: Mapping[str, Any] | None, *, door: str
+) -> None:
+    """Keep these answers, and resume once all are in. With no `meta`, the paused turn's carries over."""
+    require_paused(draft.conversation)
+    pauses = {pause.id: pause for pause in draft.storage.conversations.pauses(draft.conversation.id)}
+    for interrupt_id, decision in decisions.items():
+        pause = pauses.get(interrupt_id)
+        if pause is None or (pause.decision and (pause.decision.final or decision.final)):
+            raise NotInterrupted(f"{interrupt_id} is already answered")
+        if pause.decision is None and _expired(pause, draft.now):
+            raise NotInterrupted(f"the time to answer {interrupt_id} has run out")
+        pauses[interrupt_id] = replace(pause, decision=decision)
+        draft.decided.append(pauses[interrupt_id])
+    _settle(draft, list(pauses.values()), meta, door)
+
+
+def expire(draft: Draft) -> None:
+    """Answer each pause whose deadline has passed with its default."""
+    if draft.conversation.state != "paused":
+        return
+    pauses = draft.storage.conversations.pauses(draft.conversation.id)
+    for index, pause in enumerate(pauses):
+        if pause.decision is None and _expired(pause, draft.now):
+            default = pause.rules["default"]
+            pauses[index] = replace(pause, decision=Decision(default, default, "timeout"))
+            draft.decided.append(pauses[index])
+    _settle(draft, pauses, None, "timeout")
+
+
+def _settle(draft: Draft, pauses: Sequence[Pause], meta: Mapping[str, Any] | None, door: str) -> None:
+    conversation = draft.conversation
+    decided = [(pause, pause.decision) for pause in pauses if pause.decision]
+    if len(decided) < len(pauses):
+        conversation.due = _next_deadline(pauses)
+        draft.unanswered = [pause.id for pause in pauses if pause.decision is None]
+        return
+    before = conversation.cursor
+    draft.decided = [replace(pause, closed=True) for pause in pauses]
+    for pause, decision in decided:
+        draft.append([encode(resolved_frame(pause.id, _shown_answer(pause, decision.answer)))])
+        draft.notify(
+            "interrupt_resolved",
+            interrupt_id=pause.id,
+            answer=decision.answer,
+            door=decision.door,
+            user_pk=decision.user_pk,
+        )
+    if meta is None:
+        meta = {key: value for key, value in turns.latest(draft).request["meta"].items() if key != "mekik"}
+    answers = {pause.source_id: decision.value for pause, decision in decided}
+    turns.begin(draft, {"answers": answers, "meta": meta}, door=door, start=before)
+
+
+def _shown_answer(pause: Pause, given: Any) -> Any:
+    """What staff typed into a form stays with staff. A pressed button is no secret."""
+    buttons = [action.get("value", action.get("label")) for action in pause.data.get("actions", ())]
+    private = "form" in pause.rules or ("ui" in pause.data and given not in buttons)
+    return None if pause.permission and private else given
+
+
+def _expired(pause: Pause, now: int) -> bool:
+    return pause.deadline is not None and pause.deadline <= now
+
+
+def _next_deadline(pauses: Sequence[Pause]) -> int | None:
+    return min((p.deadline for p in pauses if p.deadline is not None and p.decision is None), default=None)

@@ -1,0 +1,184 @@
+"""What the engine needs from outside: storage, a graph runtime, a backplane and the host framework."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+from mekik_django.engine.draft import Change, Draft
+from mekik_django.engine.records import Batch, ConversationRecord, Cursor, Head, Notice, Pause, TurnRecord
+from mekik_django.engine.settings import Settings
+from mekik_django.engine.tasks import A2aTaskStore
+from mekik_django.ilmek import Abort
+from mekik_django.ilmek.checkpoint import Entry
+from mekik_django.ilmek.events import Event
+
+if TYPE_CHECKING:
+    from mekik_django.engine.turnlog import TurnLog
+
+T = TypeVar("T")
+
+
+class HistoryStore(Protocol):
+    def after(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
+        """The first batches with a later revision, and a `last_seq` of at least the cursor's."""
+
+    def save(self, drafts: Sequence[Draft]) -> None: ...
+
+
+class ConversationStore(Protocol):
+    def get(self, conversation_id: str) -> ConversationRecord | None: ...
+
+    def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
+        """One query, however many ids. A deleted conversation is left out."""
+
+    def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
+        """The id and app of conversations whose `due` has passed, the longest overdue first."""
+
+    def turn(self, conversation_id: str, number: int) -> TurnRecord: ...
+
+    def accepted(self, conversation_id: str, client_key: str) -> bool:
+        """Whether a turn was started by a `text` with this client id."""
+
+    def pauses(self, conversation_id: str) -> list[Pause]:
+        """Those not yet closed, in the order that they opened."""
+
+    def occurrences(self, conversation_id: str, source_id: str) -> int:
+        """How many pauses have had this id of the runtime's."""
+
+    def save(self, drafts: Sequence[Draft]) -> None: ...
+
+
+class CheckpointStore(Protocol):
+    def latest(self, conversation_id: str) -> str | None: ...
+
+    def journal(self, conversation_id: str) -> list[Entry]: ...
+
+    def save(self, drafts: Sequence[Draft]) -> None: ...
+
+
+class Storage(Protocol):
+    """The stores, and the transaction across them. Their methods block: on a loop, go through `read`."""
+
+    @property
+    def history(self) -> HistoryStore: ...
+
+    @property
+    def conversations(self) -> ConversationStore: ...
+
+    @property
+    def checkpoints(self) -> CheckpointStore: ...
+
+    @property
+    def tasks(self) -> A2aTaskStore: ...
+
+    async def read(self, fn: Callable[[], T]) -> T: ...
+
+    def commit(
+        self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
+    ) -> "asyncio.Future[Draft]":
+        """Apply a change, perhaps in one transaction with other conversations'.
+
+        Fails with what the change raised, with `NotFound`, or with `StorageUnavailable`.
+        """
+
+    def commit_now(self, conversation_id: str, change: Change) -> Draft:
+        """Apply a change on this thread, as part of the caller's transaction if there is one."""
+
+    def atomic(self) -> AbstractContextManager[None]:
+        """A transaction in which a step's own writes and `commit_now` stand or fall together."""
+
+    def on_commit(self, fn: Callable[[], None]) -> None:
+        """Call `fn` once the caller's transaction has committed, or now if there is none."""
+
+    def release(self) -> None:
+        """Give back threads and connections. The next use takes new ones."""
+
+    @property
+    def listeners(self) -> set[Callable[[Sequence[Draft]], None]]:
+        """Called after each commit, on the thread that made it."""
+
+
+class Hint(NamedTuple):
+    """News of a commit. It carries no frames: who cares reads them from the storage."""
+
+    conversation_id: str
+    revision: int
+    wake: bool
+
+
+class Backplane(Protocol):
+    """The fast path between nodes. It may drop, repeat or reorder; the poll makes up for it."""
+
+    async def publish(self, hints: Sequence[Hint]) -> None: ...
+
+    async def listen(self, receive: Callable[[Sequence[Hint]], None]) -> None:
+        """Pass on other nodes' hints until cancelled. If it raises, it is called again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What a runtime gets for one run."""
+
+    thread_id: str
+    meta: Mapping[str, Any]
+    recursion_limit: int
+    abort: Abort
+    #: Takes ilmek events as they happen, on the loop's thread.
+    emit: Callable[[Event], None]
+    #: The turn's fenced way to the storage. It is an ilmek checkpointer.
+    log: "TurnLog"
+    run_sync: Callable[[Callable[[], Any]], Awaitable[Any]]
+
+
+class Runtime(Protocol):
+    """A graph, as the engine drives it. Each run returns its `run_end` event."""
+
+    @property
+    def name(self) -> str: ...
+
+    def default_input(self, text: str) -> Any: ...
+
+    def default_reply(self, end: Event) -> Any: ...
+
+    async def start(self, input: Any, run: Run) -> Event:
+        """Run on new input. The engine has no pause open, whatever the runtime's own state says."""
+
+    async def resume(self, answers: Mapping[str, Any], run: Run) -> Event:
+        """Answer every open pause, by the runtime's own ids."""
+
+    async def proceed(self, run: Run) -> Event:
+        """Continue a run that was cut off or failed after its first write."""
+
+
+class Environment(Protocol):
+    """The host framework. Methods that may query are plain functions, for `run_sync`."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def debug(self) -> bool: ...
+
+    async def run_sync(self, fn: Callable[[], T]) -> T:
+        """Run user code on a pool of its own, with the current context variables."""
+
+    async def tidy(self) -> None:
+        """Drop stale database connections that async user code left behind."""
+
+    def load_user(self, user_pk: str) -> Any: ...
+
+    def authorize(self, pause: Pause, conversation: ConversationRecord, user: Any) -> None:
+        """Raise `Forbidden` unless the user may answer this staff pause."""
+
+    def clean_answer(self, pause: Pause, answer: Any) -> Any:
+        """The value for the node, or `InvalidAnswer`."""
+
+    def describe_form(self, form: Any) -> Mapping[str, Any]: ...
+
+    def restore_form(self, cleaned: Any) -> Any: ...
+
+    def listens(self, notice: Notice) -> bool: ...
+
+    def announce(self, notices: Sequence[Notice]) -> None: ...

@@ -1,0 +1,283 @@
+"""A running turn's only way to the storage.
+
+Frames, journal entries and checkpoints are committed in the order they came, each write under the lease.
+One write is in flight at a time: the first goes at once, and the next carries all that came meanwhile.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mekik_django.engine import turns
+from mekik_django.engine.backlog import Backlog
+from mekik_django.engine.draft import Change, Draft, Grant
+from mekik_django.engine.errors import LeaseLost, StorageError, StorageUnavailable
+from mekik_django.ilmek.checkpoint import Checkpoint, Entry
+from mekik_django.protocol.errors import NotFound
+from mekik_django.protocol.frames import Frame
+
+if TYPE_CHECKING:
+    from mekik_django.engine.host import Host
+
+T = TypeVar("T")
+
+BEHIND_SECONDS = 0.05
+#: How long a write waits for an unreachable database before its turn fails.
+PATIENCE_SECONDS = 60
+RETRY_SECONDS = 0.25
+#: `drain` waits above this backlog. A node that never waits is stopped at the two limits after it.
+DRAIN_FRAMES = 4096
+MAX_FRAMES = 1_000_000
+MAX_CHARACTERS = 32_000_000
+
+
+@dataclass(slots=True)
+class _Write:
+    since: float = field(default_factory=monotonic)
+    backlog: Backlog = field(default_factory=Backlog)
+    checkpoints: list[str] = field(default_factory=list)
+    drop_journal: bool = False
+    entries: list[Entry] = field(default_factory=list)
+    replaces_entries: bool = False
+    turn_changes: dict[str, Any] = field(default_factory=dict)
+    last: Change | None = None
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class TurnLog:
+    def __init__(self, host: "Host", grant: Grant, stop: Callable[[], None]) -> None:
+        """`stop` is called when the run should end: on an abort request, or when `failure` is set."""
+        self.storage = host.storage
+        self.holder = grant.conversation.holder
+        self.failure: Exception | None = None
+        self._host = host
+        self._stop = stop
+        self._settings = host.env.settings
+        self._conversation_id = grant.conversation.id
+        self._begun = grant.conversation.begun
+        self._checkpoint = None if grant.checkpoint is None else Checkpoint.loads(grant.checkpoint)
+        self._journal: dict[str, dict[str, str]] = {}
+        self._remember(grant.journal)
+        self._pending: _Write | None = None
+        self._in_flight: _Write | None = None
+        self._writer: asyncio.Task[None] | None = None
+        self._writes = 0
+        self._finishing = False
+        self._safe_until = 0.0
+        self._renewal = host.loop.call_later(self._settings.lease_seconds / 3, self._renew)
+
+    def add(self, frame: Frame) -> None:
+        if self.failure:
+            return
+        backlog = self._next().backlog
+        backlog.add(frame)
+        if backlog.frames > MAX_FRAMES or backlog.characters > MAX_CHARACTERS:
+            self.fail(StorageError("the turn emitted more than can be stored at once; use mekik.stream_text"))
+        elif not self._writer:
+            self._start()
+
+    def change_turn(self, **fields: Any) -> None:
+        """Set fields of the turn's record, with the next write."""
+        self._next().turn_changes.update(fields)
+
+    async def flush(self) -> None:
+        """Return once all that came so far is committed."""
+        if write := self._pending or self._in_flight:
+            self._start()
+            await write.done.wait()
+        if self.failure:
+            raise self.failure
+
+    async def settle(self) -> None:
+        """Wait for the writes under way, however they end."""
+        if self._writer:
+            await asyncio.wait([self._writer])
+
+    async def drain(self) -> None:
+        if self._pending and self._pending.backlog.frames >= DRAIN_FRAMES:
+            await self.flush()
+
+    async def finish(self, frames: Sequence[Frame], last: Change) -> None:
+        """Make the turn's last write. After a failure, it leaves out all that was not committed."""
+        if isinstance(self.failure, LeaseLost):
+            raise self.failure
+        if self.failure:
+            await self.settle()
+            self.failure = self._pending = None
+        for frame in frames:
+            self._next().backlog.add(frame)
+        self._renewal.cancel()
+        self._finishing = True
+        self._next().last = last
+        await self.flush()
+
+    def fail(self, error: Exception) -> None:
+        """Store nothing more, and stop the run."""
+        self.failure = self.failure or error
+        if self._pending:
+            self._pending.done.set()
+            self._pending = None
+        self._stop()
+
+    def lose(self, error: LeaseLost) -> None:
+        """The lease was seen in other hands. During the last write, that may be the write's own doing."""
+        if not self._finishing:
+            self.fail(error)
+
+    def close(self) -> None:
+        self._renewal.cancel()
+        self.failure = self.failure or LeaseLost("the turn has ended")
+
+    async def fenced(self, work: Callable[[], T], record: Callable[[Draft, T], None] | None = None) -> T:
+        """Run `work` on a thread, in a transaction that commits only if the lease is still held."""
+
+        def transact() -> T:
+            with self.storage.atomic():
+                result = work()
+
+                def change(draft: Draft) -> None:
+                    turns.fence(draft, self.holder, self._settings.lease_seconds)
+                    draft.conversation.begun = True
+                    if record:
+                        record(draft, result)
+
+                self.storage.commit_now(self._conversation_id, change)
+            return result
+
+        await self.flush()
+        try:
+            return await self._host.env.run_sync(transact)
+        except LeaseLost as error:
+            self.fail(error)
+            raise
+
+    # The ilmek checkpointer. The grant brought all that it reads.
+
+    async def get(self, thread_id: str, checkpoint_id: str | None = None) -> Checkpoint | None:
+        return self._checkpoint
+
+    def ignore_pause(self) -> None:
+        """A turn can end between the answer to a pause and the checkpoint that closes it."""
+        if self._checkpoint and self._checkpoint.pending:
+            self._checkpoint = replace(self._checkpoint, pending=())
+
+    async def put(
+        self, checkpoint: Checkpoint, *, entries: Sequence[Entry] = (), drop_journals: bool = False
+    ) -> None:
+        if self.failure:
+            raise self.failure
+        text = checkpoint.dumps()
+        self._checkpoint = checkpoint
+        write = self._next()
+        write.checkpoints.append(text)
+        if drop_journals and self._journal:
+            self._journal.clear()
+            write.drop_journal, write.entries = True, []
+        self._record(entries)
+        # The first checkpoint holds only what the turn's record does, so it can wait for company.
+        if self._begun:
+            self._start()
+        self._begun = True
+
+    async def read_journal(self, thread_id: str, task_id: str) -> dict[str, str]:
+        return dict(self._journal.get(task_id, {}))
+
+    async def write_journal(self, thread_id: str, entry: Entry) -> None:
+        if not self.failure:
+            self._record([entry])
+        await self.flush()
+
+    async def before_step(self, thread_id: str) -> None:
+        await self.flush()
+        while monotonic() > self._safe_until:
+            self._next()
+            await self.flush()
+
+    async def atomically(self, thread_id: str, work: Callable[[], Entry]) -> Entry:
+        entry = await self.fenced(work, lambda draft, entry: draft.entries.append(entry))
+        self._remember([entry])
+        return entry
+
+    def _record(self, entries: Sequence[Entry]) -> None:
+        write = self._next()
+        write.replaces_entries |= any(e.key in self._journal.get(e.task_id, ()) for e in entries)
+        write.entries += entries
+        self._remember(entries)
+
+    def _remember(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            journal = self._journal.setdefault(entry.task_id, {})
+            if entry.value is None:
+                journal.pop(entry.key, None)
+            else:
+                journal[entry.key] = entry.value
+
+    def _next(self) -> _Write:
+        if self._pending is None:
+            self._pending = _Write()
+        return self._pending
+
+    def _renew(self) -> None:
+        self._renewal = self._host.loop.call_later(self._settings.lease_seconds / 3, self._renew)
+        if not isinstance(self.failure, LeaseLost):
+            self._next()
+            self._start()
+
+    def _start(self) -> None:
+        if not self._writer:
+            self._writer = self._host.spawn(self._write_all())
+
+    async def _write_all(self) -> None:
+        while write := self._pending:
+            self._pending, self._in_flight = None, write
+            try:
+                await self._commit(write)
+            except NotFound:
+                self.fail(LeaseLost("the conversation was deleted"))
+            except Exception as error:
+                self.fail(error)
+            finally:
+                self._in_flight = None
+                write.done.set()
+        self._writer = None
+
+    async def _commit(self, write: _Write) -> None:
+        settings = self._settings
+        sent = first_sent = monotonic()
+        bodies = write.backlog.bodies(join=settings.join_deltas, behind=sent - write.since > BEHIND_SECONDS)
+        self._writes = number = self._writes + 1
+
+        def change(draft: Draft) -> None:
+            turns.fence(draft, self.holder, settings.lease_seconds)
+            if draft.conversation.writes < number:
+                draft.conversation.writes = number
+                _apply(draft, write, bodies, settings.keep_checkpoints)
+
+        while True:
+            try:
+                draft = await self._host.commit(self._conversation_id, change)
+                break
+            except StorageUnavailable:
+                if monotonic() - first_sent > PATIENCE_SECONDS:
+                    raise
+                await asyncio.sleep(RETRY_SECONDS)
+                sent = monotonic()
+        # Counted from before the commit and with a margin, so this clock runs out before the database's.
+        self._safe_until = sent + settings.lease_seconds * 0.6
+        if draft.conversation.abort:
+            self._stop()
+
+
+def _apply(draft: Draft, write: _Write, bodies: Sequence[str], keep_checkpoints: bool) -> None:
+    draft.append(bodies)
+    if write.checkpoints:
+        draft.conversation.begun = True
+        draft.checkpoints = write.checkpoints if keep_checkpoints else write.checkpoints[-1:]
+        draft.keep_checkpoints = keep_checkpoints
+    draft.drop_journal = write.drop_journal
+    draft.entries, draft.replaces_entries = write.entries, write.replaces_entries
+    draft.turn_changes.update(write.turn_changes)
+    if write.last:
+        write.last(draft)

@@ -1,0 +1,190 @@
+"""Every change of a turn's state, as functions over a draft.
+
+    idle or failed --say, start, retry--> running --end--> idle, paused or failed
+    paused --pauses.answer--> running
+
+A turn begins with no holder. `claim` gives it one, in the same commit when the caller can run it.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from mekik_django.engine.draft import Draft, Grant
+from mekik_django.engine.errors import LeaseLost
+from mekik_django.engine.records import Cursor, State, Status, TurnRecord, digest
+from mekik_django.protocol.errors import BadRequest, Busy, Interrupted
+from mekik_django.protocol.frames import Frame, run_frame, text_frame
+from mekik_django.protocol.ids import mint
+from mekik_django.protocol.wire import encode
+
+MAX_ATTEMPTS = 3
+TITLE_LENGTH = 120
+
+_STATE_AFTER: Mapping[Status, State] = {
+    "finished": "idle",
+    "aborted": "idle",
+    "interrupted": "paused",
+    "error": "failed",
+}
+
+
+def say(
+    draft: Draft,
+    frame: Frame,
+    meta: Mapping[str, Any],
+    *,
+    door: str,
+    client_id: str | None = None,
+    task_id: str = "",
+) -> None:
+    """Store a user's `text` frame and begin its turn. A client id that was accepted before is ignored."""
+    conversation = draft.conversation
+    client_key = digest(client_id) if client_id else None
+    if client_key and draft.storage.conversations.accepted(conversation.id, client_key):
+        return
+    before = conversation.cursor
+    _make_way(draft, task_id)
+    text = frame["data"]["text"]
+    if not conversation.title:
+        conversation.title = "".join(c if c.isprintable() else " " for c in text.strip()[:TITLE_LENGTH])
+    draft.append([encode(frame)])
+    begin(draft, {"text": text, "meta": meta}, door=door, start=before, client_key=client_key)
+
+
+def start(draft: Draft, input: Any, meta: Mapping[str, Any], *, door: str) -> None:
+    """Begin a turn on a graph input, with no user `text`."""
+    _make_way(draft, task_id="")
+    begin(draft, {"input": input, "meta": meta}, door=door, start=draft.conversation.cursor)
+
+
+def retry(draft: Draft, *, door: str) -> None:
+    """Run a failed turn again. Its checkpoint and journal still stand, so no recorded step repeats."""
+    conversation = draft.conversation
+    if conversation.state != "failed":
+        raise BadRequest("only a failed turn can be retried, and only until the next one starts")
+    # A task that was reported as failed stays failed.
+    conversation.task_id = ""
+    begun = conversation.begun
+    begin(draft, latest(draft).request, door=door, start=conversation.cursor)
+    conversation.begun = begun
+
+
+def latest(draft: Draft) -> TurnRecord:
+    conversation = draft.conversation
+    return draft.new_turn or draft.storage.conversations.turn(conversation.id, conversation.turn)
+
+
+def _make_way(draft: Draft, task_id: str) -> None:
+    conversation = draft.conversation
+    if conversation.state == "running":
+        raise Busy()
+    if conversation.state == "paused":
+        raise Interrupted()
+    draft.drop_journal = conversation.state == "failed"
+    conversation.task_id = task_id
+
+
+def begin(
+    draft: Draft, request: Mapping[str, Any], *, door: str, start: Cursor, client_key: str | None = None
+) -> None:
+    conversation = draft.conversation
+    conversation.turn += 1
+    conversation.state = "running"
+    conversation.due = draft.now
+    conversation.attempts = 0
+    conversation.begun = False
+    draft.new_turn = TurnRecord(
+        conversation.id, conversation.turn, door, request, start, client_key, conversation.task_id
+    )
+    draft.wake = True
+    _report(draft, "started", "running")
+
+
+def claim(draft: Draft, lease_seconds: float) -> None:
+    """Take the lease on a turn that has no holder, or whose holder let it run out."""
+    conversation = draft.conversation
+    if conversation.state != "running" or conversation.due is None or conversation.due > draft.now:
+        return
+    if conversation.abort:
+        end(draft, "aborted")
+        return
+    if conversation.holder:
+        if conversation.attempts >= MAX_ATTEMPTS:
+            reason = f"the turn was cut off, and {MAX_ATTEMPTS} attempts to finish it were too"
+            draft.append([encode(warning(reason, draft.now))])
+            end(draft, "error", error=reason)
+            return
+        conversation.attempts += 1
+    conversation.holder = mint("lease")
+    conversation.writes = 0
+    conversation.due = draft.now + int(lease_seconds * 1000)
+    turn = latest(draft)
+    checkpoints = draft.storage.checkpoints
+    has_journal = conversation.begun or "answers" in turn.request
+    draft.grant = Grant(
+        replace(conversation),
+        turn,
+        checkpoints.latest(conversation.id) if conversation.turn > 1 or conversation.begun else None,
+        checkpoints.journal(conversation.id) if has_journal else [],
+    )
+    draft.wake = False
+
+
+def fence(draft: Draft, holder: str, lease_seconds: float) -> None:
+    """Let only the holder write, and renew its lease once a fifth is used up."""
+    conversation = draft.conversation
+    if conversation.holder != holder:
+        raise LeaseLost(f"the turn of {conversation.id} is no longer this node's")
+    lease = int(lease_seconds * 1000)
+    # Most writes leave `due` alone, which spares its index.
+    if conversation.due is None or conversation.due - draft.now < lease * 0.8:
+        conversation.due = draft.now + lease
+
+
+def hand_over(draft: Draft) -> None:
+    """Give the lease up, so that another node continues at once. It does not count as an attempt."""
+    draft.conversation.holder = ""
+    draft.conversation.due = draft.now
+    draft.wake = True
+
+
+def abort(draft: Draft) -> None:
+    conversation = draft.conversation
+    if conversation.state != "running":
+        return
+    if conversation.holder:
+        conversation.abort = draft.wake = True
+    else:
+        end(draft, "aborted")
+
+
+def end(draft: Draft, status: Status, *, error: str = "") -> None:
+    """Release the lease in the commit that carries the terminal frame, so the next turn is never busy."""
+    conversation = draft.conversation
+    conversation.state = _STATE_AFTER[status]
+    conversation.holder = ""
+    conversation.due = None
+    conversation.abort = False
+    draft.turn_changes.update(status=status, error=error)
+    if status == "aborted":
+        draft.drop_journal, draft.entries = True, []
+    _report(draft, status, status)
+    draft.notify("turn_ended", turn=conversation.turn, status=status)
+
+
+def post(draft: Draft, frames: Iterable[Frame]) -> None:
+    """Add bot frames, in any state."""
+    draft.append(encode(frame) for frame in frames)
+    draft.active = True
+
+
+def warning(text: str, now: int) -> Frame:
+    return text_frame(mint("msg"), "bot", f"\u26a0\ufe0f {text}", now)
+
+
+def _report(draft: Draft, wire_status: str, status: Status) -> None:
+    draft.append_transient(run_frame(wire_status))
+    draft.active = True
+    if draft.conversation.task_id:
+        draft.task_statuses[draft.conversation.task_id] = status

@@ -1,0 +1,95 @@
+"""The poll that makes up for lost hints and dead nodes. It takes two queries, however many sockets there are."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from mekik_django.engine import pauses
+from mekik_django.engine.errors import LeaseLost, StorageUnavailable
+from mekik_django.engine.records import Head
+from mekik_django.engine.runner import Runner
+
+if TYPE_CHECKING:
+    from mekik_django.engine.host import Host
+
+logger = logging.getLogger("mekik_django")
+
+CLAIMS_PER_POLL = 100
+
+
+class Watcher:
+    def __init__(self, host: "Host") -> None:
+        self._host = host
+        self._woken = asyncio.Event()
+        self._claiming: set[str] = set()
+        self._tidying: asyncio.Task[None] | None = None
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        failing = False
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._host.env.settings.poll_seconds):
+                    await self._woken.wait()
+            self._woken.clear()
+            try:
+                await self._poll()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    trace = not isinstance(error, StorageUnavailable)
+                    logger.error("Cannot poll the database, and will keep trying: %s", error, exc_info=trace)
+                failing = True
+
+    async def _poll(self) -> None:
+        host = self._host
+        if host.apps and (self._tidying is None or self._tidying.done()):
+            self._tidying = host.spawn(host.env.tidy())
+        # Taken before the read: the answer says nothing of a feed or a turn that began after it.
+        followed, runners = list(host.feeds), list(host.runners)
+        ids = {*followed, *(runner.conversation_id for runner in runners)}
+        apps = [] if host.stopping else list(host.apps)
+        if not ids and not apps:
+            return
+        store = host.storage.conversations
+        heads, due = await host.storage.read(
+            lambda: (store.heads(ids) if ids else {}, store.due(apps, CLAIMS_PER_POLL) if apps else [])
+        )
+        self._check_feeds(followed, heads)
+        self._check_runners(runners, heads)
+        for conversation_id, app in due:
+            # A turn that runs here is late with its renewal, not dead.
+            runner = host.runner(conversation_id)
+            if conversation_id not in self._claiming and (runner is None or runner.log.failure):
+                self._claiming.add(conversation_id)
+                host.spawn(self._claim(conversation_id, app, more=len(due) == CLAIMS_PER_POLL))
+
+    def _check_feeds(self, followed: Sequence[str], heads: Mapping[str, Head]) -> None:
+        for conversation_id in followed:
+            head = heads.get(conversation_id)
+            for feed in tuple(self._host.feeds.get(conversation_id, ())):
+                if head is None:
+                    feed.close()
+                    self._host.spawn(feed.gone())
+                elif head.revision > feed.cursor.revision:
+                    feed.learn(head.revision)
+
+    def _check_runners(self, runners: Sequence[Runner], heads: Mapping[str, Head]) -> None:
+        for runner in runners:
+            head = heads.get(runner.conversation_id)
+            if head is None or head.holder != runner.log.holder:
+                runner.log.lose(LeaseLost("it was taken over, or its conversation was deleted"))
+            elif head.abort:
+                runner.abort.set()
+
+    async def _claim(self, conversation_id: str, app: str, *, more: bool) -> None:
+        try:
+            draft = await self._host.commit_and_run(self._host.apps[app], conversation_id, pauses.expire)
+        finally:
+            self._claiming.discard(conversation_id)
+        if more and draft.grant:
+            self.wake()
