@@ -1,0 +1,21 @@
+from django.apps import AppConfig
+from django.core.handlers.asgi import ASGIHandler
+from django.core.signals import request_started
+from django.db.backends.signals import connection_created
+from django.utils.functional import Promise
+
+from mekik_django.ilmek.codec import simplify
+
+
+class MekikConfig(AppConfig):
+    name = "mekik_django"
+    verbose_name = "Mekik"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from mekik_django.lifespan import serve_on_request
+        from mekik_django.stores.transactions import prepare
+
+        simplify.register(Promise, str)
+        connection_created.connect(prepare)
+        request_started.connect(serve_on_request, sender=ASGIHandler)

@@ -1,0 +1,81 @@
+"""The backplane on a channel layer.
+
+Each node broadcasts one small message per commit, naming the conversations that moved. Frames never travel
+here: a node that has a socket on one of them reads it from the database. So a message that is lost, repeated
+or forged costs some latency or a query, and nothing else.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from channels.layers import InMemoryChannelLayer, get_channel_layer
+
+from mekik_django.engine.ports import Hint
+from mekik_django.protocol.ids import mint
+
+__all__ = ["ChannelLayerBackplane"]
+
+GROUP = "mekik.hints"
+#: Below the 5 idle seconds after which `RedisChannelLayer.receive` raises with redis-py 8.
+BEAT_SECONDS = 2
+
+
+class ChannelLayerBackplane:
+    def __init__(self, alias: str = "default") -> None:
+        self._alias = alias
+        self._node = mint("node")
+
+    async def publish(self, hints: Sequence[Hint]) -> None:
+        message = {"type": GROUP, "node": self._node, "hints": [list(hint) for hint in hints]}
+        await self._layer().group_send(GROUP, message)
+
+    async def listen(self, receive: Callable[[Sequence[Hint]], None]) -> None:
+        layer = self._layer()
+        channel = await layer.new_channel()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._beat(layer, channel))
+                while True:
+                    async with asyncio.timeout(3 * BEAT_SECONDS):
+                        message = await layer.receive(channel)
+                    if isinstance(message, dict) and message.get("node") != self._node:
+                        receive(_hints(message))
+        finally:
+            with suppress(Exception):
+                async with asyncio.timeout(1):
+                    await layer.group_discard(GROUP, channel)
+
+    async def _beat(self, layer: Any, channel: str) -> None:
+        """Groups expire, and a restarted Redis has none. A beat that does not come back shows a dead channel."""
+        while True:
+            await layer.group_add(GROUP, channel)
+            await layer.send(channel, {"type": GROUP, "node": self._node})
+            await asyncio.sleep(BEAT_SECONDS)
+
+    def _layer(self) -> Any:
+        return get_channel_layer(self._alias)
+
+
+def _hints(message: dict[str, Any]) -> list[Hint]:
+    hints = message.get("hints")
+    return [
+        Hint(*hint)
+        for hint in (hints if isinstance(hints, list) else ())
+        if isinstance(hint, list | tuple) and list(map(type, hint)) == [str, int, bool]
+    ]
+
+
+def default_backplane(alias: str | None) -> ChannelLayerBackplane | None:
+    """None without a layer, or with one that cannot leave the process: there, commits are heard directly."""
+    layer = get_channel_layer(alias) if alias else None
+    return (
+        None if alias is None or layer is None or isinstance(layer, InMemoryChannelLayer) else _shared(alias)
+    )
+
+
+@cache
+def _shared(alias: str) -> ChannelLayerBackplane:
+    return ChannelLayerBackplane(alias)

@@ -1,0 +1,98 @@
+"""Django, as the engine's environment: settings, users, permissions, forms, signals and a pool for user code."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.contrib.auth import get_user_model
+from django.db import close_old_connections, connections
+from django.utils.module_loading import import_string
+
+from mekik_django import forms, signals
+from mekik_django.conf import mekik_settings
+from mekik_django.engine.records import ConversationRecord, Notice, Pause
+from mekik_django.engine.settings import Settings
+from mekik_django.protocol.errors import Forbidden
+
+T = TypeVar("T")
+
+
+class DjangoEnvironment:
+    @property
+    def settings(self) -> Settings:
+        return mekik_settings()
+
+    @property
+    def debug(self) -> bool:
+        return settings.DEBUG
+
+    @cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        # Not asgiref's shared thread: there, one slow tool would hold up every socket.
+        return ThreadPoolExecutor(self.settings.threads, thread_name_prefix="mekik-user")
+
+    async def run_sync(self, fn: Callable[[], T]) -> T:
+        context = contextvars.copy_context()
+        return await asyncio.get_running_loop().run_in_executor(self._pool, context.run, _like_a_request, fn)
+
+    async def tidy(self) -> None:
+        await sync_to_async(_close_broken_connections)()
+
+    def load_user(self, user_pk: str) -> Any:
+        return get_user_model()._default_manager.filter(pk=user_pk).first()
+
+    def authorize(self, pause: Pause, conversation: ConversationRecord, user: Any) -> None:
+        if user is None or not user.is_authenticated or not user.has_perm(pause.permission):
+            raise Forbidden(f"answering needs a user with the permission {pause.permission}")
+        if str(user.pk) == conversation.owner.user_pk:
+            raise Forbidden("nobody may decide on their own conversation")
+
+    def clean_answer(self, pause: Pause, answer: Any) -> Any:
+        if "form" in pause.rules:
+            return forms.clean(pause, answer)
+        if "check" in pause.rules:
+            return import_string(pause.rules["check"])(pause, answer)
+        return answer
+
+    def describe_form(self, form: Any) -> Mapping[str, Any]:
+        return forms.describe(form)
+
+    def restore_form(self, cleaned: Any) -> Any:
+        return forms.restore(cleaned)
+
+    def listens(self, notice: Notice) -> bool:
+        return bool(getattr(signals, notice.name).receivers)
+
+    def announce(self, notices: Sequence[Notice]) -> None:
+        sender = import_string("mekik_django.MekikApp")
+        for notice in notices:
+            getattr(signals, notice.name).send_robust(sender, **notice.details)
+
+
+def _like_a_request(fn: Callable[[], T]) -> T:
+    close_old_connections()
+    try:
+        return fn()
+    except StopIteration as error:
+        # A future cannot carry this one, and would never finish.
+        raise RuntimeError("the function raised StopIteration") from error
+    finally:
+        close_old_connections()
+
+
+def _close_broken_connections() -> None:
+    for connection in connections.all(initialized_only=True):
+        if (
+            connection.connection is not None
+            and not connection.in_atomic_block
+            and not connection.is_usable()
+        ):
+            connection.close()
+
+
+environment = DjangoEnvironment()

@@ -1,0 +1,36 @@
+"""What `MekikApp`'s server-side calls raise. Each has the wire's `code` and a `message`.
+
+Refusal
+    NotFound          no such conversation in this app
+    Busy              a turn is running
+    Interrupted       a pause is open, so no new turn can start
+    NotInterrupted    no such pause is open, or it is already answered
+    Forbidden         the user may not answer this pause
+    InvalidAnswer     the pause's form refused the answer; see `errors`
+    BadRequest        the arguments make no sense
+    Unauthorized      for an authenticator to raise, with a reason for the client
+"""
+
+from mekik_django.protocol.errors import (
+    BadRequest,
+    Busy,
+    Forbidden,
+    Interrupted,
+    InvalidAnswer,
+    NotFound,
+    NotInterrupted,
+    Refusal,
+    Unauthorized,
+)
+
+__all__ = [
+    "BadRequest",
+    "Busy",
+    "Forbidden",
+    "Interrupted",
+    "InvalidAnswer",
+    "NotFound",
+    "NotInterrupted",
+    "Refusal",
+    "Unauthorized",
+]

@@ -1,0 +1,12 @@
+"""The tables. Read them freely; write only through `MekikApp`, which keeps them consistent.
+
+Columns that may hold users' text keep it as ASCII JSON in a text column: PostgreSQL's `jsonb` and `text`
+refuse NUL, and people paste it. Columns that must match exactly hold a digest, which no collation can fold.
+"""
+
+from mekik_django.models.a2a import A2aTask
+from mekik_django.models.conversations import Conversation, FrameBatch, Turn
+from mekik_django.models.graph import Checkpoint, JournalEntry
+from mekik_django.models.interrupts import Interrupt
+
+__all__ = ["A2aTask", "Checkpoint", "Conversation", "FrameBatch", "Interrupt", "JournalEntry", "Turn"]

@@ -1,0 +1,224 @@
+"""Conversations, with their lease, their turns and their pauses."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.utils import timezone
+
+from mekik_django.engine.draft import Draft
+from mekik_django.engine.records import ConversationRecord, Cursor, Head, Owner, Pause, TurnRecord, digest
+from mekik_django.ilmek import codec
+from mekik_django.models import Conversation, Interrupt, Turn
+from mekik_django.stores.sql import Table
+from mekik_django.stores.transactions import freeze_guard
+
+#: What a running turn's writes change, and what else a change of state does.
+PROGRESS = ("last_seq", "revision", "holder", "due", "attempts", "writes", "begun", "abort_requested")
+STATE = ("state", "turn_number", "task_id", "title")
+COLUMNS = ", ".join(("id", "app", "owner_kind", "owner_id", "user_id", *STATE, *PROGRESS))
+TURN = ("conversation_id", "number", "door", "start_seq", "start_revision", "client_key", "task_id")
+
+
+class OrmConversationStore:
+    def __init__(self, alias: str) -> None:
+        self._alias = alias
+        self._table = Table(Conversation, alias)
+        self._turns = Table(Turn, alias)
+
+    def get(self, conversation_id: str) -> ConversationRecord | None:
+        rows = self._table.select(
+            f"SELECT {COLUMNS} FROM {self._table.name} WHERE id = %s", [conversation_id]
+        )
+        # MariaDB's `=` ignores case and trailing spaces.
+        return _record(rows[0]) if rows and rows[0][0] == conversation_id else None
+
+    def lock(
+        self, conversation_ids: Collection[str], *, wait: bool, guard: bool
+    ) -> dict[str, tuple[ConversationRecord, int]]:
+        """Lock these rows until the transaction ends, and read them with the database's clock.
+
+        Without `wait`, rows that someone else has locked are left out. With `guard`, the database ends the
+        transaction if this process freezes while it holds the locks.
+        """
+        table = self._table
+        connection = table.connection
+        features = connection.features
+        condition, params = table.among("id", conversation_ids)
+        locking = ""
+        if features.has_select_for_update:
+            locking = connection.ops.for_update_sql(
+                skip_locked=not wait and features.has_select_for_update_skip_locked,
+                no_key=features.has_select_for_no_key_update,
+            )
+        guarding = freeze_guard(connection) if guard else "0"
+        rows = table.select(
+            f"SELECT {COLUMNS}, {table.clock()}, {guarding} FROM {table.name} WHERE {condition} {locking}",
+            params,
+        )
+        return {row[0]: (_record(row[:-2]), row[-2]) for row in rows}
+
+    def now(self) -> int:
+        return int(self._table.select(f"SELECT {self._table.clock()}", [])[0][0])
+
+    def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
+        condition, params = self._table.among("id", conversation_ids)
+        rows = self._table.select(
+            f"SELECT id, revision, holder, abort_requested FROM {self._table.name} WHERE {condition}", params
+        )
+        return {id: Head(revision, holder, bool(abort)) for id, revision, holder, abort in rows}
+
+    def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
+        table = self._table
+        condition, params = table.among("app", apps)
+        rows = table.select(
+            f"SELECT id, app FROM {table.name} WHERE due <= (SELECT {table.clock()}) AND {condition}"
+            " ORDER BY due LIMIT %s",
+            [*params, limit],
+        )
+        return [(id, app) for id, app in rows if app in apps]
+
+    def turn(self, conversation_id: str, number: int) -> TurnRecord:
+        return turn_record(
+            Turn.objects.using(self._alias).get(conversation_id=conversation_id, number=number)
+        )
+
+    def accepted(self, conversation_id: str, client_key: str) -> bool:
+        sql = f"SELECT 1 FROM {self._turns.name} WHERE conversation_id = %s AND client_key = %s"
+        return bool(self._turns.select(sql, [conversation_id, client_key]))
+
+    def pauses(self, conversation_id: str) -> list[Pause]:
+        rows = Interrupt.objects.using(self._alias).filter(
+            conversation_id=conversation_id, state__in=[Interrupt.State.OPEN, Interrupt.State.ANSWERED]
+        )
+        return [row.record for row in rows.order_by("id")]
+
+    def occurrences(self, conversation_id: str, source_id: str) -> int:
+        rows = Interrupt.objects.using(self._alias).filter(
+            conversation_id=conversation_id, source_key=digest(source_id)
+        )
+        return rows.order_by("-occurrence").values_list("occurrence", flat=True).first() or 0
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        self._save_conversations(drafts)
+        self._save_turns(drafts)
+        if opened := [pause for draft in drafts for pause in draft.opened]:
+            Interrupt.objects.using(self._alias).bulk_create(map(_new_interrupt, opened))
+        for draft in drafts:
+            for pause in draft.decided:
+                self._save_decision(pause)
+
+    def _save_conversations(self, drafts: Sequence[Draft]) -> None:
+        created, active, progressed = [], [], []
+        now = self._table.timestamp() if any(draft.active or draft.created for draft in drafts) else None
+        for draft in drafts:
+            c = draft.conversation
+            progress = c.last_seq, c.revision, c.holder, c.due, c.attempts, c.writes, c.begun, c.abort
+            state = c.state, c.turn, c.task_id, c.title
+            if draft.created:
+                user = get_user_model()._meta.pk.get_db_prep_value(c.owner.user_pk, self._table.connection)
+                created.append((*progress, *state, now, now, c.app, c.owner.kind, c.owner.id, user, c.id))
+            elif draft.active:
+                active.append((*progress, *state, now, c.id))
+            else:
+                progressed.append((*progress, c.id))
+        identity = "app", "owner_kind", "owner_id", "user_id", "id"
+        self._table.insert((*PROGRESS, *STATE, "created_at", "updated_at", *identity), created)
+        self._table.update((*PROGRESS, *STATE, "updated_at"), ["id"], active)
+        self._table.update(PROGRESS, ["id"], progressed)
+
+    def _save_turns(self, drafts: Sequence[Draft]) -> None:
+        new = [draft.new_turn for draft in drafts if draft.new_turn]
+        changed = [draft for draft in drafts if draft.turn_changes]
+        if not new and not changed:
+            return
+        now = self._turns.timestamp()
+        rows = []
+        for turn in new:
+            place = turn.conversation_id, turn.number, turn.door, *turn.start, turn.client_key, turn.task_id
+            rows.append((*place, turn.status, turn.error, "{}", now, codec.dumps(turn.request)))
+        self._turns.insert((*TURN, "status", "error", "notes", "started_at", "request"), rows)
+        updates = defaultdict(list)
+        for draft in changed:
+            values = {
+                name: codec.dumps(value) if name in ("request", "notes") else value
+                for name, value in draft.turn_changes.items()
+            }
+            if "status" in values:
+                values["ended_at"] = now
+            updates[tuple(values)].append((*values.values(), draft.conversation.id, draft.conversation.turn))
+        for columns, changes in updates.items():
+            self._turns.update(columns, ["conversation_id", "number"], changes)
+
+    def _save_decision(self, pause: Pause) -> None:
+        assert pause.decision
+        decision = pause.decision
+        row = Interrupt.objects.using(self._alias).filter(
+            conversation_id=pause.conversation_id,
+            source_key=digest(pause.source_id),
+            occurrence=pause.occurrence,
+        )
+        document = codec.dumps({"answer": decision.answer, "value": decision.value, "final": decision.final})
+        state = Interrupt.State.CLOSED if pause.closed else Interrupt.State.ANSWERED
+        if decision.stored:
+            row.update(state=state)
+        else:
+            row.update(
+                state=state,
+                decision=document,
+                door=decision.door,
+                answered_by=decision.user_pk,
+                answered_at=timezone.now(),
+            )
+
+
+def turn_record(row: Turn) -> TurnRecord:
+    status: Any = row.status
+    return TurnRecord(
+        row.conversation_id,
+        row.number,
+        row.door,
+        codec.loads(row.request),
+        Cursor(row.start_seq, row.start_revision),
+        row.client_key,
+        row.task_id,
+        status,
+        row.error,
+        codec.loads(row.notes),
+    )
+
+
+def _record(row: tuple[Any, ...]) -> ConversationRecord:
+    id, app, kind, owner_id, user, state, turn, task_id, title = row[:9]
+    last_seq, revision, holder, due, attempts, writes, begun, abort = row[9:]
+    user_pk = None if user is None else str(get_user_model()._meta.pk.to_python(user))
+    return ConversationRecord(
+        id=id,
+        app=app,
+        owner=Owner(kind, owner_id, user_pk),
+        title=title,
+        state=state,
+        last_seq=last_seq,
+        revision=revision,
+        turn=turn,
+        task_id=task_id,
+        holder=holder,
+        due=due,
+        attempts=attempts,
+        writes=writes,
+        begun=bool(begun),
+        abort=bool(abort),
+    )
+
+
+def _new_interrupt(pause: Pause) -> Interrupt:
+    return Interrupt(
+        conversation_id=pause.conversation_id,
+        source_key=digest(pause.source_id),
+        occurrence=pause.occurrence,
+        turn_number=pause.turn,
+        document=codec.dumps({"source_id": pause.source_id, "data": pause.data, "rules": pause.rules}),
+        permission=pause.permission,
+        deadline=pause.deadline,
+    )

@@ -1,0 +1,97 @@
+"""The ORM stores as one storage."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import TypeVar
+
+from django.db import connections, transaction
+
+from mekik_django.engine.draft import Change, Draft
+from mekik_django.engine.records import ConversationRecord
+from mekik_django.protocol.errors import NotFound
+from mekik_django.stores.checkpoints import OrmCheckpointStore
+from mekik_django.stores.conversations import OrmConversationStore
+from mekik_django.stores.history import OrmHistoryStore
+from mekik_django.stores.tasks import OrmTaskStore
+from mekik_django.stores.threads import Readers
+from mekik_django.stores.transactions import guard_step, writing
+from mekik_django.stores.writer import Job, Writer
+
+T = TypeVar("T")
+
+_in_step = ContextVar("in_step", default=False)
+
+
+class OrmStorage:
+    """Conversations in one Django database. Each instance has a writer and three readers of its own."""
+
+    def __init__(self, alias: str = "default") -> None:
+        self.alias = alias
+        self.history = OrmHistoryStore(alias)
+        self.conversations = OrmConversationStore(alias)
+        self.checkpoints = OrmCheckpointStore(alias)
+        self.tasks = OrmTaskStore(alias)
+        self.listeners: set[Callable[[Sequence[Draft]], None]] = set()
+        self._readers = Readers(alias)
+        self._writer = Writer(self)
+
+    async def read(self, fn: Callable[[], T]) -> T:
+        return await self._readers.read(fn)
+
+    def commit(
+        self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
+    ) -> "asyncio.Future[Draft]":
+        job = Job(conversation_id, change, create, asyncio.get_running_loop().create_future())
+        self._writer.threads.put(job)
+        return job.future
+
+    def commit_now(self, conversation_id: str, change: Change) -> Draft:
+        # A caller's own transaction may have slow work left to do, so it is not put on the clock.
+        guard = not connections[self.alias].in_atomic_block or _in_step.get()
+        with writing(self.alias):
+            rows = self.conversations.lock([conversation_id], wait=True, guard=guard)
+            if conversation_id not in rows:
+                raise NotFound("no such conversation")
+            draft = Draft(self, *rows[conversation_id])
+            change(draft)
+            draft.seal()
+            self.save([draft])
+            self.on_commit(partial(self.publish, [draft]))
+        return draft
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        connection = connections[self.alias]
+        token = _in_step.set(True)
+        try:
+            with writing(self.alias):
+                guard_step(connection)
+                yield
+        finally:
+            _in_step.reset(token)
+
+    def on_commit(self, fn: Callable[[], None]) -> None:
+        transaction.on_commit(fn, using=self.alias)
+
+    def release(self) -> None:
+        self._readers.threads.release()
+        self._writer.threads.release()
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        # Conversations first: MariaDB checks a foreign key at once.
+        for store in self.conversations, self.history, self.checkpoints, self.tasks:
+            store.save(drafts)
+
+    def publish(self, drafts: Sequence[Draft]) -> None:
+        if drafts:
+            for listener in tuple(self.listeners):
+                listener(drafts)
+
+
+@cache
+def shared_storage(alias: str) -> OrmStorage:
+    """The storage that all apps on a database share, and with it their writer."""
+    return OrmStorage(alias)

@@ -1,0 +1,45 @@
+"""A2A tasks."""
+
+from collections.abc import Sequence
+
+from mekik_django.engine.draft import Draft
+from mekik_django.engine.tasks import TaskRecord
+from mekik_django.ilmek import codec
+from mekik_django.models import A2aTask
+
+
+class OrmTaskStore:
+    def __init__(self, alias: str) -> None:
+        self._alias = alias
+
+    def get(self, task_id: str) -> TaskRecord | None:
+        row = A2aTask.objects.using(self._alias).filter(id=task_id).first()
+        # MariaDB's `=` ignores case and trailing spaces.
+        return _record(row) if row and row.id == task_id else None
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            for task in draft.tasks:
+                A2aTask(
+                    id=task.id,
+                    conversation_id=task.conversation_id,
+                    app=task.app,
+                    owner_key=task.owner_key,
+                    status=task.status,
+                    updated=task.updated,
+                    document=codec.dumps(task.data),
+                ).save(using=self._alias)
+            for task_id, status in draft.task_statuses.items():
+                A2aTask.objects.using(self._alias).filter(id=task_id).update(status=status, updated=draft.now)
+
+
+def _record(row: A2aTask) -> TaskRecord:
+    return TaskRecord(
+        row.id,
+        row.conversation_id,
+        row.app,
+        row.owner_key,
+        row.status,
+        row.updated,
+        codec.loads(row.document),
+    )

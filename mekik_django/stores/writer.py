@@ -1,0 +1,142 @@
+"""Group commit: one thread writes the changes of all conversations.
+
+It commits at once when idle, and the next transaction carries all that arrived meanwhile. A conversation
+has at most one change in a transaction, and its changes keep their order. One that cannot be written
+fails alone.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
+
+from django.db import Error, connections
+
+from mekik_django.conf import mekik_settings
+from mekik_django.engine.draft import Change, Draft
+from mekik_django.engine.errors import StorageUnavailable
+from mekik_django.engine.records import ConversationRecord
+from mekik_django.protocol.errors import NotFound
+from mekik_django.stores.threads import Threads, disconnect, resolve, return_to_pool
+from mekik_django.stores.transactions import is_passing, writing
+
+if TYPE_CHECKING:
+    from mekik_django.stores.storage import OrmStorage
+
+MAX_JOBS = 500
+LOCKED_RETRY_SECONDS = 0.02
+#: SQLite's other writers poll for the lock, and get it only if this one leaves gaps.
+SQLITE_REST = 0.25
+SQLITE_MIN_REST_SECONDS = 0.005
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    conversation_id: str
+    change: Change
+    create: ConversationRecord | None
+    future: "asyncio.Future[Draft]"
+    since: float = field(default_factory=time.monotonic)
+
+
+Outcomes = dict[Job, Draft | Exception]
+
+
+class Writer:
+    def __init__(self, storage: "OrmStorage") -> None:
+        self._storage = storage
+        self._alias = storage.alias
+        self.threads: Threads[Job] = Threads(storage.alias, "writer", 1, self._work)
+
+    def _work(self, queue: "SimpleQueue[Job | None]") -> None:
+        waiting: list[Job] = []
+        more, stuck, rest = True, False, 0.0
+        while more or waiting:
+            idle_since = time.monotonic()
+            timeout = LOCKED_RETRY_SECONDS if stuck else 0 if waiting else None
+            more = _take(queue, waiting, timeout) and more
+            began = time.monotonic()
+            batch = list({job.conversation_id: job for job in reversed(waiting)}.values())[::-1][:MAX_JOBS]
+            done = self._write(batch) if batch else set()
+            waiting = [job for job in waiting if job not in done]
+            stuck = bool(waiting) and not done
+            if connections[self._alias].vendor == "sqlite":
+                rest = max(0, rest - (began - idle_since)) + (time.monotonic() - began) * SQLITE_REST
+                if rest > SQLITE_MIN_REST_SECONDS:
+                    time.sleep(min(rest, 0.1))
+                    rest = 0
+
+    def _write(self, batch: Sequence[Job]) -> set[Job]:
+        """Returns the jobs that are dealt with. The others' rows are locked by someone else."""
+        outcomes = self._attempt(batch)
+        return_to_pool(self._alias)
+        # Listeners first, so that a committer that wakes finds its frames already on their way.
+        self._storage.publish([outcome for outcome in outcomes.values() if isinstance(outcome, Draft)])
+        resolve([(job.future, outcome) for job, outcome in outcomes.items()])
+        return set(outcomes)
+
+    def _attempt(self, batch: Sequence[Job], *, again: bool = True) -> Outcomes:
+        committing = False
+        try:
+            with writing(self._alias):
+                outcomes = self._decide(batch)
+                self._storage.save([outcome for outcome in outcomes.values() if isinstance(outcome, Draft)])
+                committing = True
+        except Exception as error:
+            if is_passing(error, connections[self._alias]):
+                disconnect(self._alias)
+                # Before COMMIT was sent, nothing can have been stored, so a new connection may try again.
+                if again and not committing:
+                    return self._attempt(batch, again=False)
+                return {job: StorageUnavailable(str(error)) for job in batch}
+            if len(batch) == 1:
+                return {batch[0]: error}
+            return {job: outcome for one in batch for job, outcome in self._attempt([one]).items()}
+        return outcomes
+
+    def _decide(self, batch: Sequence[Job]) -> Outcomes:
+        store = self._storage.conversations
+        ids = [job.conversation_id for job in batch if job.create is None]
+        rows = store.lock(ids, wait=False, guard=True) if ids else {}
+        absent = [id for id in ids if id not in rows]
+        locked = store.heads(absent) if absent else {}
+        now = next(iter(rows.values()))[1] if rows else store.now()
+        outcomes: Outcomes = {}
+        for job in batch:
+            if job.conversation_id in locked:
+                if time.monotonic() - job.since > 2 * mekik_settings().lease_seconds:
+                    outcomes[job] = StorageUnavailable("another transaction keeps the conversation locked")
+            elif job.create:
+                outcomes[job] = self._draft(job, replace(job.create), now)
+            elif job.conversation_id in rows:
+                outcomes[job] = self._draft(job, *rows[job.conversation_id])
+            else:
+                outcomes[job] = NotFound("no such conversation")
+        return outcomes
+
+    def _draft(self, job: Job, conversation: ConversationRecord, now: int) -> Draft | Exception:
+        draft = Draft(
+            self._storage, conversation, now, created=bool(job.create), committer=job.future.get_loop()
+        )
+        try:
+            job.change(draft)
+        except Error:
+            raise  # The transaction itself may be broken.
+        except Exception as refusal:
+            return refusal
+        draft.seal()
+        return draft
+
+
+def _take(queue: "SimpleQueue[Job | None]", waiting: list[Job], timeout: float | None) -> bool:
+    """Move the queued jobs to `waiting`. Returns `False` when told to stop."""
+    try:
+        job = queue.get(timeout=timeout)
+        while job:
+            waiting.append(job)
+            job = queue.get_nowait()
+    except Empty:
+        return True
+    return False

@@ -1,0 +1,232 @@
+"""A client that talks to an app through the real consumer, engine and storage, in the test's own process."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+from django.db import connections
+
+from mekik_django.app import MekikApp
+from mekik_django.consumers import MekikConsumer
+from mekik_django.engine.host import stop_hosts
+from mekik_django.engine.memory import InMemoryStorage
+from mekik_django.protocol.frames import Frame
+from mekik_django.protocol.wire import encode
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Pending:
+    """An open interrupt, as the customer sees it."""
+
+    id: str
+    data: Frame
+
+    @property
+    def payload(self) -> Any:
+        return self.data.get("payload")
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The frames that came until a run ended or a frame was refused."""
+
+    frames: list[Frame] = field(repr=False)
+    #: `finished`, `interrupted`, `error` or `aborted`; or the code of a refusal, such as `forbidden`.
+    status: str
+    #: The bot's messages, streamed ones too, one a line.
+    reply: str
+    #: The interrupts that are open now.
+    pending: list[Pending]
+    #: The last state of each tool trace.
+    tool_calls: list[Frame]
+
+
+class AsyncChat:
+    """One tab. Use it as `async with AsyncChat(app) as chat`. `app` may also be a compiled graph.
+
+    `user` is a Django user to be logged in as. `hello` holds further fields of the `hello` frame, in their
+    wire names. Each wait raises `TimeoutError` after `timeout` seconds.
+    """
+
+    def __init__(
+        self,
+        app: Any,
+        *,
+        user: Any = None,
+        token: str | None = None,
+        hello: Mapping[str, Any] | None = None,
+        timeout: float = 10,
+    ) -> None:
+        self.app: MekikApp = app if isinstance(app, MekikApp) else MekikApp(app)
+        #: Every frame received so far.
+        self.frames: list[Frame] = []
+        self.conversation_id = ""
+        self.user_id = ""
+        self._user = user
+        self._hello = {"type": "hello", "token": token, **(hello or {})}
+        self._timeout = timeout
+        self._pending: dict[str, Pending] = {}
+        self._to_server: asyncio.Queue[Frame] = asyncio.Queue()
+        self._from_server: asyncio.Queue[Frame] = asyncio.Queue()
+
+    async def __aenter__(self) -> Self:
+        scope = {"type": "websocket", "path": "/", "headers": [], "query_string": b"", "user": self._user}
+        consumer = MekikConsumer(app=self.app)
+        self._consumer = asyncio.create_task(consumer(scope, self._to_server.get, self._from_server.put))
+        self._to_server.put_nowait({"type": "websocket.connect"})
+        try:
+            await self.send_frame(self._hello)
+            welcome = await self.receive()
+            if welcome["type"] != "welcome":
+                raise ConnectionRefusedError(f"{welcome['data']['code']}: {welcome['data']['message']}")
+            data = welcome["data"]
+            self.conversation_id, self.user_id = data["conversationId"], data["userId"]
+            seq = (
+                self._hello.get("watermark", 0)
+                if self._hello.get("conversationId") == self.conversation_id
+                else 0
+            )
+            while seq < data["watermark"]:
+                seq = (await self.receive()).get("seq", seq)
+            self._pending = {entry["id"]: Pending(entry["id"], entry["data"]) for entry in data["pending"]}
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._to_server.put_nowait({"type": "websocket.disconnect", "code": 1000})
+        await self._consumer
+
+    @property
+    def pending(self) -> list[Pending]:
+        return list(self._pending.values())
+
+    async def say(self, text: str, *, meta: Mapping[str, Any] | None = None) -> Turn:
+        await self.send_frame({"type": "text", "data": {"text": text}, "meta": meta})
+        return await self.wait()
+
+    async def answer(self, answer: Any, *, to: Pending | None = None) -> Turn:
+        """Answer as the customer. `to` may be left out while exactly one interrupt is open."""
+        if to is None and len(self._pending) != 1:
+            raise ValueError(f"{len(self._pending)} interrupts are open, and answer() without to= needs one")
+        await self.send_frame({"type": "resume", "answers": {(to or self.pending[0]).id: answer}})
+        return await self.wait()
+
+    async def wait(self) -> Turn:
+        """Wait for the end of a run that something else started, such as `app.answer` or a deadline."""
+        frames = [await self.receive()]
+        while not (status := _ending(frames[-1])):
+            frames.append(await self.receive())
+        await self.app._engine.host().settle()
+        traces = {f["data"]["id"]: f["data"] for f in frames if f["type"] == "tool_call"}
+        return Turn(frames, status, _reply(frames), self.pending, list(traces.values()))
+
+    async def send_frame(self, frame: Mapping[str, Any]) -> None:
+        self._to_server.put_nowait({"type": "websocket.receive", "text": encode(frame)})
+
+    async def receive(self) -> Frame:
+        """The next frame. Raises `ConnectionResetError` if the server closed the socket instead."""
+        async with asyncio.timeout(self._timeout):
+            while (message := await self._from_server.get())["type"] != "websocket.send":
+                if message["type"] == "websocket.close":
+                    raise ConnectionResetError(f"closed with code {message.get('code')}")
+        frame: Frame = json.loads(message["text"])
+        self.frames.append(frame)
+        if frame["type"] == "interrupt":
+            self._pending[frame["id"]] = Pending(frame["id"], frame["data"])
+        elif frame["type"] == "interrupt_resolved":
+            self._pending.pop(frame["id"], None)
+        return frame
+
+
+class Chat:
+    """`AsyncChat` for synchronous tests: `with Chat(app) as chat`. It runs an event loop on a thread."""
+
+    def __init__(self, app: Any, **options: Any) -> None:
+        self._chat = AsyncChat(app, **options)
+        self.app = self._chat.app
+        self.frames = self._chat.frames
+
+    def __enter__(self) -> Self:
+        for connection in connections.all():
+            if connection.in_atomic_block and not isinstance(self.app._engine.storage, InMemoryStorage):
+                raise RuntimeError(
+                    "The engine commits on its own connections, so it cannot see into a test's transaction."
+                    " Use TransactionTestCase, or @pytest.mark.django_db(transaction=True)."
+                )
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        try:
+            self._run(self._chat.__aenter__())
+        except BaseException:
+            self._stop()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self._run(self._chat.__aexit__())
+        finally:
+            self._stop()
+
+    @property
+    def conversation_id(self) -> str:
+        return self._chat.conversation_id
+
+    @property
+    def user_id(self) -> str:
+        return self._chat.user_id
+
+    @property
+    def pending(self) -> list[Pending]:
+        return self._chat.pending
+
+    def say(self, text: str, *, meta: Mapping[str, Any] | None = None) -> Turn:
+        return self._run(self._chat.say(text, meta=meta))
+
+    def answer(self, answer: Any, *, to: Pending | None = None) -> Turn:
+        return self._run(self._chat.answer(answer, to=to))
+
+    def wait(self) -> Turn:
+        return self._run(self._chat.wait())
+
+    def send_frame(self, frame: Mapping[str, Any]) -> None:
+        self._run(self._chat.send_frame(frame))
+
+    def receive(self) -> Frame:
+        return self._run(self._chat.receive())
+
+    def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def _stop(self) -> None:
+        self._run(stop_hosts(grace=0))
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+def _ending(frame: Frame) -> str | None:
+    if frame["type"] == "error":
+        return str(frame["data"]["code"])
+    if frame["type"] == "run" and frame["data"]["status"] != "started":
+        return str(frame["data"]["status"])
+    return None
+
+
+def _reply(frames: list[Frame]) -> str:
+    bubbles: dict[Any, str] = {}
+    for frame in frames:
+        if frame["type"] == "text" and frame["from"] == "bot":
+            bubbles[frame["seq"]] = frame["data"]["text"]
+        elif frame["type"] == "genui" and frame["chunk"]["type"] == "text":
+            key = frame["streamId"], frame["chunk"]["id"]
+            bubbles[key] = bubbles.get(key, "") + frame["chunk"]["content"]
+    return "\n".join(bubbles.values())
