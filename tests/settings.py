@@ -1,3 +1,19 @@
+"""The demo's settings, for tests and for the servers that tests start.
+
+MEKIK_TEST_SETTINGS is a JSON object of settings that replace these.
+"""
+
+import json
+import os
+
 from demo_project.settings import *  # noqa: F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "handlers": {"console": {"class": "logging.StreamHandler"}},
+    "loggers": {"mekik_django": {"handlers": ["console"], "level": "INFO"}},
+}
+
+globals().update(json.loads(os.environ.get("MEKIK_TEST_SETTINGS", "{}")))

@@ -1,0 +1,80 @@
+"""The refund desk, with no model: look an order up, ask for approval, refund once."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from demo_project.shop.tools import APPROVE_REFUND, MANAGER_LIMIT, get_order, list_orders, refund_order
+from mekik_django import MekikApp, mekik
+from mekik_django.ilmek import END, START, Command, Context, Graph, channel
+
+ORDER_ID = re.compile(r"\bORD[\s-]*(\d{1,12})\b", re.IGNORECASE)
+
+
+async def look_up(state: Mapping[str, Any], ctx: Context) -> Command:
+    mention = ORDER_ID.search(state["input"])
+    if mention is None:
+        return await _help(ctx, "I can look up an order and refund it.")
+    order_id = f"ORD-{mention[1]}"
+    order = await mekik.tool(ctx, "get_order", {"id": order_id}, lambda: get_order(order_id))
+    if order is None:
+        return await _help(ctx, f"I can't find {order_id}.")
+    mekik.ui(ctx, "order-card", order)
+    if order["status"] == "refunded":
+        return Command(update={"reply": f"{order_id} has been refunded already."}, goto=END)
+    return Command(update={"order": order}, goto="refund")
+
+
+async def refund(state: Mapping[str, Any], ctx: Context) -> dict[str, Any] | None:
+    order = state["order"]
+    price = f"{order['total']} {order['currency']}"
+    answer = await mekik.approve(
+        ctx,
+        {"title": f"Refund {price} for {order['id']}?"},
+        ui={
+            "component": "approval-form",
+            "props": {
+                "orderId": order["id"],
+                "item": order["item"],
+                "amount": order["total"],
+                "currency": order["currency"],
+            },
+        },
+        actions=[mekik.action("Approve", {"approved": True}), mekik.action("Reject", {"approved": False})],
+        permission=APPROVE_REFUND if order["total"] > MANAGER_LIMIT else None,
+    )
+    if not mekik.is_approved(answer):
+        return {"reply": f"The refund was not approved, so {order['id']} stays as it is."}
+    await mekik.tool(ctx, "refund_order", {"id": order["id"]}, lambda: refund_order(order["id"]), atomic=True)
+    await mekik.stream_text(
+        ctx,
+        _typed(f"Done. I've refunded **{price}** for {order['id']}. It reaches your card in 3 to 5 days."),
+    )
+    return None
+
+
+async def _help(ctx: Context, opening: str) -> Command:
+    orders = await ctx.step("list_orders", list_orders)
+    hint = f"Try “refund {orders[0]}”. Open orders: {', '.join(orders)}." if orders else "No order is open."
+    return Command(update={"reply": f"{opening} {hint}"}, goto=END)
+
+
+async def _typed(text: str) -> AsyncIterator[str]:
+    for word in re.findall(r"\S+\s*", text):
+        await asyncio.sleep(0.02)
+        yield word
+
+
+graph = (
+    Graph("refund")
+    .channel("input", channel.last_write(""))
+    .channel("order", channel.last_write(None))
+    .channel("reply", channel.last_write(""))
+    .node("look_up", look_up)
+    .node("refund", refund)
+    .edge(START, "look_up")
+    .edge("refund", END)
+    .compile()
+)
+app = MekikApp(graph, greeting="Hello! I'm the refund desk. Give me an order number, such as ORD-42.")
