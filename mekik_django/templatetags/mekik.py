@@ -53,6 +53,7 @@ _STRINGS = (
     gettext_noop("Stop"),
     gettext_noop("Stopped"),
     gettext_noop("Submit"),
+    gettext_noop("That is too long to send."),
     gettext_noop("The assistant is still working. Try again in a moment."),
     gettext_noop("This part of the message could not be shown."),
     gettext_noop("Too many messages. Wait a moment and try again."),

@@ -4,7 +4,10 @@ import { formatNumber, h, icon, isObject, optional, records, t, text } from "./d
 import { choices, table } from "./genui.js";
 
 function humanise(key) {
-  const spaced = key.replace(/([a-z])([A-Z])/g, "$1 $2").replace(/_/g, " ").toLowerCase();
+  const spaced = key
+    .replace(/([a-z])([A-Z])/g, "$1 $2")
+    .replace(/_/g, " ")
+    .toLowerCase();
   return spaced.charAt(0).toUpperCase() + spaced.slice(1);
 }
 
@@ -65,7 +68,9 @@ const skyIcon = (condition) => icon(Object.keys(SKIES).find((sky) => SKIES[sky].
 
 function degrees(value, unit = "") {
   if (!text(value)) return "";
-  const scale = text(unit).replace("°", "").replace(/^(c)elsius$|^(f)ahrenheit$/i, "$1$2");
+  const scale = text(unit)
+    .replace("°", "")
+    .replace(/^(c)elsius$|^(f)ahrenheit$/i, "$1$2");
   return `${formatNumber(value, { maximumFractionDigits: 0 })}°${scale.length === 1 ? scale.toUpperCase() : scale}`;
 }
 

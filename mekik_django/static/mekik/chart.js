@@ -31,7 +31,11 @@ function axes(type, labels, series) {
   const y = (value) => PLOT.bottom - ((value - ticks[0]) / (ticks.at(-1) - ticks[0])) * (PLOT.bottom - PLOT.top);
   const grid = ticks.map((tick) => [
     svg("line", { class: "grid", x1: PLOT.left, x2: PLOT.right, y1: y(tick), y2: y(tick) }),
-    svg("text", { x: PLOT.left - 8, y: y(tick) + 4, "text-anchor": "end" }, formatNumber(tick, { notation: "compact" })),
+    svg(
+      "text",
+      { x: PLOT.left - 8, y: y(tick) + 4, "text-anchor": "end" },
+      formatNumber(tick, { notation: "compact" }),
+    ),
   ]);
   const every = Math.ceil(labels.length / MOST_LABELS);
   const room = Math.floor((band * every) / 6);
@@ -82,9 +86,19 @@ export function chart({ type, title, labels: given, datasets }) {
   const numbers = h(
     "table",
     null,
-    h("tr", null, h("td"), labels.map((label) => h("th", { scope: "col" }, label))),
+    h(
+      "tr",
+      null,
+      h("td"),
+      labels.map((label) => h("th", { scope: "col" }, label)),
+    ),
     series.map(({ label, data }) =>
-      h("tr", null, h("th", { scope: "row" }, label), data.map((value) => h("td", null, value))),
+      h(
+        "tr",
+        null,
+        h("th", { scope: "row" }, label),
+        data.map((value) => h("td", null, value)),
+      ),
     ),
   );
   return h(

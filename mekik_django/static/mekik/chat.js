@@ -12,6 +12,7 @@ function explain({ code, message }) {
   if (code === "busy") return t("The assistant is still working. Try again in a moment.");
   if (code === "interrupted") return t("An open request has to be answered first.");
   if (code === "rate_limited") return t("Too many messages. Wait a moment and try again.");
+  if (code === "too_large") return t("That is too long to send.");
   if (code === "forbidden") return t("You are not allowed to do that.");
   if (code === "internal") return t("Something went wrong on our side.");
   return text(message) || text(code);
@@ -72,7 +73,11 @@ export class MekikChat extends HTMLElement {
   #build() {
     addTranslations(JSON.parse(this.getAttribute("strings") ?? "{}"));
     const button = (selector, label, symbol, onclick) =>
-      h(selector, { type: onclick ? "button" : "submit", title: label, "aria-label": label, ...(onclick && { onclick }) }, icon(symbol));
+      h(
+        selector,
+        { type: onclick ? "button" : "submit", title: label, "aria-label": label, ...(onclick && { onclick }) },
+        icon(symbol),
+      );
     const placeholder = this.getAttribute("placeholder") ?? t("Write a message");
     const parts = (this.#parts = {
       status: h("p.status", { role: "status" }),
@@ -88,7 +93,13 @@ export class MekikChat extends HTMLElement {
     parts.fresh.append(h("span", null, t("New conversation")));
     parts.scroller = h("div.scroller", { tabindex: 0, role: "group", "aria-label": t("Conversation") }, parts.column);
     const heading = h("div.heading", null, h("h2", null, this.getAttribute("heading") ?? t("Assistant")), parts.status);
-    const composer = h("form.composer", { onsubmit: (event) => this.#submit(event) }, parts.input, parts.stop, parts.send);
+    const composer = h(
+      "form.composer",
+      { onsubmit: (event) => this.#submit(event) },
+      parts.input,
+      parts.stop,
+      parts.send,
+    );
     parts.frame = h(
       "div.frame",
       { hidden: true },
@@ -97,7 +108,9 @@ export class MekikChat extends HTMLElement {
       h("footer", null, parts.error, h("slot"), composer),
       parts.announcer,
     );
-    const sheets = STYLE_SHEETS.map((name) => h("link", { rel: "stylesheet", href: new URL(name, import.meta.url).href }));
+    const sheets = STYLE_SHEETS.map((name) =>
+      h("link", { rel: "stylesheet", href: new URL(name, import.meta.url).href }),
+    );
     for (const sheet of sheets) sheet.nonce = this.nonce;
     const settled = (sheet) => new Promise((resolve) => (sheet.onload = sheet.onerror = resolve));
     Promise.all(sheets.map(settled)).then(() => (parts.frame.hidden = false));
@@ -117,6 +130,11 @@ export class MekikChat extends HTMLElement {
       if (scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_BOTTOM_PX) this.#following = true;
       else if (scroller.scrollTop < top) this.#following = false;
       top = scroller.scrollTop;
+    });
+    // Whoever opens a trace wants to read it; whoever answers a pause wants to see what follows.
+    column.addEventListener("click", ({ target }) => {
+      if (target.closest("summary")) this.#following = false;
+      else if (target.closest(".pause button")) this.#following = true;
     });
     const observer = new ResizeObserver(() => this.#following && scroller.scrollTo(0, scroller.scrollHeight));
     observer.observe(column);

@@ -10,6 +10,10 @@ const CONVERSATION_DELETED = 4404;
 const FIRST_RETRY_MS = 400;
 const LONGEST_RETRY_MS = 15000;
 const STABLE_AFTER_MS = 5000;
+// daphne drops a socket whose frame is over 1 MiB, and sending it again would never end.
+const MOST_BYTES = 1_000_000;
+const TOO_LARGE = { code: "too_large", message: "it is too large to send" };
+const isTooLarge = (value) => new Blob([JSON.stringify(value)]).size > MOST_BYTES;
 const ANSWER_ERRORS = ["incomplete_resume", "not_interrupted", "invalid_answer"];
 
 // Storage can be blocked or full; the conversation then lasts as long as the page.
@@ -107,15 +111,26 @@ export class MekikClient extends EventTarget {
 
   /** Queue a message and return its id. It goes out when the socket is open and no turn runs. */
   send(text, { id = messageId(), meta } = {}) {
+    if (isTooLarge([text, meta])) {
+      this.#emit("message", { id, text, state: "refused", error: TOO_LARGE });
+      return id;
+    }
     this.#setOutbox([...this.#outbox.filter((message) => message.id !== id), { id, text, meta }]);
     this.#emit("message", { id, text, state: "queued" });
     this.#flush();
     return id;
   }
 
-  /** Answer an open pause. Returns false if it is not open. */
+  /** Answer an open pause. Returns false if it is not open, or the answer is too large. */
   answer(id, value) {
     if (!this.pending.has(id)) return false;
+    if (isTooLarge([...this.#answers, value])) {
+      if (this.pending.get(id).tool) value = { ok: false, error: "the result is too large to send" };
+      else {
+        this.#emit("error", TOO_LARGE);
+        return false;
+      }
+    }
     this.#answers.set(id, value ?? null);
     this.#answersUnsent = true;
     this.#flush();
@@ -214,6 +229,8 @@ export class MekikClient extends EventTarget {
     if (frame.type === "interrupt_resolved") {
       this.pending.delete(frame.id);
       this.#answers.delete(frame.id);
+      // Its `run{started}` follows, and a message sent in between would draw `busy`.
+      if (frame.seq > this.#replayEnd) this.running = true;
     }
     const chunk = frame.type === "genui" && frame.chunk;
     if (chunk?.name === "client_tool" && frame.seq > this.#historyEnd) {
@@ -228,6 +245,11 @@ export class MekikClient extends EventTarget {
     if (error.code === "incomplete_resume") return;
     if (this.#inFlight && !ANSWER_ERRORS.includes(error.code)) {
       const { id, text } = this.#inFlight;
+      // After a reconnect, news of a running turn comes only after the replay: wait for its end.
+      if (error.code === "busy" && this.running) {
+        this.#inFlight = null;
+        return this.#emit("message", { id, text, state: "queued" });
+      }
       this.#release(id);
       return this.#emit("message", { id, text, state: "refused", error });
     }
@@ -256,11 +278,13 @@ export class MekikClient extends EventTarget {
     for (const [id, { tool }] of this.pending) {
       if (tool) this.#runTool(id, tool)?.then((outcome) => this.answer(id, outcome));
     }
+    const aboutToResume =
+      this.pending.size > 0 && [...this.pending.keys()].every((id) => this.#answers.has(id) || this.#toolsRun.has(id));
     if (this.#answersUnsent && this.#answers.size) {
       this.#write({ type: "resume", answers: Object.fromEntries(this.#answers) });
       this.#answersUnsent = false;
       this.#toolsAnswered = [...this.#answers.keys()].every((id) => this.pending.get(id)?.tool);
-    } else if (this.#outbox.length && !this.#inFlight) {
+    } else if (this.#outbox.length && !this.#inFlight && !aboutToResume) {
       const { id, text, meta } = (this.#inFlight = { ...this.#outbox[0] });
       this.#lastSentId = id;
       this.#write({ type: "text", id, data: { text }, meta });

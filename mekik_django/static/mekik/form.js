@@ -11,9 +11,17 @@ export function formValues(form) {
   for (const control of controls.filter(({ type }) => !["submit", "button", "reset"].includes(type))) {
     const { name, type, value, checked } = control;
     const group = controls.filter((other) => other.name === name);
-    if (type === "select-multiple") values.set(name, Array.from(control.selectedOptions, (option) => option.value));
+    if (type === "select-multiple")
+      values.set(
+        name,
+        Array.from(control.selectedOptions, (option) => option.value),
+      );
     else if (type === "checkbox" && group.length === 1) values.set(name, checked);
-    else if (type === "checkbox") values.set(name, group.filter((box) => box.checked).map((box) => box.value));
+    else if (type === "checkbox")
+      values.set(
+        name,
+        group.filter((box) => box.checked).map((box) => box.value),
+      );
     else if (type !== "radio" || checked) values.set(name, value);
   }
   return Object.fromEntries(values);

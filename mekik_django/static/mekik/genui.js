@@ -9,7 +9,10 @@ import { markdown } from "./markdown.js";
 export function choices(items, context, { once = false } = {}) {
   const button = ({ label, value }) => {
     const onclick = (event) => {
-      if (once && !context.pause) event.currentTarget.classList.add("chosen");
+      if (once && !context.pause) {
+        event.currentTarget.classList.add("chosen");
+        event.currentTarget.parentElement.disabled = true;
+      }
       context.choose(value ?? label);
     };
     return h("button.button", { type: "button", onclick }, text(label ?? value));
@@ -63,7 +66,11 @@ export function table({ columns, rows, title }) {
     "table",
     null,
     h("thead", null, h("tr", null, heads.map(({ label }) => label).map(cell("th")))),
-    h("tbody", null, body.map((row) => h("tr", null, row.map(cell("td"))))),
+    h(
+      "tbody",
+      null,
+      body.map((row) => h("tr", null, row.map(cell("td")))),
+    ),
   );
   return h("div.card.table-card", null, optional("h3.title", title), h("div.scroll", null, grid));
 }
@@ -94,7 +101,12 @@ function progress({ value, label, caption, variant }) {
   return h(
     "div.card",
     { "data-tone": oneOf(variant, ["default", "success", "warning", "error"]) },
-    h("div.spread", null, h("p.title", null, text(label)), h("p.muted", null, formatNumber(percent / 100, { style: "percent" }))),
+    h(
+      "div.spread",
+      null,
+      h("p.title", null, text(label)),
+      h("p.muted", null, formatNumber(percent / 100, { style: "percent" })),
+    ),
     h("div.track", bar, h("div", { style: { width: `${percent}%` } })),
     optional("p.muted", caption),
   );

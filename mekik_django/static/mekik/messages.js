@@ -15,7 +15,12 @@ function attachment(url, symbol, name, detail) {
 // A preview shows the address alone: fetching the page would tell its host about the reader.
 function textMessage({ text: source, urls, previewVariant }) {
   const preview = (url) =>
-    attachment(url, "link", h("strong", null, new URL(url).host || url), previewVariant === "expanded" && h("small", null, url));
+    attachment(
+      url,
+      "link",
+      h("strong", null, new URL(url).host || url),
+      previewVariant === "expanded" && h("small", null, url),
+    );
   return h("div.stack", null, bubble(source), list(urls).map(linkUrl).filter(Boolean).map(preview));
 }
 
@@ -35,7 +40,7 @@ const media = (element, caption) => h("figure.card.media", null, element, option
 
 function video({ src, poster, caption }) {
   const attributes = { src: mediaUrl(src), poster: mediaUrl(poster), "aria-label": caption };
-  return media(h("video", { ...attributes, controls: true, playsinline: true, preload: "none" }), caption);
+  return media(h("video", { ...attributes, controls: true, playsinline: true, preload: "metadata" }), caption);
 }
 
 const messageCard = ({ title, subtitle, image: picture, buttons }, context) =>
@@ -52,5 +57,9 @@ export const MESSAGES = {
   file,
   video,
   carousel: ({ cards }, context) =>
-    h("div.carousel", null, records(cards, "title").map((data) => messageCard(data, context))),
+    h(
+      "div.carousel",
+      null,
+      records(cards, "title").map((data) => messageCard(data, context)),
+    ),
 };

@@ -70,7 +70,11 @@ export class Pause {
     else if (list(actions).length) this.#actions = records(actions, "label");
     else this.#actions = shown && controlsIn(shown).length ? [] : defaults;
     const button = ({ label, value = label }, index) =>
-      h(index ? "button.button" : "button.button.primary", { type: "button", onclick: () => this.#answer(value) }, text(label));
+      h(
+        index ? "button.button" : "button.button.primary",
+        { type: "button", onclick: () => this.#answer(value) },
+        text(label),
+      );
     const buttons = this.#actions.length > 0 && h("div.choices.actions", null, this.#actions.map(button));
     this.#body = h("fieldset", null, optional("h3.title", question), facts(rest), shown, buttons);
     this.#footer = h("p.outcome");
@@ -92,7 +96,8 @@ export class Pause {
     if (hadFocus && state !== "open") this.element.focus({ preventScroll: true });
     const { tool, event } = this.#data;
     // Its trace, or the component that it waited on, already tells how it ended.
-    this.element.hidden = state !== "open" && !this.#body.hasChildNodes() && Boolean(tool || (event && !this.#isForStaff));
+    this.element.hidden =
+      state !== "open" && !this.#body.hasChildNodes() && Boolean(tool || (event && !this.#isForStaff));
     const [symbol, label] = this.#outcome(state);
     this.#footer.replaceChildren(...(label ? [icon(symbol), label] : []));
   }
@@ -125,7 +130,10 @@ export class Pause {
   #context() {
     const outside = this.#contextFor(this.#id, this.component);
     const context = { ...outside, pause: this.#data, answer: this.#resolution?.answer };
-    const whileOpen = (act) => (...values) => this.#client.pending.has(this.#id) && act(...values);
+    const whileOpen =
+      (act) =>
+      (...values) =>
+        this.#client.pending.has(this.#id) && act(...values);
     const emit = whileOpen(outside.emit);
     if (this.#data.event || this.#data.tool) return { ...context, emit, submit: emit };
     return {

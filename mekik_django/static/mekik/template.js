@@ -91,7 +91,10 @@ function copyAttribute(element, { name, value }, fill) {
     if (mediaUrl(fill(value))) element.src = mediaUrl(fill(value));
   } else if (name === "data-payload" && /^\s*[{["]/.test(value)) {
     // A quote in a prop must not end the JSON string that it stands in.
-    element.setAttribute(name, fill(value, (slot) => JSON.stringify(slot).slice(1, -1)));
+    element.setAttribute(
+      name,
+      fill(value, (slot) => JSON.stringify(slot).slice(1, -1)),
+    );
   } else if (ATTRIBUTES.has(name) || /^(aria|data)-[\w-]+$/.test(name)) element.setAttribute(name, fill(value));
 }
 

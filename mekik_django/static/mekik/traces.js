@@ -6,7 +6,10 @@ const ICONS = { running: "spinner", completed: "check", error: "cross", stopped:
 
 function detail(label, value) {
   if (value === undefined) return null;
-  return [h("p.muted", null, label), h("pre", null, typeof value === "string" ? value : JSON.stringify(value, null, 2))];
+  return [
+    h("p.muted", null, label),
+    h("pre", null, typeof value === "string" ? value : JSON.stringify(value, null, 2)),
+  ];
 }
 
 export function toolTrace({ name, status, params, result, error }, open) {

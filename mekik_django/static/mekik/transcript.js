@@ -16,6 +16,7 @@ export class Transcript {
   #actions;
   #turn = new Turn();
   #lastStreamed = "";
+  #lastItem = null;
   #own = new Map();
   #messages = new Map();
   #traces = new Map();
@@ -59,6 +60,7 @@ export class Transcript {
   showOwn({ id, text: words, state }, reason) {
     if (!this.#own.has(id)) this.#own.set(id, this.#userItem(words));
     const item = this.#own.get(id);
+    if (!item.isConnected) this.element.append(item);
     const retry = h("button.retry", { type: "button", onclick: () => this.#actions.send(words, id) }, t("Try again"));
     item.querySelector(".note")?.remove();
     if (state === "refused") item.append(h("p.note", null, t("Not sent."), " ", reason, " ", retry));
@@ -92,7 +94,7 @@ export class Transcript {
   /** Messages that wait to be sent stay below whatever arrives meanwhile. */
   #place(item) {
     const waiting = this.#client.outbox.map(({ id }) => this.#own.get(id)).find((own) => own?.isConnected);
-    this.element.insertBefore(item, waiting ?? null);
+    this.#lastItem = this.element.insertBefore(item, waiting ?? null);
     return item;
   }
 
@@ -163,12 +165,15 @@ export class Transcript {
         this.#endRun();
         turn.startRun(`${streamId}:${key}`);
       }
-      this.#showRun(turn.grow(text(chunk.content), [...this.element.children].findLast((item) => item.matches(".bot"))));
+      this.#showRun(turn.grow(text(chunk.content), this.#lastItem));
     } else if (chunk.type === "ui") {
       const create = () => this.#botItem();
       if (!turn.items.has(key)) {
         this.#endRun();
-        turn.items.set(key, typeof chunk.id === "string" ? create() : turn.itemFor([chunk.component, chunk.props], create));
+        turn.items.set(
+          key,
+          typeof chunk.id === "string" ? create() : turn.itemFor([chunk.component, chunk.props], create),
+        );
       }
       this.#mount(turn.items.get(key), "component", chunk.component, chunk.props, streamId);
     }

@@ -1,0 +1,85 @@
+"""A component whose markup the server defines: it updates in place, then waits for a rating."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from mekik_django import MekikApp, mekik
+from mekik_django.engine.callbacks import ComponentEvent
+from mekik_django.ilmek import END, START, Graph, channel
+
+PARCEL = "PKG-2041"
+STOPS = ["Packed", "Shipped", "On its way", "Delivered"]
+STARS = [1, 2, 3, 4, 5]
+SECONDS_PER_STOP = 0.5
+
+delivery_card = mekik.Component(
+    "delivery-card",
+    template_name="shop/components/delivery-card.html",
+    css_name="shop/components/delivery-card.css",
+    props={"parcel": PARCEL, "carrier": "Swift Post"},
+)
+
+
+def at_stop(reached: int) -> dict[str, Any]:
+    return {
+        "headline": STOPS[reached],
+        "percent": 100 * (reached + 1) // len(STOPS),
+        "stops": [{"name": name, "reached": index <= reached} for index, name in enumerate(STOPS)],
+    }
+
+
+async def desk(state: Mapping[str, Any], ctx: mekik.Context) -> dict[str, str]:
+    if "receipt" in state["input"].lower():
+        mekik.genui.table(
+            ctx,
+            {
+                "title": f"Receipt for {PARCEL}",
+                "columns": ["Item", "Price"],
+                "rows": [["Stovetop kettle", "$49.00"], ["Delivery", "$4.50"], ["Total", "$53.50"]],
+            },
+        )
+        return {"reply": "Here is your receipt."}
+
+    card = delivery_card.mount(ctx, at_stop(0))
+    for stop in range(1, len(STOPS)):
+        # A step, so that the node does not wait again when it resumes after the rating.
+        await ctx.step("travel", travel)
+        card.update(at_stop(stop))
+
+    delivered = at_stop(len(STOPS) - 1)
+    card.update({**delivered, "stars": STARS})
+    stars = None
+    while type(stars) is not int or stars not in STARS:
+        answer = await mekik.on_event(ctx, "rate_delivery")
+        stars = answer.get("stars") if isinstance(answer, dict) else None
+    card.update({**delivered, "rating": stars})
+    return {
+        "reply": "Thank you! We'll tell the courier." if stars >= 4 else "Sorry about that. We'll do better."
+    }
+
+
+async def travel() -> None:
+    await asyncio.sleep(SECONDS_PER_STOP)
+
+
+def start_turn_for(event: ComponentEvent) -> dict[str, str] | None:
+    return {"input": "receipt"} if event.event_type == "get_receipt" else None
+
+
+graph = (
+    Graph("server-components")
+    .channel("input", channel.last_write(""))
+    .channel("reply", channel.last_write(""))
+    .node("desk", desk)
+    .edge(START, "desk")
+    .edge("desk", END)
+    .compile()
+)
+
+app = MekikApp(
+    graph=graph,
+    components=[delivery_card],
+    on_genui_event=start_turn_for,
+    greeting="Your kettle is about to leave our warehouse. Ask me to **track** it.",
+)

@@ -1,0 +1,50 @@
+"""The demo, and at /ws/extra/ a graph for what the demo does not do."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django import forms
+from django.urls import path, re_path
+
+from demo_project.asgi import application as demo
+from mekik_django import mekik
+from mekik_django.consumers import MekikConsumer
+from mekik_django.ilmek import END, START, Graph, channel
+
+
+class ReturnForm(forms.Form):
+    reason = forms.ChoiceField(choices=[("broken", "Broken"), ("late", "Late")])
+    amount = forms.DecimalField()
+    notes = forms.CharField(widget=forms.Textarea, required=False)
+    collect = forms.BooleanField(required=False)
+
+    def clean_amount(self):
+        if self.cleaned_data["amount"] > 100:
+            raise forms.ValidationError("That is more than you paid.")
+        return self.cleaned_data["amount"]
+
+
+async def extra(state, ctx):
+    if state["input"] == "form":
+        answer = await mekik.approve(ctx, "Tell us more", form=ReturnForm)
+        mekik.text(ctx, " ".join(str(value) for value in answer.values()))
+        return
+    mekik.ui(ctx, "order-card", {"id": "ORD-1"})
+    await mekik.stream_text(ctx, ["one ", "two "])
+    while not (Path(os.environ["MEKIK_TEST_FOLDER"]) / "go-on").exists():
+        await asyncio.sleep(0.05)
+    await mekik.stream_text(ctx, ["three ", "four"])
+
+
+graph = (
+    Graph("extra")
+    .channel("input", channel.last_write(""))
+    .node("extra", extra)
+    .edge(START, "extra")
+    .edge("extra", END)
+    .compile()
+)
+sockets = [path("ws/extra/", MekikConsumer.as_asgi(graph=graph)), re_path("", demo)]
+application = ProtocolTypeRouter({"http": demo, "websocket": URLRouter(sockets)})

@@ -1,0 +1,46 @@
+"""One Chromium for all browser tests. Playwright's async API is used because the sync one leaves an event
+loop running, which breaks the asyncio tests that follow."""
+
+import shutil
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import async_playwright, expect
+
+from tests.browser.scripted import ScriptedServer
+
+expect.set_options(timeout=20_000)
+
+
+@pytest_asyncio.fixture(scope="package", loop_scope="session")
+async def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        pytest.skip("there is no chromium on PATH")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path)
+        yield browser
+        await browser.close()
+
+
+@pytest.fixture
+def console():
+    """The errors that pages have logged. A test that expects one removes it."""
+    return []
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def page(browser, console):
+    context = await browser.new_context(locale="en-US", timezone_id="Europe/Istanbul")
+    context.on("console", lambda message: message.type == "error" and console.append(message.text))
+    context.on("weberror", lambda error: console.append(str(error.error)))
+    yield await context.new_page()
+    await context.close()
+    assert console == []
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def server(page):
+    """A server that says only what the test tells it to."""
+    async with ScriptedServer(page) as server:
+        yield server

@@ -1,0 +1,170 @@
+"""The widget when the connection or the server misbehaves."""
+
+import pytest
+from playwright.async_api import expect
+
+from tests.browser.scripted import button, say
+
+pytestmark = pytest.mark.asyncio(loop_scope="session")
+
+
+async def test_an_unconfirmed_message_is_sent_again_under_its_id_until_it_is_replayed(page, server):
+    await server.open()
+    await server.message("text", {"text": "Hello"})
+    await say(page, "refund")
+    first = await server.next()
+    await server.socket.close(4503)
+    hello = await server.welcome()
+    assert hello == {"type": "hello", "userId": "user-1", "conversationId": "conv-1", "watermark": 1}
+    assert await server.next() == first
+
+    await page.reload()
+    assert (await server.welcome(watermark=2))["watermark"] == 0
+    server.seq = 0
+    await server.message("text", {"text": "Hello"})
+    await server.message("text", {"text": "refund"}, sender="user", id=first["id"])
+    await say(page, "next")
+    assert (await server.next())["data"] == {"text": "next"}
+    await expect(page.locator(".bubble")).to_have_text(["Hello", "refund", "next"])
+
+
+async def test_busy_holds_a_message_until_a_known_turn_ends_and_is_otherwise_shown(page, server):
+    busy = {"code": "busy", "message": "a run is already in flight"}
+    await server.open()
+    await say(page, "hello")
+    first = await server.next()
+    await server.run("started")
+    await server.send("error", data=busy)
+    await expect(page.locator(".user .note")).to_have_text("Waiting to send")
+    await server.run("finished")
+    assert await server.next() == first
+
+    await server.send("error", data=busy)
+    await expect(page.locator(".user .note")).to_contain_text("Not sent. The assistant is still working.")
+    await button(page, "Try again").click()
+    assert await server.next() == first
+
+
+async def test_a_message_typed_during_a_turn_waits_for_its_end_and_stop_aborts(page, server):
+    await server.open()
+    await say(page, "one")
+    await server.next()
+    server.seq += 1
+    await server.run("started")
+    await server.store("tool_call", data={"id": "t", "name": "slow", "status": "running"})
+    await say(page, "two")
+    await server.text("Working on one")
+    await expect(page.get_by_text("Waiting to send")).to_be_visible()
+    await button(page, "Stop").click()
+    assert await server.next() == {"type": "abort"}
+    await server.run("aborted")
+    assert (await server.next())["data"] == {"text": "two"}
+    await expect(page.locator(".bubble")).to_have_text(["one", "Working on one", "two"])
+    await expect(page.locator(".trace summary")).to_have_text("slowStopped")
+    await expect(button(page, "Stop")).to_be_hidden()
+
+
+async def test_it_backs_off_and_stops_for_good_after_4401(page, server):
+    await page.add_init_script(
+        """window.delays = [];
+        Math.random = () => 1;
+        const wait = setTimeout;
+        window.setTimeout = (run, ms) => (delays.push(ms), wait(run, 0));"""
+    )
+    await server.open()
+    for code in (4408, 4429, 4500):
+        await server.socket.close(code)
+        await server.welcome()
+    await server.socket.close(4401)
+    await expect(page.locator(".error")).to_have_text("Sign in and reload the page to continue.")
+    await expect(page.locator(".composer textarea")).to_be_disabled()
+    assert await page.evaluate("delays") == [400, 800, 1600]
+    assert server.connections == 4
+
+
+async def test_a_deleted_conversation_and_the_button_both_start_afresh(page, server):
+    await server.open()
+    for start_afresh in (lambda: server.socket.close(4404), button(page, "New conversation").click):
+        await server.message("text", {"text": "Old news"})
+        await expect(page.locator(".bubble")).to_have_text(["Old news"])
+        await start_afresh()
+        server.seq = 0
+        assert await server.welcome() == {"type": "hello", "userId": "user-1", "watermark": 0}
+        await expect(page.locator(".bubble")).to_have_count(0)
+
+
+async def test_what_one_user_left_unsent_is_not_sent_as_the_next(page, server):
+    await server.open()
+    await say(page, "private")
+    await server.next()
+    await page.reload()
+    await server.welcome(userId="user-2", conversationId="conv-2")
+    await say(page, "mine")
+    assert (await server.next())["data"] == {"text": "mine"}
+    await expect(page.locator(".bubble")).to_have_text(["mine"])
+
+
+async def test_pauses_are_answered_one_by_one_and_an_answer_outlives_its_socket(page, server):
+    await server.open()
+    yes = {"actions": [{"label": "Yes", "value": False}]}
+    await server.pause("a", payload={"title": "First?"}, **yes)
+    await server.pause("b", payload="Second?")
+    await page.get_by_role("region", name="Second?").get_by_role("button", name="Cancel").click()
+    assert await server.next() == {"type": "resume", "answers": {"b": "Cancel"}}
+    await server.send("error", data={"code": "incomplete_resume", "message": "answer all open interrupts: a"})
+    await button(page, "Yes").press("Enter")
+    both = {"type": "resume", "answers": {"a": False, "b": "Cancel"}}
+    assert await server.next() == both
+    await expect(page.locator(".error")).to_be_empty()
+
+    await server.socket.close(4503)
+    await server.welcome(pending=[{"id": "a", "data": yes}, {"id": "b", "data": {}}])
+    assert await server.next() == both
+    for id, answer in both["answers"].items():
+        await server.store("interrupt_resolved", id=id, data={"answer": answer})
+    await expect(page.locator(".outcome")).to_have_text(["Answered: Yes", "Answered: Cancel"])
+
+
+async def test_a_client_tool_runs_once_reports_its_failure_and_is_not_run_by_a_replay(page, server):
+    hello = await server.open(
+        """window.calls = [];
+        chat.registerTool({name: "toast", mode: "notify", run: ({text}) => calls.push(text)});
+        chat.registerTool({name: "locate", run() { calls.push("locate"); throw new Error("denied"); }});"""
+    )
+    assert hello["tools"] == [{"name": "toast", "mode": "notify"}, {"name": "locate"}]
+    toast = {
+        "type": "event",
+        "name": "client_tool",
+        "id": "t",
+        "payload": {"name": "toast", "params": {"text": "hi"}},
+    }
+    await server.chunk(toast)
+    await server.chunk(toast, stream="stream-2")
+    await server.pause("p", tool={"name": "locate"})
+    assert await server.next() == {"type": "resume", "answers": {"p": {"ok": False, "error": "denied"}}}
+    assert await page.evaluate("calls") == ["hi", "locate"]
+
+    await page.reload()
+    await server.welcome(watermark=2)
+    server.seq = 0
+    await server.chunk(toast)
+    await server.pause("p", tool={"name": "locate"})
+    await server.settle()
+    assert await page.evaluate("calls") == []
+
+
+async def test_what_is_too_large_for_a_frame_is_refused_instead_of_being_sent_for_ever(page, server):
+    await server.open('chat.registerTool({name: "dump", run: () => "é".repeat(600_000)})')
+    await page.locator("mekik-chat").evaluate('chat => chat.send("\\0".repeat(200_000))')
+    await expect(page.locator(".user .note")).to_contain_text("Not sent. That is too long to send.")
+    await server.pause("p", tool={"name": "dump"})
+    assert (await server.next())["answers"] == {
+        "p": {"ok": False, "error": "the result is too large to send"}
+    }
+
+
+async def test_a_pages_token_function_is_asked_before_each_connection(page, server):
+    hello = await server.open("let count = 0; chat.client.token = async () => `token-${++count}`")
+    assert hello["token"] == "token-1"
+    await server.socket.close(4503)
+    assert (await server.welcome())["token"] == "token-2"
