@@ -49,7 +49,7 @@ class ChannelLayerBackplane:
                     await layer.group_discard(GROUP, channel)
 
     async def _beat(self, layer: Any, channel: str) -> None:
-        """Groups expire, and a restarted Redis has none. A beat that does not come back shows a dead channel."""
+        """Groups expire, and a restarted Redis has none. A lost beat shows a dead channel."""
         while True:
             await layer.group_add(GROUP, channel)
             await layer.send(channel, {"type": GROUP, "node": self._node})

@@ -1,4 +1,4 @@
-"""Django, as the engine's environment: settings, users, permissions, forms, signals and a pool for user code."""
+"""Django, as the engine's environment: settings, users, forms, signals and a pool for user code."""
 
 import asyncio
 import contextvars

@@ -1,4 +1,4 @@
-"""Starting and stopping with the server, where the server has ASGI lifespan (uvicorn does, daphne does not)."""
+"""Starting and stopping with a server that has ASGI lifespan (uvicorn does, daphne does not)."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any

@@ -44,7 +44,7 @@ async def eventually(condition, seconds=20):
 
 
 class Site:
-    """A database and settings that several processes share. By default, SQLite as `startproject` leaves it."""
+    """A database and settings that processes share. By default, SQLite as `startproject` leaves it."""
 
     def __init__(self, folder, application="demo_project.asgi:application", env=None, **settings):
         self.folder = Path(folder)
@@ -60,7 +60,7 @@ class Site:
 
     def __enter__(self):
         self.python(
-            "from django.core.management import call_command; call_command('migrate'); call_command('seed_demo')"
+            "from django.core.management import call_command as run; run('migrate'); run('seed_demo')"
         )
         return self
 

@@ -1,4 +1,4 @@
-"""One client's session of mekik/1, from the handshake on. The transport and authentication are the caller's."""
+"""One client's side of mekik/1, from the handshake on. Transport and authentication are the caller's."""
 
 from collections.abc import Collection, Mapping
 from functools import partial

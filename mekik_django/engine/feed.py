@@ -71,7 +71,7 @@ class Feed:
             position = Cursor(page[-1].last_seq + 1, page[-1].revision)
 
     def start(self, *, catch_up: bool = True) -> None:
-        """Go live. `catch_up` looks for commits from between the reading of the cursor and this feed's making."""
+        """Go live. `catch_up` looks for commits made after the cursor was read, before this feed existed."""
         self._live = True
         self._run(catch_up)
 

@@ -1,6 +1,7 @@
 """What a deployment can tune. Each field is a key of the `MEKIK` setting, in capitals."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,4 +16,12 @@ class Settings:
     keep_checkpoints: bool = False
     recheck_seconds: float = 60
     recheck_tokens: bool = False
+    max_frame_bytes: int = 900_000
+    max_depth: int = 64
+    frames_per_second: int | None = 1000
+    turns_per_minute: int | Literal["auto"] | None = "auto"
+    conversations_per_minute: int | Literal["auto"] | None = "auto"
+    sockets_per_conversation: int | None = 100
+    first_frame_seconds: float = 60
+    stall_seconds: float = 30
     max_turn_seconds: float | None = 1800

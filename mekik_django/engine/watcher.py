@@ -1,4 +1,4 @@
-"""The poll that makes up for lost hints and dead nodes. It takes two queries, however many sockets there are."""
+"""The poll that makes up for lost hints and dead nodes. Two queries, however many sockets there are."""
 
 import asyncio
 import logging
