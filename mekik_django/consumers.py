@@ -2,32 +2,38 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+import secrets
+from collections.abc import Callable, Coroutine
 from typing import Any
 from urllib.parse import parse_qsl
 
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.core.exceptions import ImproperlyConfigured
 
+from mekik_django import limits
 from mekik_django.app import MekikApp, mount
+from mekik_django.conf import mekik_settings
 from mekik_django.engine.connection import Connection
 from mekik_django.engine.records import Owner
-from mekik_django.environment import environment
 from mekik_django.identity import SocketLogin, credential_from, owner_of
 from mekik_django.protocol import parsing
-from mekik_django.protocol.errors import BadRequest, Internal, NotFound, Refusal, Unauthorized
+from mekik_django.protocol.errors import BadRequest, Internal, NotFound, RateLimited, Refusal, Unauthorized
 from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import encode
+from mekik_django.sockets import Outbox
 
 __all__ = ["MekikConsumer"]
 
 logger = logging.getLogger("mekik_django")
 
+# daphne can send only 1000, and 3000 to 4999 (PROTOCOL.md §8).
 UNAUTHORIZED = 4401
 DELETED = 4404
+TOO_SLOW = 4408
+OVER_A_LIMIT = 4429
 SERVER_FAILURE = 4500
 
-_STARTS_A_TURN = parsing.Text | parsing.Resume | parsing.GenuiEvent
+_MAY_START_A_TURN = parsing.Text | parsing.Resume | parsing.GenuiEvent
 
 
 class MekikConsumer(AsyncWebsocketConsumer):
@@ -36,16 +42,14 @@ class MekikConsumer(AsyncWebsocketConsumer):
 
     _connection: Connection | None = None
     _login: SocketLogin | None = None
-    _recheck: asyncio.TimerHandle | None = None
-    _closed = False
+    #: Before the handshake, the wait for the first frame. After it, the next check of the login.
+    _timer: asyncio.TimerHandle | None = None
 
     @classmethod
     def as_asgi(cls, *, app: MekikApp | None = None, **options: Any) -> Any:  # type: ignore[override]
         """Takes `app=`, or `graph=` with any other option of `MekikApp`."""
         if (app is None and "graph" not in options) or (app is not None and options):
-            raise ImproperlyConfigured(
-                "MekikConsumer.as_asgi takes either app= alone, or graph= and its options"
-            )
+            raise ImproperlyConfigured("as_asgi takes either app= alone, or graph= and its options")
         app = app or MekikApp(**options)
         mount(app)
         return super().as_asgi(app=app)
@@ -53,117 +57,137 @@ class MekikConsumer(AsyncWebsocketConsumer):
     def __init__(self, *, app: MekikApp) -> None:
         super().__init__()
         self._app = app
+        self._frames = limits.Window(1)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        self._outbox = Outbox(send, self._stalled)
+        self._address = limits.address_of(scope)
         try:
             await super().__call__(scope, receive, send)
         finally:
             self._leave()
 
     async def dispatch(self, message: Any) -> None:
-        # Channels would first visit the process's one shared thread, where any slow call holds up all sockets.
+        # Channels would first visit its one shared thread, where any slow call holds up all sockets.
         await getattr(self, message["type"].replace(".", "_"))(message)
 
     async def connect(self) -> None:
         self._app._engine.serve()
         await self.accept()
+        self._later(mekik_settings().first_frame_seconds, lambda: self._hang_up(TOO_SLOW, "no first frame"))
 
     async def disconnect(self, code: int) -> None:
         self._leave()
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
-        if self._closed:
+        if self._outbox.closed:
             return
-        greeted = self._connection is not None
+        limit = mekik_settings().frames_per_second
+        if limit is not None and not self._frames.count(None, limit):
+            await self._refuse(RateLimited(f"more than {limit} frames a second"), OVER_A_LIMIT)
+            return
+        shaking_hands = False
         try:
-            if text_data is None:
-                raise BadRequest("frame must be a text message")
-            frame = parsing.parse_frame(text_data)
+            frame = _parse(text_data)
             if self._connection is None:
-                self._connection = await self._handshake(frame)
-                greeted = True
-            elif isinstance(frame, _STARTS_A_TURN):
-                await self._check_login()
-            if not self._closed:
-                await self._connection.handle(frame)
+                shaking_hands = True
+                await self._handshake(frame)
+                shaking_hands = False
+            await self._handle(frame)
         except NotFound:
-            await self.conversation_deleted()
+            await self._deleted()
         except Refusal as refusal:
-            await self._refuse(refusal)
+            await self._refuse(refusal, OVER_A_LIMIT if shaking_hands else None)
         except Exception:
-            reference = mint("error")[-12:]
+            reference = secrets.token_hex(6)
             logger.exception("Error %s on a socket of the app %r", reference, self._app.name)
-            await self._refuse(Internal(f"the server failed (reference {reference})"))
-            if not greeted:
-                await self._hang_up(SERVER_FAILURE, "internal")
+            failure = Internal(f"the server failed (reference {reference})")
+            await self._refuse(failure, SERVER_FAILURE if shaking_hands else None)
 
-    async def send_text(self, text: str) -> None:
-        if not self._closed:
-            try:
-                await self.base_send({"type": "websocket.send", "text": text})
-            except Exception:
-                # Each server has its own exception for a socket that the client has left.
-                self._closed = True
-
-    async def conversation_deleted(self) -> None:
-        await self._hang_up(DELETED, "conversation deleted")
-
-    async def _handshake(self, first: parsing.ClientFrame) -> Connection:
-        query = dict(parse_qsl(self.scope.get("query_string", b"").decode("latin-1")))
+    async def _handshake(self, first: parsing.ClientFrame) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        scope = self.scope
+        query = dict(parse_qsl(scope.get("query_string", b"").decode("latin-1")))
         hello = parsing.Hello.from_query(query)
         if isinstance(first, parsing.Hello):
             hello = first.over(hello)
         headers = {
-            name.decode("latin-1"): value.decode("latin-1") for name, value in self.scope.get("headers", ())
+            name.decode("latin-1"): value.decode("latin-1") for name, value in scope.get("headers", ())
         }
-        credential = credential_from(headers, query, hello.token, self.scope.get("user"))
-        login = SocketLogin(self._app.authenticator, credential, self.scope.get("session"))
+        credential = credential_from(headers, query, hello.token, scope.get("user"))
+        login = SocketLogin(self._app.authenticator, credential, scope.get("session"))
         identity = await login.check()
-        owner = owner_of(identity) if identity else Owner("asserted", hello.user_id or mint("user"))
+        self._owner = owner_of(identity) if identity else Owner("asserted", hello.user_id or mint("user"))
 
         engine = self._app._engine
-        found = await engine.find(owner, hello.conversation_id) or await engine.create(owner)
-        self._connection = connection = Connection(engine, self, found, identity.claims if identity else {})
+        found = await engine.find(self._owner, hello.conversation_id)
+        if found is None:
+            limits.admit("conversation", self._owner, self._address)
+            found = await engine.create(self._owner)
+        claims = identity.claims if identity else {}
+        self._connection = Connection(engine, found, claims, self._outbox.send, self._deleted)
         if login.can_expire:
             self._login = login
-            self._schedule_recheck()
-        await connection.open(hello, found)
-        return connection
+            self._later(mekik_settings().recheck_seconds, self._check_idle_login)
+        await self._connection.open(hello, found)
+
+    async def _handle(self, frame: parsing.ClientFrame) -> None:
+        if isinstance(frame, _MAY_START_A_TURN):
+            limits.admit("turn", self._owner, self._address)
+            await self._check_login()
+        if self._connection:
+            await self._connection.handle(frame)
 
     async def _check_login(self) -> None:
         if self._login and (identity := await self._login.check_again()) and self._connection:
             self._connection.claims = identity.claims
 
-    def _schedule_recheck(self) -> None:
-        host = self._app._engine.host()
-        self._recheck = host.loop.call_later(
-            environment.settings.recheck_seconds, lambda: host.spawn(self._check_idle_login())
-        )
-
     async def _check_idle_login(self) -> None:
-        self._schedule_recheck()
+        self._later(mekik_settings().recheck_seconds, self._check_idle_login)
         try:
             await self._check_login()
         except Unauthorized as refusal:
             await self._refuse(refusal)
 
-    async def _refuse(self, refusal: Refusal) -> None:
-        await self.send_text(encode(refusal.frame()))
-        if isinstance(refusal, Unauthorized):
-            await self._hang_up(UNAUTHORIZED, "unauthorized")
+    def _later(self, seconds: float, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        if not self._outbox.closed:
+            host = self._app._engine.host()
+            self._timer = host.loop.call_later(seconds, lambda: host.spawn(work()))
+
+    def _stalled(self) -> None:
+        self._app._engine.host().spawn(self._hang_up(TOO_SLOW, "not reading"))
+
+    async def _deleted(self) -> None:
+        await self._hang_up(DELETED, "conversation deleted")
+
+    async def _refuse(self, refusal: Refusal, close_code: int | None = None) -> None:
+        await self._outbox.send(encode(refusal.frame()))
+        if code := UNAUTHORIZED if isinstance(refusal, Unauthorized) else close_code:
+            await self._hang_up(code, refusal.code)
 
     async def _hang_up(self, code: int, reason: str) -> None:
-        was_open = not self._closed
-        self._closed = True
-        if was_open:
-            with suppress(Exception):
-                await self.close(code, reason)
-        self._leave()
+        # A stalled reader holds up the close too, so its place in the conversation is given up first.
+        self._disconnect()
+        await self._outbox.close(code, reason)
 
     def _leave(self) -> None:
-        self._closed = True
-        if self._recheck:
-            self._recheck.cancel()
+        self._outbox.stop()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+def _parse(text: str | None) -> parsing.ClientFrame:
+    settings = mekik_settings()
+    if text is None:
+        raise BadRequest("frame must be a text message")
+    if len(text.encode(errors="surrogatepass")) > settings.max_frame_bytes:
+        raise BadRequest(f"frame is over a limit: it is larger than {settings.max_frame_bytes} bytes")
+    return parsing.parse_frame(text, max_depth=settings.max_depth)

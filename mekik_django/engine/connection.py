@@ -1,9 +1,9 @@
 """One client's side of mekik/1, from the handshake on. Transport and authentication are the caller's."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from functools import partial
 from itertools import count
-from typing import Any, Protocol
+from typing import Any
 
 from mekik_django.engine import turns
 from mekik_django.engine.app import App, Callback, Snapshot
@@ -15,7 +15,7 @@ from mekik_django.engine.skills import skill_catalog
 from mekik_django.ilmek import codec
 from mekik_django.protocol import parsing
 from mekik_django.protocol.catalogs import catalog_hash, skill_entries
-from mekik_django.protocol.errors import Refusal
+from mekik_django.protocol.errors import RateLimited, Refusal
 from mekik_django.protocol.frames import Frame, run_frame, text_frame, welcome_frame
 from mekik_django.protocol.ids import mint, now_ms
 from mekik_django.protocol.wire import encode
@@ -25,18 +25,19 @@ DOOR = "socket"
 _declaration_order = count()
 
 
-class Socket(Protocol):
-    async def send_text(self, text: str) -> None:
-        """Never raises: what a closed socket missed is replayed to the next one."""
-
-    async def conversation_deleted(self) -> None: ...
-
-
 class Connection:
-    def __init__(self, app: App, socket: Socket, found: Snapshot, claims: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        app: App,
+        found: Snapshot,
+        claims: Mapping[str, Any],
+        send: Callable[[str], Awaitable[None]],
+        gone: Callable[[], Coroutine[Any, Any, None]],
+    ) -> None:
+        """`send` never raises. `gone` is called if the conversation is deleted."""
         self.claims = claims
         self._app = app
-        self._socket = socket
+        self._send_text = send
         self._host = app.serve()
         self._id = found.conversation.id
         self._owner: Owner = found.conversation.owner
@@ -44,9 +45,10 @@ class Connection:
         self._declared: dict[str, tuple[int, list[dict[str, Any]]]] = {}
         #: The ends of this socket's own `text` frames, which it is not sent back.
         self._typed: list[str] = []
-        self._feed = Feed(
-            self._host, self._id, found.conversation.cursor, self._send_line, socket.conversation_deleted
-        )
+        limit = app.env.settings.sockets_per_conversation
+        if limit is not None and len(self._host.connections.get(self._id, ())) >= limit:
+            raise RateLimited(f"the conversation has {limit} sockets open already")
+        self._feed = Feed(self._host, self._id, found.conversation.cursor, self._send_line, gone)
         self._host.connections.setdefault(self._id, []).append(self)
 
     async def open(self, hello: parsing.Hello, found: Snapshot) -> None:
@@ -185,13 +187,13 @@ class Connection:
         await self._send({"type": type, "hash": hash, **content})
 
     async def _send(self, frame: Frame) -> None:
-        await self._socket.send_text(encode(frame))
+        await self._send_text(encode(frame))
 
     async def _send_line(self, line: str) -> None:
         if self._typed and line.endswith(self._typed[0]):
             del self._typed[0]
         else:
-            await self._socket.send_text(line)
+            await self._send_text(line)
 
 
 def _stored(value: Any) -> Any:

@@ -1,0 +1,64 @@
+"""The sending half of a WebSocket, made safe against a reader that has left or stalled."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from mekik_django.conf import mekik_settings
+from mekik_django.protocol.oversize import fit
+
+#: What the server may add to the largest frame that a client may send. The sum stays under daphne's 1 MiB.
+HEADROOM_BYTES = 100_000
+
+
+class Outbox:
+    __slots__ = ("_finished", "_max_bytes", "_on_stall", "_send", "_started", "_timer", "closed")
+
+    def __init__(self, send: Callable[[Any], Awaitable[None]], on_stall: Callable[[], None]) -> None:
+        self.closed = False
+        self._send = send
+        self._on_stall = on_stall
+        self._max_bytes = mekik_settings().max_frame_bytes + HEADROOM_BYTES
+        self._started = self._finished = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def send(self, text: str) -> None:
+        """Never raises: what a closed socket missed is replayed to the next one."""
+        if self.closed:
+            return
+        if len(text) > self._max_bytes:
+            text = fit(text, self._max_bytes)
+        if self._timer is None:
+            self._watch()
+        self._started += 1
+        try:
+            await self._send({"type": "websocket.send", "text": text})
+        except Exception:
+            # Each server has its own exception for a socket that the client has left.
+            await self.close(4500, "internal")
+        finally:
+            self._finished += 1
+
+    async def close(self, code: int, reason: str) -> None:
+        if not self.closed:
+            self.stop()
+            with suppress(Exception):
+                await self._send({"type": "websocket.close", "code": code, "reason": reason})
+
+    def stop(self) -> None:
+        self.closed = True
+        if self._timer:
+            self._timer.cancel()
+
+    def _watch(self) -> None:
+        # One timer for many sends: a timeout around each would cost more than the send does.
+        seconds = mekik_settings().stall_seconds
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._check, self._finished)
+
+    def _check(self, finished_then: int) -> None:
+        self._timer = None
+        if self._started > self._finished == finished_then:
+            self._on_stall()
+        elif self._started > self._finished:
+            self._watch()

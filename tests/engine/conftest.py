@@ -1,0 +1,38 @@
+"""Every scenario runs on each storage and each runtime."""
+
+import pytest
+
+from mekik_django import MekikApp
+from mekik_django.engine.host import stop_hosts
+from mekik_django.ilmek import START, Graph, channel
+from mekik_django.stores import InMemoryStorage
+
+
+def ilmek_graph(name, nodes):
+    graph = Graph(name).channel("input", channel.last_write("")).channel("reply", channel.last_write(""))
+    for node in nodes:
+        graph = graph.node(node.__name__, node).edge(START, node.__name__)
+    return graph.compile()
+
+
+RUNTIMES = {"ilmek": ilmek_graph}
+
+
+@pytest.fixture(params=RUNTIMES)
+def runtime(request):
+    """Builds a graph with the channels `input` and `reply`, whose `(state, ctx)` nodes run side by side."""
+    return RUNTIMES[request.param]
+
+
+@pytest.fixture(params=["memory", pytest.param("orm", marks=pytest.mark.django_db(transaction=True))])
+def storage(request):
+    return InMemoryStorage() if request.param == "memory" else None
+
+
+@pytest.fixture
+async def make_app(runtime, storage):
+    def make_app(*nodes, name="desk", **options):
+        return MekikApp(runtime(name, nodes), storage=storage, **options)
+
+    yield make_app
+    await stop_hosts(grace=0)
