@@ -11,6 +11,8 @@ from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.db import close_old_connections, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.sqlite3.base import DatabaseWrapper as SqliteWrapper
 from django.utils.module_loading import import_string
 
 from mekik_django import forms, signals
@@ -83,6 +85,10 @@ def _like_a_request(fn: Callable[[], T]) -> T:
         raise RuntimeError("the function raised StopIteration") from error
     finally:
         close_old_connections()
+        for connection in connections.all(initialized_only=True):
+            # Django keeps a connection to a test's in-memory database open, into tests that may not use it.
+            if isinstance(connection, SqliteWrapper) and connection.is_in_memory_db():
+                BaseDatabaseWrapper.close(connection)
 
 
 def _close_broken_connections() -> None:
