@@ -167,5 +167,5 @@ def _template_source(name: str) -> str:
             for loader in engine.engine.template_loaders:
                 for origin in loader.get_template_sources(name):
                     with suppress(TemplateDoesNotExist):
-                        return str(origin.loader.get_contents(origin))
+                        return str(loader.get_contents(origin))  # type: ignore[attr-defined]
     raise ImproperlyConfigured(f"no template folder has the component file {name!r}")

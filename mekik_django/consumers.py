@@ -46,7 +46,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
     _timer: asyncio.TimerHandle | None = None
 
     @classmethod
-    def as_asgi(cls, *, app: MekikApp | None = None, **options: Any) -> Any:  # type: ignore[override]
+    def as_asgi(cls, *, app: MekikApp | None = None, **options: Any) -> Any:
         """Takes `app=`, or `graph=` with any other option of `MekikApp`."""
         if (app is None and "graph" not in options) or (app is not None and options):
             raise ImproperlyConfigured("as_asgi takes either app= alone, or graph= and its options")

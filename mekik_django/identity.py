@@ -104,7 +104,7 @@ class SocketLogin:
 
     async def check(self) -> Identity | None:
         identity = await identify(self._authenticator, self._credential)
-        self._owner = identity and owner_of(identity)
+        self._owner = owner_of(identity) if identity else None
         return identity
 
     async def check_again(self) -> Identity | None:
