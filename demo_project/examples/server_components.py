@@ -49,10 +49,12 @@ async def desk(state: Mapping[str, Any], ctx: mekik.Context) -> dict[str, str]:
 
     delivered = at_stop(len(STOPS) - 1)
     card.update({**delivered, "stars": STARS})
-    stars = None
-    while type(stars) is not int or stars not in STARS:
-        answer = await mekik.on_event(ctx, "rate_delivery")
-        stars = answer.get("stars") if isinstance(answer, dict) else None
+    answer = await mekik.on_event(ctx, "rate_delivery")
+    # The payload is whatever the client sent.
+    stars = answer.get("stars") if isinstance(answer, dict) else None
+    if type(stars) is not int or stars not in STARS:
+        card.update(delivered)
+        return {"reply": "No rating this time, then. Enjoy the kettle!"}
     card.update({**delivered, "rating": stars})
     return {
         "reply": "Thank you! We'll tell the courier." if stars >= 4 else "Sorry about that. We'll do better."

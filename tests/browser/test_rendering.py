@@ -196,9 +196,12 @@ async def test_a_page_may_register_a_component_after_it_has_arrived(page, server
 
 
 async def test_a_resumed_node_is_not_shown_twice_but_a_later_turn_is(page, server):
-    async def top_of_node(stream):
+    async def top_of_node(stream, trace="t1"):
         await server.ui("order-card", {"id": "A"}, stream)
         await server.message("card", {"title": "Policy"})
+        await server.text("Hm.", stream=stream, id=90)
+        await server.store("tool_call", data={"id": trace, "name": "look", "status": "running"})
+        await server.store("tool_call", data={"id": trace, "name": "look", "status": "completed"})
         await server.text("Let me ", "check.", stream=stream, id=90)
 
     await server.open()
@@ -208,10 +211,10 @@ async def test_a_resumed_node_is_not_shown_twice_but_a_later_turn_is(page, serve
     await top_of_node("stream-2")
     await server.text(" Done.", stream="stream-2", id=90)
     await server.chunk({"type": "event", "name": "stream_done"}, "stream-2", done=True)
-    await server.message("text", {"text": "Let me check. Done."})
+    await server.message("text", {"text": "Hm.Let me check. Done."})
     await server.message("text", {"text": "again"}, sender="user")
-    await top_of_node("stream-3")
-    top = ["Order A", "Policy", "Let me check."]
+    await top_of_node("stream-3", "t2")
+    top = ["Order A", "Policy", "Hm.", "lookDone", "Let me check."]
     await expect(page.locator(".item")).to_have_text(
         [*top, "Sure?ApproveCancelAnswered: Approve", "Done.", "You: again", *top]
     )

@@ -206,8 +206,9 @@ export class Transcript {
   #trace(type, update) {
     const key = `${type}:${update.id}`;
     const known = this.#traces.get(key);
-    // Text that follows a new trace belongs below it, although it shares its chunk id with the text above.
-    if (!known) this.#endRun();
+    // Text that follows a trace belongs below it, although it shares its chunk id with the text above.
+    // A repeated trace splits the text too, or a resumed node's text would not match its first pass.
+    if (!known || type === "skill" || update.status === "running") this.#endRun();
     const item = known?.item ?? this.#place(h("div.item.trace-item"));
     const data = { params: known?.data.params, ...update };
     this.#traces.set(key, { item, data });
