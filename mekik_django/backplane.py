@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from channels.layers import InMemoryChannelLayer, get_channel_layer
 
@@ -27,6 +28,7 @@ class ChannelLayerBackplane:
     def __init__(self, alias: str = "default") -> None:
         self._alias = alias
         self._node = mint("node")
+        self._channels: WeakKeyDictionary[asyncio.AbstractEventLoop, str] = WeakKeyDictionary()
 
     async def publish(self, hints: Sequence[Hint]) -> None:
         message = {"type": GROUP, "node": self._node, "hints": [list(hint) for hint in hints]}
@@ -34,7 +36,7 @@ class ChannelLayerBackplane:
 
     async def listen(self, receive: Callable[[Sequence[Hint]], None]) -> None:
         layer = self._layer()
-        channel = await layer.new_channel()
+        channel = await self._channel(layer)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._beat(layer, channel))
@@ -47,6 +49,15 @@ class ChannelLayerBackplane:
             with suppress(Exception):
                 async with asyncio.timeout(1):
                     await layer.group_discard(GROUP, channel)
+
+    async def _channel(self, layer: Any) -> str:
+        """One for each loop, however often it listens anew: layers keep something for every channel made."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._channels:
+            async with asyncio.timeout(3 * BEAT_SECONDS):
+                await self.publish([])  # While the layer is down, this fails before a channel is made.
+                self._channels[loop] = await layer.new_channel()
+        return self._channels[loop]
 
     async def _beat(self, layer: Any, channel: str) -> None:
         """Groups expire, and a restarted Redis has none. A lost beat shows a dead channel."""

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from mekik_django.engine import turns
@@ -52,6 +53,7 @@ class Host:
         self.stopping = False
         self._latest_runner: dict[str, Runner] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._claims: set[asyncio.Future[Draft]] = set()
         self._announcing: set[asyncio.Task[None]] = set()
         self._relays: dict[Backplane, Relay] = {}
         self.watcher = Watcher(self)
@@ -87,8 +89,10 @@ class Host:
             if not self.stopping:
                 turns.claim(draft, self.env.settings.lease_seconds)
 
+        launch = partial(self._launch, app, monotonic())
         committed = self.commit(conversation_id, change_and_claim)
-        committed.add_done_callback(partial(self._launch, app))
+        self._claims.add(committed)
+        committed.add_done_callback(launch)
         return await asyncio.shield(committed)
 
     def announce(self, notices: Sequence[Notice]) -> None:
@@ -105,23 +109,34 @@ class Host:
     async def stop(self, grace: float) -> None:
         """Take no more turns, give the running ones `grace` seconds, and hand the rest over."""
         self.stopping = True
+        deadline = monotonic() + grace
+        # With the database away, waiting longer than a lease gains nothing.
+        patience = self.env.settings.lease_seconds
+        if self._claims:
+            # A commit that is under way may still bring a lease.
+            await asyncio.wait(self._claims, timeout=patience)
         if self.runners:
-            await asyncio.wait(self.runners.values(), timeout=grace)
-        handovers = [runner.hand_over(task) for runner, task in self.runners.items()]
+            await asyncio.wait(self.runners.values(), timeout=max(0, deadline - monotonic()))
+        handovers = [
+            asyncio.wait_for(runner.hand_over(task), patience) for runner, task in self.runners.items()
+        ]
         for result in await asyncio.gather(*handovers, return_exceptions=True):
             if result is not None:
-                logger.warning("Could not hand a turn over; its lease will run out: %s", result)
-        await self.settle()
+                logger.warning("Could not hand a turn over; its lease will run out: %r", result)
         for relay in self._relays.values():
             await relay.flush()
+        if self._announcing:
+            await asyncio.wait(self._announcing, timeout=patience)
         for task in self._tasks:
             task.cancel()
-        await asyncio.wait(self._tasks)
+        await asyncio.wait(self._tasks, timeout=patience)
 
-    def _launch(self, app: "App", committed: "asyncio.Future[Draft]") -> None:
+    def _launch(self, app: "App", sent: float, committed: "asyncio.Future[Draft]") -> None:
+        self._claims.discard(committed)
         if committed.cancelled() or committed.exception() or not (grant := committed.result().grant):
             return
         runner = self._latest_runner[grant.conversation.id] = Runner(app, self, grant)
+        runner.log.confirm(sent)
         self.runners[runner] = task = self.spawn(runner.run())
         task.add_done_callback(lambda _: self._retire(runner))
 

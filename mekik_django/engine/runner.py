@@ -13,6 +13,7 @@ from mekik_django.engine.callbacks import ConversationInfo, TurnInfo, call
 from mekik_django.engine.draft import Change, Draft, Grant
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.ports import Run
+from mekik_django.engine.records import TurnRecord
 from mekik_django.engine.scope import UserError, current_turn
 from mekik_django.engine.skills import SkillSource
 from mekik_django.engine.turnlog import TurnLog
@@ -121,7 +122,7 @@ class Runner:
                 meta = {**meta, "mekik": codec.loads(codec.dumps(context))}
                 self.log.change_turn(request={**request, "meta": meta})
         run = Run(
-            conversation.id, meta, app.recursion_limit, self.abort, self._emit, self.log, self._env.run_sync
+            conversation.id, meta, app.recursion_limit, self.abort, self._emit, self.log, self.log.run_sync
         )
         if conversation.begun:
             return await app.runtime.proceed(run)
@@ -196,6 +197,12 @@ class Runner:
 
     def restore_form(self, cleaned: Any) -> Any:
         return self._env.restore_form(cleaned)
+
+    async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
+        storage, current = self._host.storage, self._grant.turn
+        numbers = range(max(since, 1, current.number - limit + 1), current.number)
+        read = partial(storage.conversations.turn, self.conversation_id)
+        return [*await storage.read(lambda: [read(number) for number in numbers]), current]
 
     def note(self, key: str, value: Any) -> None:
         value = codec.loads(codec.dumps(value))

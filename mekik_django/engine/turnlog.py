@@ -130,6 +130,22 @@ class TurnLog:
         self._renewal.cancel()
         self.failure = self.failure or LeaseLost("the turn has ended")
 
+    def confirm(self, sent: float) -> None:
+        """A commit that was asked for at `sent` found the lease held."""
+        # Counted from before the commit and with a margin, so this clock runs out before the database's.
+        self._safe_until = sent + self._settings.lease_seconds * 0.6
+
+    async def run_sync(self, fn: Callable[[], T]) -> T:
+        """Run user code on a thread. It may wait long for one, so the lease is checked once it has it."""
+
+        def if_held() -> tuple[T] | None:
+            lost = isinstance(self.failure, LeaseLost) or monotonic() > self._safe_until
+            return None if lost else (fn(),)
+
+        while not (result := await self._host.env.run_sync(if_held)):
+            await self.before_step(self._conversation_id)
+        return result[0]
+
     async def fenced(self, work: Callable[[], T], record: Callable[[Draft, T], None] | None = None) -> T:
         """Run `work` on a thread, in a transaction that commits only if the lease is still held."""
 
@@ -148,10 +164,14 @@ class TurnLog:
 
         await self.flush()
         try:
-            return await self._host.env.run_sync(transact)
+            return await self.run_sync(transact)
         except LeaseLost as error:
             self.fail(error)
             raise
+        except StorageUnavailable as error:
+            # Only the journal knows whether it committed. So go on as after a crash, once the lease is out.
+            self.fail(lost := LeaseLost(f"the database went away during a transaction: {error}"))
+            raise lost from error
 
     # The ilmek checkpointer. The grant brought all that it reads.
 
@@ -264,8 +284,7 @@ class TurnLog:
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
                 sent = monotonic()
-        # Counted from before the commit and with a margin, so this clock runs out before the database's.
-        self._safe_until = sent + settings.lease_seconds * 0.6
+        self.confirm(sent)
         if draft.conversation.abort:
             self._stop()
 

@@ -4,12 +4,14 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from mekik_django.engine import pauses
 from mekik_django.engine.errors import LeaseLost, StorageUnavailable
 from mekik_django.engine.records import Head
 from mekik_django.engine.runner import Runner
+from mekik_django.protocol.errors import NotFound
 
 if TYPE_CHECKING:
     from mekik_django.engine.host import Host
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("mekik_django")
 
 CLAIMS_PER_POLL = 100
+#: Leases run out while the database is away. Their holders get this long to renew them when it is back.
+RENEWAL_SECONDS = 2
 
 
 class Watcher:
@@ -24,6 +28,7 @@ class Watcher:
         self._host = host
         self._woken = asyncio.Event()
         self._claiming: set[str] = set()
+        self._claim_after = 0.0
         self._tidying: asyncio.Task[None] | None = None
 
     def wake(self) -> None:
@@ -44,6 +49,7 @@ class Watcher:
                     trace = not isinstance(error, StorageUnavailable)
                     logger.error("Cannot poll the database, and will keep trying: %s", error, exc_info=trace)
                 failing = True
+                self._claim_after = monotonic() + self._host.env.settings.poll_seconds + RENEWAL_SECONDS
 
     async def _poll(self) -> None:
         host = self._host
@@ -52,7 +58,7 @@ class Watcher:
         # Taken before the read: the answer says nothing of a feed or a turn that began after it.
         followed, runners = list(host.feeds), list(host.runners)
         ids = {*followed, *(runner.conversation_id for runner in runners)}
-        apps = [] if host.stopping else list(host.apps)
+        apps = [] if host.stopping or monotonic() < self._claim_after else list(host.apps)
         if not ids and not apps:
             return
         store = host.storage.conversations
@@ -89,6 +95,8 @@ class Watcher:
     async def _claim(self, conversation_id: str, app: str, *, more: bool) -> None:
         try:
             draft = await self._host.commit_and_run(self._host.apps[app], conversation_id, pauses.expire)
+        except (NotFound, StorageUnavailable):
+            return  # If it is still due, the next poll finds it.
         finally:
             self._claiming.discard(conversation_id)
         if more and draft.grant:

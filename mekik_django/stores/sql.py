@@ -21,7 +21,7 @@ NOW = {
 }
 #: Below every supported database's limits on parameters and on a statement's size.
 ROWS_PER_INSERT = 200
-CHARACTERS_PER_INSERT = 4_000_000
+CHARACTERS_PER_INSERT = 1_000_000
 
 
 class Table:
@@ -59,6 +59,9 @@ class Table:
         if not rows:
             return
         connection = self.connection
+        if len(rows) > 1 and connection.vendor == "postgresql":
+            self._update_from_values(columns, keys, rows)
+            return
         quote = connection.ops.quote_name
         assignments = ", ".join(f"{quote(column)} = %s" for column in columns)
         sql = f"UPDATE {self.name} SET {assignments} WHERE " + " AND ".join(
@@ -69,6 +72,24 @@ class Table:
                 cursor.execute(sql, rows[0])
             else:
                 cursor.executemany(sql, rows)
+
+    def _update_from_values(
+        self, columns: Sequence[str], keys: Sequence[str], rows: Sequence[Sequence[Any]]
+    ) -> None:
+        """`executemany` is a pipeline, and PostgreSQL never times out a client frozen inside one."""
+        connection = self.connection
+        names = [connection.ops.quote_name(name) for name in (*columns, *keys)]
+        # The first row matches nothing. It gives each column its type, which a NULL or a string lacks.
+        typed = ", ".join(f"(NULL::{self.name}).{name}" for name in names)
+        values = f", ({', '.join(['%s'] * len(names))})" * len(rows)
+        assignments = ", ".join(f"{name} = v.{name}" for name in names[: len(columns)])
+        matching = " AND ".join(f"t.{name} = v.{name}" for name in names[len(columns) :])
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"UPDATE {self.name} t SET {assignments}"
+                f" FROM (VALUES ({typed}){values}) v ({', '.join(names)}) WHERE {matching}",
+                list(chain(*rows)),
+            )
 
     def delete(self, column: str, values: Collection[str]) -> None:
         if values:

@@ -17,7 +17,7 @@ from mekik_django.stores.conversations import OrmConversationStore
 from mekik_django.stores.history import OrmHistoryStore
 from mekik_django.stores.tasks import OrmTaskStore
 from mekik_django.stores.threads import Readers
-from mekik_django.stores.transactions import guard_step, writing
+from mekik_django.stores.transactions import connected, guard_step, writing
 from mekik_django.stores.writer import Job, Writer
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class OrmStorage:
         connection = connections[self.alias]
         token = _in_step.set(True)
         try:
-            with writing(self.alias):
+            with connected(self.alias), writing(self.alias):
                 guard_step(connection)
                 yield
         finally:

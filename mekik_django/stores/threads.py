@@ -8,10 +8,16 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from django.db import Error, connections
+from django.db import connections
 
 from mekik_django.engine.errors import StorageUnavailable
-from mekik_django.stores.transactions import THREAD_PREFIX, is_passing
+from mekik_django.stores.transactions import (
+    THREAD_PREFIX,
+    ConnectionLost,
+    connected,
+    disconnect,
+    is_contention,
+)
 
 T = TypeVar("T")
 Outcome = tuple["asyncio.Future[Any]", Any]
@@ -50,21 +56,19 @@ class Threads(Generic[T]):
             self._queue = None
 
     def _run(self, queue: "SimpleQueue[T | None]") -> None:
+        _leave_pool(self._alias)
         try:
             self._work(queue)
         finally:
             disconnect(self._alias)
 
 
-def disconnect(alias: str) -> None:
-    with suppress(Error):
-        connections[alias].close()
-
-
-def return_to_pool(alias: str) -> None:
-    """A pool's connections are few and shared with the site, so none is kept between jobs."""
-    if connections[alias].settings_dict["OPTIONS"].get("pool"):
-        disconnect(alias)
+def _leave_pool(alias: str) -> None:
+    """Connect past Django's pool. Slow tools can empty it, and a lease that waits behind them runs out."""
+    connection = connections[alias]
+    options = dict(connection.settings_dict["OPTIONS"])
+    if options.pop("pool", None):
+        connection.settings_dict = {**connection.settings_dict, "OPTIONS": options}
 
 
 def resolve(outcomes: Sequence[Outcome]) -> None:
@@ -99,18 +103,15 @@ class Readers:
         while job := queue.get():
             future, fn = job
             outcome = self._attempt(fn)
-            if isinstance(outcome, StorageUnavailable):
+            if isinstance(outcome, ConnectionLost):
                 # The connection may only have been stale, as after a restart of the database.
                 outcome = self._attempt(fn)
-            return_to_pool(self._alias)
             resolve([(future, outcome)])
             del job, future, fn, outcome
 
     def _attempt(self, fn: Callable[[], Any]) -> Any:
         try:
-            return fn()
+            with connected(self._alias):
+                return fn()
         except Exception as error:
-            if not is_passing(error, connections[self._alias]):
-                return error
-            disconnect(self._alias)
-            return StorageUnavailable(str(error))
+            return StorageUnavailable(str(error)) if is_contention(error) else error

@@ -4,19 +4,52 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, connections, transaction
+from django.db import Error, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from mekik_django.conf import mekik_settings
+from mekik_django.engine.errors import StorageUnavailable
 
 #: The names of the threads that this package owns begin with it.
 THREAD_PREFIX = "mekik"
 SQLITE_WAIT_SECONDS = 60
 #: How long an atomic step may sit between two queries before the database takes it for frozen.
 STEP_IDLE_SECONDS = 60
+#: A deadlock or a failed serialisation on PostgreSQL; a lock timeout or a deadlock on MariaDB.
+CONTENTION_STATES = ("40001", "40P01")
+CONTENTION_NUMBERS = (1205, 1213)
+
+
+class ConnectionLost(StorageUnavailable):
+    """There was a connection, and it broke."""
+
+
+@contextmanager
+def connected(alias: str) -> Iterator[None]:
+    """Raise `StorageUnavailable` if no connection can be made, and `ConnectionLost` if it breaks."""
+    connection = connections[alias]
+    try:
+        connection.close_if_health_check_failed()
+        connection.ensure_connection()
+    except Error as error:
+        raise StorageUnavailable(str(error)) from error
+    before = connection.connection
+    try:
+        yield
+    except Error as error:
+        # When its rollback fails, `atomic` reconnects at once, so a usable connection proves nothing.
+        if connection.connection is before and connection.is_usable():
+            raise
+        disconnect(alias)
+        raise ConnectionLost(str(error)) from error
+
+
+def disconnect(alias: str) -> None:
+    with suppress(Error):
+        connections[alias].close()
 
 
 @contextmanager
@@ -63,11 +96,13 @@ def prepare(sender: Any, connection: Any, **kwargs: Any) -> None:
             cursor.execute("SET SESSION idle_transaction_timeout = %s", [max(1, int(seconds))])
 
 
-def is_passing(error: BaseException, connection: BaseDatabaseWrapper) -> bool:
-    """Whether the error lies with the database's state, and not with what was asked of it."""
-    if not isinstance(error, OperationalError | InterfaceError):
-        return False
-    return _is_locked(error) or connection.connection is None or not connection.is_usable()
+def is_contention(error: BaseException) -> bool:
+    """Whether the statement only lost to another transaction, and may pass when tried again."""
+    return isinstance(error, OperationalError) and (
+        _is_locked(error)
+        or getattr(error.__cause__, "sqlstate", None) in CONTENTION_STATES
+        or any(number in CONTENTION_NUMBERS for number in error.args[:1])
+    )
 
 
 def _step_idle_seconds() -> float:

@@ -16,11 +16,11 @@ from django.db import Error, connections
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.draft import Change, Draft
-from mekik_django.engine.errors import StorageUnavailable
+from mekik_django.engine.errors import StorageError, StorageUnavailable
 from mekik_django.engine.records import ConversationRecord
 from mekik_django.protocol.errors import NotFound
-from mekik_django.stores.threads import Threads, disconnect, resolve, return_to_pool
-from mekik_django.stores.transactions import is_passing, writing
+from mekik_django.stores.threads import Threads, resolve
+from mekik_django.stores.transactions import ConnectionLost, connected, is_contention, writing
 
 if TYPE_CHECKING:
     from mekik_django.stores.storage import OrmStorage
@@ -71,7 +71,6 @@ class Writer:
     def _write(self, batch: Sequence[Job]) -> set[Job]:
         """Returns the jobs that are dealt with. The others' rows are locked by someone else."""
         outcomes = self._attempt(batch)
-        return_to_pool(self._alias)
         # Listeners first, so that a committer that wakes finds its frames already on their way.
         self._storage.publish([outcome for outcome in outcomes.values() if isinstance(outcome, Draft)])
         resolve([(job.future, outcome) for job, outcome in outcomes.items()])
@@ -80,21 +79,37 @@ class Writer:
     def _attempt(self, batch: Sequence[Job], *, again: bool = True) -> Outcomes:
         committing = False
         try:
-            with writing(self._alias):
+            with connected(self._alias), writing(self._alias):
                 outcomes = self._decide(batch)
                 self._storage.save([outcome for outcome in outcomes.values() if isinstance(outcome, Draft)])
                 committing = True
         except Exception as error:
-            if is_passing(error, connections[self._alias]):
-                disconnect(self._alias)
+            lost = isinstance(error, ConnectionLost)
+            if lost and not committing:
                 # Before COMMIT was sent, nothing can have been stored, so a new connection may try again.
-                if again and not committing:
+                if again:
                     return self._attempt(batch, again=False)
+                if self._reachable():
+                    # The batch itself breaks connections, as a row above MariaDB's packet limit does.
+                    return self._one_by_one(batch, StorageError(f"the database refused the write: {error}"))
+            if is_contention(error) and again:
+                return self._attempt(batch, again=False)
+            if isinstance(error, StorageUnavailable) or is_contention(error):
                 return {job: StorageUnavailable(str(error)) for job in batch}
-            if len(batch) == 1:
-                return {batch[0]: error}
-            return {job: outcome for one in batch for job, outcome in self._attempt([one]).items()}
+            return self._one_by_one(batch, error)
         return outcomes
+
+    def _one_by_one(self, batch: Sequence[Job], error: Exception) -> Outcomes:
+        if len(batch) == 1:
+            return {batch[0]: error}
+        return {job: outcome for one in batch for job, outcome in self._attempt([one]).items()}
+
+    def _reachable(self) -> bool:
+        try:
+            with connected(self._alias):
+                return True
+        except StorageUnavailable:
+            return False
 
     def _decide(self, batch: Sequence[Job]) -> Outcomes:
         store = self._storage.conversations
