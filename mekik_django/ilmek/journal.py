@@ -1,8 +1,9 @@
 """One pass of a node over its task's journal: steps and interrupts.
 
 A key is `<key>#<n>`, and inside another step `<outer key>/<key>#<n>`, so skipping a recorded step shifts no
-other key. The first character of an entry says what it holds. A step runs in an asyncio task of its own,
-which a cancellation of its caller does not reach.
+other key. Concurrent branches reach their later steps in another order on each pass, so those are
+`<the branch's first key>><key>#<n>`. The first character of an entry says what it holds. A step runs in an
+asyncio task of its own, which a cancellation of its caller does not reach.
 """
 
 import asyncio
@@ -25,7 +26,7 @@ _VALUE = "="  # The value follows. If the step used `ctx.count`, a line with tho
 _STARTED = "?"  # An `at_most_once` step began.
 _UNSTORABLE = "!"  # The step ran, and the message follows.
 
-_LOOKS_NESTED = re.compile(r"(#\d+%*)/")
+_LOOKS_NESTED = re.compile(r"(#\d+%*)([/>])")
 
 
 @dataclass(slots=True)
@@ -38,9 +39,20 @@ class _Step:
     at_most_once: bool
     protected: bool
     counts: Counter[str] = field(default_factory=Counter)
+    task: object = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Branch:
+    """An asyncio task that a node or a step started, from its first step or interrupt on."""
+
+    parent: "Journal | _Step"
+    task: object
+    prefix: str
 
 
 _current: ContextVar[_Step | None] = ContextVar("ilmek_step", default=None)
+_branch: ContextVar[_Branch | None] = ContextVar("ilmek_branch", default=None)
 
 
 def idempotency_key() -> str:
@@ -60,6 +72,7 @@ class Journal:
         self.task_id = task_id
         #: The payloads of unanswered interrupts, by key. The task pauses even if the node caught the `Pause`.
         self.questions: dict[str, Any] = {}
+        self.task = _running_task()
         self._session = session
         self._entries = entries
         self._uses: dict[str, int] = {}
@@ -165,13 +178,18 @@ class Journal:
             raise asyncio.CancelledError
 
     def _claim(self, name: str, outer: _Step | None) -> str:
-        name = _LOOKS_NESTED.sub(r"\1%/", name)
-        if outer is not None:
+        name = _LOOKS_NESTED.sub(r"\1%\2", name)
+        parent, branch, task = outer or self, _branch.get(), _running_task()
+        if branch is not None and branch.parent is parent:
+            name = branch.prefix + name
+        elif outer is not None:
             name = f"{outer.key}/{name}"
         number = self._uses.get(name, 0)
         self._uses[name] = number + 1
         key = f"{name}#{number}"
         self._asked.add(key)
+        if task is not parent.task and (branch is None or branch.task is not task):
+            _branch.set(_Branch(parent, task, f"{key}>"))
         return key
 
     def _replay(self, key: str) -> Any:
@@ -217,6 +235,7 @@ class Journal:
         """Run and record the step. An error is returned, because a `SystemExit` in a task stops the loop."""
         session = self._session
         _current.set(step)
+        step.task = _running_task()
         try:
             await session.stored(session.store.before_step(session.thread_id))
             if mark:
@@ -278,6 +297,13 @@ class Journal:
             del self._entries[entry.key]
         else:
             self._entries[entry.key] = entry.value
+
+
+def _running_task() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # A thread with no loop.
+        return None
 
 
 def _value_text(step: _Step, value: Any) -> str:
