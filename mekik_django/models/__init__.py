@@ -8,5 +8,16 @@ from mekik_django.models.a2a import A2aTask
 from mekik_django.models.conversations import Conversation, FrameBatch, Turn
 from mekik_django.models.graph import Checkpoint, JournalEntry
 from mekik_django.models.interrupts import Interrupt
+from mekik_django.models.langgraph import LangGraphCheckpoint, LangGraphWrite
 
-__all__ = ["A2aTask", "Checkpoint", "Conversation", "FrameBatch", "Interrupt", "JournalEntry", "Turn"]
+__all__ = [
+    "A2aTask",
+    "Checkpoint",
+    "Conversation",
+    "FrameBatch",
+    "Interrupt",
+    "JournalEntry",
+    "LangGraphCheckpoint",
+    "LangGraphWrite",
+    "Turn",
+]
