@@ -250,6 +250,76 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="LangGraphCheckpoint",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("thread", models.CharField(max_length=64)),
+                ("namespace", models.CharField(max_length=64)),
+                ("digest", models.CharField(max_length=64, unique=True)),
+                ("address", models.TextField()),
+                ("encoding", models.CharField(max_length=64)),
+                ("document", models.BinaryField()),
+                ("metadata_encoding", models.CharField(max_length=64)),
+                ("metadata", models.BinaryField()),
+                (
+                    "conversation",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="mekik_django.conversation",
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(fields=["thread"], name="mekik_langgraph_thread"),
+                    models.Index(fields=["namespace", "id"], name="mekik_langgraph_latest"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="LangGraphWrite",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("thread", models.CharField(max_length=64)),
+                ("checkpoint", models.CharField(max_length=64)),
+                ("digest", models.CharField(max_length=64)),
+                ("address", models.TextField()),
+                ("encoding", models.CharField(max_length=64)),
+                ("value", models.BinaryField()),
+                (
+                    "conversation",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="mekik_django.conversation",
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["thread"], name="mekik_langgraph_write_thread")],
+                "constraints": [
+                    models.UniqueConstraint(fields=("checkpoint", "digest"), name="mekik_langgraph_write")
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Turn",
             fields=[
                 (
