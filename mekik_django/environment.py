@@ -40,7 +40,7 @@ class DjangoEnvironment:
 
     async def run_sync(self, fn: Callable[[], T]) -> T:
         context = contextvars.copy_context()
-        return await asyncio.get_running_loop().run_in_executor(self._pool, context.run, _like_a_request, fn)
+        return await asyncio.get_running_loop().run_in_executor(self._pool, context.run, like_a_request, fn)
 
     async def tidy(self) -> None:
         await sync_to_async(_close_broken_connections)()
@@ -76,7 +76,7 @@ class DjangoEnvironment:
             getattr(signals, notice.name).send_robust(sender, **notice.details)
 
 
-def _like_a_request(fn: Callable[[], T]) -> T:
+def like_a_request(fn: Callable[[], T]) -> T:
     close_old_connections()
     try:
         return fn()

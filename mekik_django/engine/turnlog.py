@@ -110,7 +110,14 @@ class TurnLog:
             self._next().backlog.add(frame)
         self._renewal.cancel()
         self._finishing = True
-        self._next().last = last
+
+        def end(draft: Draft) -> None:
+            last(draft)
+            # Nothing can continue a finished turn, so what its runtime left in the journal is spent.
+            if self._journal and draft.conversation.state == "idle":
+                draft.drop_journal, draft.entries = True, []
+
+        self._next().last = end
         await self.flush()
 
     def fail(self, error: Exception) -> None:

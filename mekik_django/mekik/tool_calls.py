@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from mekik_django.engine.components import emit_chunk, next_id, require_name, wire_object
 from mekik_django.engine.scope import UserError
+from mekik_django.ilmek.session import Pause
 from mekik_django.mekik.context import Context, Tags, describe, matching
 from mekik_django.protocol.wire import to_wire
 
@@ -41,6 +42,8 @@ class Trace:
             yield
         except asyncio.CancelledError:
             self._emit("error", error=STOPPED)
+            raise
+        except Pause:  # In a LangGraph node, it is an `Exception` too.
             raise
         except Exception as error:
             self._emit("error", error=describe(error))
