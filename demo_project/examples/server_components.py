@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from mekik_django import MekikApp, mekik
-from mekik_django.engine.callbacks import ComponentEvent
 from mekik_django.ilmek import END, START, Graph, channel
 
 PARCEL = "PKG-2041"
@@ -65,7 +64,7 @@ async def travel() -> None:
     await asyncio.sleep(SECONDS_PER_STOP)
 
 
-def start_turn_for(event: ComponentEvent) -> dict[str, str] | None:
+def start_turn_for(event: mekik.ComponentEvent) -> dict[str, str] | None:
     return {"input": "receipt"} if event.event_type == "get_receipt" else None
 
 

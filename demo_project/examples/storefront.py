@@ -9,7 +9,6 @@ from django.templatetags.static import static
 from django.utils import timezone
 
 from mekik_django import MekikApp, mekik
-from mekik_django.engine.callbacks import ComponentEvent
 from mekik_django.ilmek import END, START, Graph, channel
 from mekik_django.mekik import genui, messages
 
@@ -182,7 +181,7 @@ async def shop(state: Mapping[str, Any], ctx: mekik.Context) -> None:
     await next(found, menu)(ctx)
 
 
-def start_turn_for(event: ComponentEvent) -> dict[str, str] | None:
+def start_turn_for(event: mekik.ComponentEvent) -> dict[str, str] | None:
     return {"input": "rated"} if event.event_type == "rating_submit" else None
 
 

@@ -1,5 +1,6 @@
 """What a graph's nodes call to show things, run tools, ask people and use skills."""
 
+from mekik_django.engine.callbacks import ComponentEvent, ConversationInfo, TurnInfo
 from mekik_django.engine.components import Component, ComponentType, Mount
 from mekik_django.engine.scope import UserError
 from mekik_django.engine.skills import Skill, SkillError, SkillSource
@@ -23,13 +24,16 @@ from mekik_django.mekik.tool_calls import ClientToolError, call_client_tool, cli
 __all__ = [
     "ClientToolError",
     "Component",
+    "ComponentEvent",
     "ComponentType",
     "Context",
+    "ConversationInfo",
     "MessageType",
     "Mount",
     "Skill",
     "SkillError",
     "SkillSource",
+    "TurnInfo",
     "UserError",
     "action",
     "aload_skill",

@@ -1,0 +1,11 @@
+import pytest
+
+from mekik_django import MekikApp
+from mekik_django.engine.host import stop_hosts
+from tests.engine.conftest import ilmek_graph
+
+
+@pytest.fixture
+async def make_app():
+    yield lambda *nodes, **options: MekikApp(ilmek_graph("desk", nodes), **options)
+    await stop_hosts(grace=0)
