@@ -16,6 +16,7 @@ from mekik_django.engine.ports import Run
 from mekik_django.engine.records import TurnRecord
 from mekik_django.engine.scope import UserError, current_turn
 from mekik_django.engine.skills import SkillSource
+from mekik_django.engine.tasks import TaskRecord
 from mekik_django.engine.turnlog import TurnLog
 from mekik_django.ilmek import Abort, GraphChanged, RecursionLimitError, codec
 from mekik_django.ilmek.events import Event
@@ -185,6 +186,10 @@ class Runner:
     async def user(self) -> Any:
         user_pk = self._grant.conversation.owner.user_pk
         return None if user_pk is None else await self.call(self._env.load_user, user_pk)
+
+    async def task(self) -> TaskRecord | None:
+        storage, task_id = self._host.storage, self._grant.turn.task_id
+        return await storage.read(partial(storage.tasks.get, task_id)) if task_id else None
 
     async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
         return await call(self._env, fn, *args)

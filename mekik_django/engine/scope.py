@@ -5,7 +5,9 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from mekik_django.engine.records import TurnRecord
     from mekik_django.engine.skills import SkillSource
+    from mekik_django.engine.tasks import TaskRecord
 
 
 class UserError(Exception):
@@ -23,6 +25,9 @@ class TurnScope(Protocol):
     async def user(self) -> Any:
         """The Django user who owns the conversation, or `None`."""
 
+    async def task(self) -> "TaskRecord | None":
+        """The A2A task that the turn belongs to, if any."""
+
     async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Call a `def` on the pool for user code, or await an `async def`."""
 
@@ -37,6 +42,9 @@ class TurnScope(Protocol):
 
     def restore_form(self, cleaned: Any) -> Any:
         """Turn a stored form answer back into `cleaned_data`. It may query, so use `call`."""
+
+    async def turns(self, *, since: int, limit: int) -> "list[TurnRecord]":
+        """At most `limit` of the conversation's turns from the number `since` on. This one is the last."""
 
     def note(self, key: str, value: Any) -> None:
         """Store a value with the turn, off the wire. A later value under the same key replaces it."""

@@ -13,6 +13,7 @@ from typing import Any
 from mekik_django.engine.draft import Draft, Grant
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.records import Cursor, State, Status, TurnRecord, digest
+from mekik_django.engine.tasks import status_after
 from mekik_django.protocol.errors import BadRequest, Busy, Interrupted
 from mekik_django.protocol.frames import Frame, run_frame, text_frame
 from mekik_django.protocol.ids import mint
@@ -187,4 +188,4 @@ def _report(draft: Draft, wire_status: str, status: Status) -> None:
     draft.append_transient(run_frame(wire_status))
     draft.active = True
     if draft.conversation.task_id:
-        draft.task_statuses[draft.conversation.task_id] = status
+        draft.task_statuses[draft.conversation.task_id] = status_after(draft, status)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from django.db.models import Q
+
 from mekik_django.engine.draft import Draft
-from mekik_django.engine.tasks import TaskRecord
+from mekik_django.engine.tasks import TaskFilter, TaskRecord
 from mekik_django.ilmek import codec
 from mekik_django.models import A2aTask
 
@@ -16,6 +18,21 @@ class OrmTaskStore:
         row = A2aTask.objects.using(self._alias).filter(id=task_id).first()
         # MariaDB's `=` ignores case and trailing spaces.
         return _record(row) if row and row.id == task_id else None
+
+    def page(
+        self, wanted: TaskFilter, before: tuple[int, str] | None, limit: int
+    ) -> tuple[list[TaskRecord], int]:
+        rows = A2aTask.objects.using(self._alias).filter(
+            owner_key=wanted.owner_key, updated__gte=wanted.updated_since
+        )
+        if wanted.conversation_id is not None:
+            rows = rows.filter(conversation_id=wanted.conversation_id)
+        if wanted.status is not None:
+            rows = rows.filter(status=wanted.status)
+        total = rows.count()
+        if before is not None:
+            rows = rows.filter(Q(updated__lt=before[0]) | Q(updated=before[0], id__lt=before[1]))
+        return [_record(row) for row in rows.order_by("-updated", "-id")[:limit]], total
 
     def save(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:
