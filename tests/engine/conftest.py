@@ -1,10 +1,15 @@
 """Every scenario runs on each storage and each runtime."""
 
+import inspect
+from typing import Annotated, TypedDict
+
 import pytest
+from langgraph.graph import StateGraph
 
 from mekik_django import MekikApp
 from mekik_django.engine.host import stop_hosts
 from mekik_django.ilmek import START, Graph, channel
+from mekik_django.langgraph import get_context
 from mekik_django.stores import InMemoryStorage
 
 
@@ -15,7 +20,26 @@ def ilmek_graph(name, nodes):
     return graph.compile()
 
 
-RUNTIMES = {"ilmek": ilmek_graph}
+class State(TypedDict, total=False):
+    input: str
+    reply: Annotated[str, lambda old, new: new]
+
+
+def langgraph_graph(name, nodes):
+    graph = StateGraph(State)
+    for node in nodes:
+        graph.add_node(node.__name__, with_context(node)).add_edge("__start__", node.__name__)
+    return graph.compile(name=name)
+
+
+def with_context(node):
+    async def awaited(state):
+        return await node(state, get_context())
+
+    return awaited if inspect.iscoroutinefunction(node) else lambda state: node(state, get_context())
+
+
+RUNTIMES = {"ilmek": ilmek_graph, "langgraph": langgraph_graph}
 
 
 @pytest.fixture(params=RUNTIMES)

@@ -1,0 +1,51 @@
+"""What a turn must remember beside LangGraph's checkpoints, kept in the turn's journal.
+
+An order (the input, or the answers to pauses) is stored here in the commit that marks the turn as begun,
+before LangGraph sees it. Whoever continues the turn then asks the checkpoints whether it arrived. So the
+checkpointer need not share a transaction with the engine.
+"""
+
+from typing import Any, Self
+
+from mekik_django.engine.ports import Run
+from mekik_django.ilmek import codec
+from mekik_django.ilmek.checkpoint import Entry
+
+_ORDERS = "langgraph:orders"
+_NOTES = "langgraph:notes"
+
+
+class Ledger:
+    """It lasts from one input to the end of the run that finishes it, across pauses."""
+
+    def __init__(self, run: Run, orders: list[dict[str, Any]], notes: dict[str, Any]) -> None:
+        #: The input, and then each round of answers.
+        self.orders = orders
+        self.notes = notes
+        self._run = run
+        self._unsaved: dict[str, Any] = {}
+
+    @classmethod
+    async def load(cls, run: Run) -> Self:
+        orders = await run.log.read_journal(run.thread_id, _ORDERS)
+        notes = await run.log.read_journal(run.thread_id, _NOTES)
+        return cls(
+            run,
+            [codec.loads(orders[key]) for key in sorted(orders, key=int)],
+            {key: codec.loads(text) for key, text in notes.items()},
+        )
+
+    async def add(self, order: dict[str, Any]) -> None:
+        entry = Entry(_ORDERS, str(len(self.orders)), codec.dumps(order))
+        await self._run.log.atomically(self._run.thread_id, lambda: entry)
+        self.orders.append(order)
+
+    def note(self, key: str, value: Any = True) -> None:
+        """Remember this, from any thread. It is stored before the checkpointer's next write."""
+        if self.notes.get(key) != value:
+            self.notes[key] = self._unsaved[key] = value
+
+    async def save(self) -> None:
+        while self._unsaved:
+            key, value = self._unsaved.popitem()
+            await self._run.log.write_journal(self._run.thread_id, Entry(_NOTES, key, codec.dumps(value)))

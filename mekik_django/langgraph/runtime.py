@@ -1,0 +1,70 @@
+"""A LangGraph graph behind the runtime port."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from langchain_core.messages import HumanMessage
+from langgraph.pregel import Pregel
+from langgraph.types import Command
+
+from mekik_django.engine.ports import Run
+from mekik_django.ilmek.events import Event
+from mekik_django.ilmek.session import new_id
+from mekik_django.langgraph.approvals import approvals_of, resume_values
+from mekik_django.langgraph.ledger import Ledger
+from mekik_django.langgraph.run import GraphRun
+from mekik_django.langgraph.turn_saver import saver_for
+
+#: `create_agent` sets this limit to mean none.
+_UNLIMITED = 9999
+
+
+class LangGraphRuntime:
+    def __init__(self, graph: Pregel[Any, Any, Any, Any]) -> None:
+        subgraphs = [each for _, each in graph.get_subgraphs(recurse=True) if isinstance(each, Pregel)]
+        graphs = [*subgraphs, graph]
+        for each in graphs:
+            if each.interrupt_before_nodes or each.interrupt_after_nodes:
+                raise ImproperlyConfigured(
+                    f"{each.name!r} has interrupt_before or interrupt_after, which ask nobody anything: "
+                    "call interrupt() in a node, or use HumanInTheLoopMiddleware"
+                )
+        self._graph = graph
+        self._approvals = {name: rule for each in graphs for name, rule in approvals_of(each).items()}
+        self._nodes = max(len(each.nodes.keys() - {"__start__"}) for each in graphs)
+
+    @property
+    def name(self) -> str:
+        return self._graph.name
+
+    def default_input(self, text: str) -> Any:
+        builder = getattr(self._graph, "builder", None)
+        if "messages" in (builder.schemas[builder.input_schema] if builder else self._graph.channels):
+            return {"messages": [HumanMessage(text)]}
+        return {"input": text}
+
+    def default_reply(self, end: Event) -> Any:
+        return end["reply"]
+
+    async def start(self, input: Any, run: Run) -> Event:
+        if input is None or isinstance(input, Command):
+            raise TypeError(f"a turn's input must be a state update, not {type(input).__name__}")
+        stored = saver_for(self._graph.checkpointer, run.log.storage).serde.dumps_typed(input)
+        ledger = Ledger(run, [], {})
+        await ledger.add({"id": new_id(), "input": stored})
+        return await self._drive(run, ledger)
+
+    async def resume(self, answers: Mapping[str, Any], run: Run) -> Event:
+        ledger = await Ledger.load(run)
+        await ledger.add({"answers": resume_values(answers)})
+        return await self._drive(run, ledger)
+
+    async def proceed(self, run: Run) -> Event:
+        return await self._drive(run, await Ledger.load(run))
+
+    async def _drive(self, run: Run, ledger: Ledger) -> Event:
+        # Each hook of each middleware is a node, so the app's limit counts rounds through the graph.
+        own = (self._graph.config or {}).get("recursion_limit", _UNLIMITED)
+        limit = own if own < _UNLIMITED else run.recursion_limit * self._nodes
+        return await GraphRun(self._graph, run, ledger, self._approvals, limit).drive()

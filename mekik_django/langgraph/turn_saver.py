@@ -1,0 +1,186 @@
+"""The checkpointer as one turn uses it: writes go one at a time, in order, and only under the lease."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from django.core.exceptions import ImproperlyConfigured
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+)
+from langgraph.checkpoint.memory import InMemorySaver
+
+from mekik_django.engine.errors import LeaseLost
+from mekik_django.engine.memory import InMemoryStorage
+from mekik_django.engine.ports import Run, Storage
+from mekik_django.langgraph.ledger import Ledger
+from mekik_django.langgraph.saver import DjangoSaver, Writes
+from mekik_django.langgraph.threads import wait_on
+from mekik_django.protocol.errors import NotFound
+
+T = TypeVar("T")
+
+#: The key of a checkpoint's metadata that names the input it came from.
+STAMP = "mekik_input"
+#: The channels under which LangGraph stores a task's open question and its answers so far.
+INTERRUPT, RESUME = "__interrupt__", "__resume__"
+
+_in_memory: WeakKeyDictionary[Storage, InMemorySaver] = WeakKeyDictionary()
+
+
+def saver_for(own: object, storage: Storage) -> BaseCheckpointSaver[Any]:
+    """The graph's own checkpointer, or else one that lives where the conversations do."""
+    if isinstance(own, BaseCheckpointSaver):
+        return own
+    if isinstance(storage, InMemoryStorage):
+        return _in_memory.setdefault(storage, InMemorySaver())
+    if alias := getattr(storage, "alias", None):
+        return DjangoSaver(using=alias)
+    raise ImproperlyConfigured(f"with a {type(storage).__name__}, compile the graph with a checkpointer")
+
+
+class TurnSaver(BaseCheckpointSaver[Any]):
+    def __init__(
+        self, inner: BaseCheckpointSaver[Any], run: Run, ledger: Ledger, written: Callable[[str], None]
+    ) -> None:
+        """`written` is told the id of each task whose writes are stored."""
+        super().__init__(serde=inner.serde)
+        #: Metadata for the checkpoints from now on.
+        self.stamp: dict[str, str] = {}
+        #: For each interrupt of this run, the tasks that raised it and how many answers each had then.
+        self.askers: dict[str, list[list[Any]]] = {}
+        self._inner = inner
+        self._run = run
+        self._ledger = ledger
+        self._written = written
+        self._loop = asyncio.get_running_loop()
+        self._in_order = asyncio.Lock()
+        alias = getattr(run.log.storage, "alias", None)
+        self._shares_database = isinstance(inner, DjangoSaver) and inner.using == alias
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return cast(CheckpointTuple | None, await self._read("get_tuple", config))
+
+    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        for each in await self._all(config, options):
+            yield each
+
+    async def aget_transcript(self, **options: Any) -> Any:
+        return await self._read("get_transcript", **options)
+
+    async def aget_delta_channel_history(self, **options: Any) -> Any:
+        return await self._read("get_delta_channel_history", **options)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        stamped = {**metadata, **self.stamp}
+        return cast(RunnableConfig, await self._write("put", config, checkpoint, stamped, new_versions))
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
+    ) -> None:
+        where, last = config["configurable"], dict(writes)
+        namespace = where.get("checkpoint_ns", "")
+        for interrupt in last.get(INTERRUPT, ()):
+            asker = [namespace, where["checkpoint_id"], task_id, len(last.get(RESUME, ()))]
+            self.askers.setdefault(interrupt.id, []).append(asker)
+        if "reply" in last and not namespace:
+            self._ledger.note("replied")
+        await self._write("put_writes", config, writes, task_id, task_path)
+        self._written(task_id)
+
+    async def has_answer(self, askers: Sequence[Sequence[Any]]) -> bool:
+        """Whether one of these tasks has stored an answer since it asked."""
+        for namespace, checkpoint_id, task_id, count in askers:
+            where = {"thread_id": self._run.thread_id, "checkpoint_ns": namespace}
+            saved = await self.aget_tuple({"configurable": {**where, "checkpoint_id": checkpoint_id}})
+            for task, channel, answers in (saved and saved.pending_writes) or ():
+                if (task, channel) == (task_id, RESUME) and len(answers) > count:
+                    return True
+        return False
+
+    async def prune_finished(self) -> None:
+        await self._write("_prune_finished", self._run.thread_id)
+
+    # A sync node that invokes a subgraph comes in here, on its thread.
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._wait(self.aget_tuple(config))
+
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
+        return iter(self._wait(self._all(config, options)))
+
+    def get_transcript(self, **options: Any) -> Any:
+        return self._wait(self.aget_transcript(**options))
+
+    def get_delta_channel_history(self, **options: Any) -> Any:
+        return self._wait(self.aget_delta_channel_history(**options))
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return self._wait(self.aput(config, checkpoint, metadata, new_versions))
+
+    def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
+        self._wait(self.aput_writes(config, writes, task_id, task_path))
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        return self._inner.get_next_version(current, channel)
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> BaseCheckpointSaver[Any]:
+        self._inner = self._inner.with_allowlist(extra_allowlist)
+        return self
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return wait_on(self._loop, work, "an async node must call a subgraph with ainvoke(), not invoke()")
+
+    async def _all(self, config: RunnableConfig | None, options: dict[str, Any]) -> Any:
+        try:
+            return [each async for each in self._inner.alist(config, **options)]
+        except NotImplementedError:
+            return await self._run.run_sync(lambda: [*self._inner.list(config, **options)])
+
+    async def _read(self, method: str, *args: Any, **options: Any) -> Any:
+        if self._shares_database:
+            return await self._run.log.storage.read(partial(getattr(self._inner, method), *args, **options))
+        return await self._call(method, *args, **options)
+
+    async def _write(self, method: str, *args: Any) -> Any:
+        log = self._run.log
+        async with self._in_order:
+            await self._ledger.save()
+            if not self._shares_database:
+                await log.before_step(self._run.thread_id)
+                return await self._call(method, *args)
+            results = []
+            write = partial(getattr(self._inner, method), *args)
+            try:
+                # After the conversation's row is locked: a foreign key's shared lock first could deadlock.
+                await log.fenced(lambda: None, lambda draft, _: results.append(write()))
+            except NotFound:
+                log.fail(LeaseLost("the conversation was deleted"))
+                raise
+            return results[-1]
+
+    async def _call(self, method: str, *args: Any, **options: Any) -> Any:
+        try:
+            return await getattr(self._inner, f"a{method}")(*args, **options)
+        except NotImplementedError:
+            # `SqliteSaver` and `PostgresSaver` have only the sync methods.
+            return await self._run.run_sync(partial(getattr(self._inner, method), *args, **options))
