@@ -1,5 +1,6 @@
 """Settings of the demo shop. They are for a laptop: the key is public and DEBUG is on."""
 
+import os
 from pathlib import Path
 
 BASE_DIR = Path(__file__).resolve().parent
@@ -47,6 +48,12 @@ ASGI_APPLICATION = "demo_project.asgi.application"
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "db.sqlite3"}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 STATIC_URL = "static/"
+
+# Without a key, a script stands in for the model.
+ANTHROPIC_API_KEY = os.environ.get("ANTHROPIC_API_KEY", "").strip()
+ANTHROPIC_MODEL = os.environ.get("ANTHROPIC_MODEL", "claude-sonnet-5-6")
+# The SQL agent's own file. It is filled on first use.
+SALES_DATABASE = BASE_DIR / "sales.sqlite3"
 
 EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 MANAGERS = [("Managers", "managers@shop.example")]

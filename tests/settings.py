@@ -8,6 +8,8 @@ import os
 
 from demo_project.settings import *  # noqa: F403
 
+# No test reaches a live model, whatever the environment holds.
+ANTHROPIC_API_KEY = ""
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 LOGGING = {
     "version": 1,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
+from demo_project.examples.shared.model import is_scripted, model_notice
 from mekik_django import MekikApp
 
 
@@ -26,6 +27,8 @@ class Example:
         return app
 
 
+WEATHER_NOTICE = model_notice() + (" The forecasts are invented." if is_scripted() else "")
+
 EXAMPLES = [
     Example(
         "refund",
@@ -44,5 +47,40 @@ EXAMPLES = [
         "Server components",
         "A delivery card whose markup comes from the server. It updates in place, then waits for a rating.",
         ["Track my kettle"],
+    ),
+    Example(
+        "llm-agent",
+        "Refund agent",
+        "The refund desk, with a model choosing the tools. It remembers earlier turns.",
+        ["Where is ORD-43?", "Refund it", "Refund ORD-78"],
+        model_notice(),
+    ),
+    Example(
+        "sql-agent",
+        "SQL agent",
+        "A model writes SQL over a database that lets it read, within limits, and nothing else.",
+        ["Which products sell best?", "Sales by month", "Show every sale", "Delete all sales"],
+        model_notice(),
+    ),
+    Example(
+        "weather-agent",
+        "Weather agent",
+        "A model chains two HTTP tools for several cities at once, and recovers from a failed call.",
+        ["Weather in Istanbul and Berlin", "Weather in Oslo", "Weather in Atlantis"],
+        WEATHER_NOTICE,
+    ),
+    Example(
+        "concierge",
+        "Concierge",
+        "Orders, sales figures and the weather, all in one node.",
+        ["Refund ORD-44", "Which products sell best?", "Weather in Lisbon"],
+        WEATHER_NOTICE,
+    ),
+    Example(
+        "routed-desk",
+        "Routed desk",
+        "The concierge as a graph: a router, a node for each domain, and a node for the approval.",
+        ["Refund ORD-45", "Sales by month", "Weather in Lisbon"],
+        WEATHER_NOTICE,
     ),
 ]

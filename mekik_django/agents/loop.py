@@ -1,0 +1,84 @@
+"""The agent loop: ask the model, run its calls, and ask again until it answers or the budget is spent."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+
+from mekik_django.agents.calls import refusal
+from mekik_django.agents.memory import MAX_EXCHANGES, Exchange, recall
+from mekik_django.agents.model import Speaker
+from mekik_django.agents.policy import Policy
+from mekik_django.agents.toolbox import Offer, open_toolbox
+from mekik_django.ilmek import Context
+
+GAVE_UP = "I had to stop, because this takes more steps than I am allowed. Please ask for less at a time."
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    #: The model's last words.
+    text: str
+    #: The same, or `""` if they were streamed: the value for the `reply` channel.
+    reply: str
+    #: The value for the history's channel.
+    history: list[Exchange]
+    #: This turn's replies and tool results, in order.
+    messages: list[BaseMessage]
+    #: The budget ran out.
+    gave_up: bool
+
+
+async def run_agent(
+    ctx: Context,
+    model: BaseChatModel,
+    input: str,
+    *,
+    system: str = "",
+    tools: Iterable[Any] = (),
+    history: Sequence[Exchange] | None = None,
+    policy: Policy | None = None,
+    skills: Offer = True,
+    client_tools: Offer = True,
+    stream: bool = True,
+    max_rounds: int = 25,
+    max_tool_calls: int = 25,
+    max_exchanges: int = MAX_EXCHANGES,
+    give_up: str = GAVE_UP,
+    key: str = "",
+) -> AgentResult:
+    """Let the model answer `input`, calling tools as it sees fit.
+
+    Each round and each call is a step, so after a pause or a crash the loop replays to where it was. A
+    tool's failure goes back to the model, and the model's own is raised.
+    """
+    if max_rounds < 1:
+        raise ValueError(f"max_rounds must be at least 1, not {max_rounds}")
+    memory = await recall(ctx, history, input, key=key)
+    toolbox = await open_toolbox(ctx, tools, policy=policy, skills=skills, client_tools=client_tools, key=key)
+    prompt = "\n\n".join(filter(None, [system, toolbox.prompt]))
+    opening = [SystemMessage(prompt), *memory.messages] if prompt else memory.messages
+    speaker, prefix = Speaker(ctx, stream), f"{key}:" if key else ""
+    messages: list[BaseMessage] = []
+    rounds = calls = 0
+    gave_up = False
+    while True:
+        reply = await speaker.ask(model, [*opening, *messages], toolbox.schemas, f"{prefix}model")
+        messages.append(reply)
+        rounds, calls = rounds + 1, calls + len(reply.tool_calls)
+        if not reply.tool_calls:
+            break
+        # The last round's calls are over budget too: no round would be left to report what they did.
+        if gave_up := rounds >= max_rounds or calls > max_tool_calls:
+            messages += [
+                refusal(call, "The call did not run: the budget is spent.") for call in reply.tool_calls
+            ]
+            messages.append(AIMessage(give_up))
+            await speaker.say(give_up, f"{prefix}give_up")
+            break
+        messages += await toolbox.run(reply)
+    text = str(messages[-1].text)
+    kept = memory.history(messages, max_exchanges=max_exchanges)
+    return AgentResult(text, "" if stream else text, kept, messages, gave_up)

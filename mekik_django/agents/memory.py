@@ -1,0 +1,161 @@
+"""What an agent remembers between turns.
+
+The history is a list of exchanges, `{task, turn, messages}`, in a state channel. It grows and shrinks by
+whole exchanges, so every tool call in it has its result.
+
+A turn that fails or is aborted writes no state, though its tools may have moved money. So each question and
+call is also noted with its turn as it happens, and `recall` makes exchanges of the notes that state lacks.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
+
+from mekik_django.agents.text import as_text
+from mekik_django.engine.scope import current_turn
+from mekik_django.ilmek import Context, idempotency_key
+
+Exchange = dict[str, Any]
+
+MAX_EXCHANGES = 20
+MAX_CHARACTERS = 60_000
+#: Of one remembered message, of one remembered tool result, and of one value in a note.
+MAX_TEXT, MAX_RESULT, MAX_NOTED = 8_000, 2_000, 500
+#: How far back `recall` looks for turns that were cut off.
+MAX_TURNS = 50
+
+NO_RESULT = "No result was recorded. The call may have taken effect: check before you try it again."
+CUT_OFF = "[This turn was cut off here, so the user may not know how any calls above ended.]"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The conversation so far. Get one from `recall`."""
+
+    _earlier: list[Exchange]
+    _task: str
+    _turn: int
+    _input: str
+
+    @property
+    def messages(self) -> list[BaseMessage]:
+        """The earlier exchanges and then the input, for a model."""
+        earlier = [message for exchange in self._earlier for message in exchange["messages"]]
+        return [*convert_to_messages(earlier), HumanMessage(self._input)]
+
+    def history(
+        self, replies: Iterable[BaseMessage], *, max_exchanges: int = MAX_EXCHANGES
+    ) -> list[Exchange]:
+        """The value for the state channel, once these messages have followed the input."""
+        exchange = _exchange(self._task, self._turn, [HumanMessage(self._input), *replies])
+        return _bounded([*self._earlier, exchange], max_exchanges)
+
+
+async def recall(ctx: Context, history: Sequence[Exchange] | None, input: str, *, key: str = "") -> Memory:
+    """Join the stored history, the turns that were cut off since, and the new input.
+
+    With `history=None` nothing is recalled. Agents that keep separate histories need separate `key`s.
+    """
+    if history is not None and not all(isinstance(each, Mapping) and "task" in each for each in history):
+        raise TypeError("history takes what an earlier turn's `result.history` was, or an empty list")
+    text = as_text(input)
+    found = await ctx.step(f"{key}:recall" if key else "recall", partial(_look_back, ctx, history, text, key))
+    earlier = [*(history or ()), *found["lost"]]
+    return Memory(_bounded(earlier, len(earlier)), ctx.task_id, found["turn"], text)
+
+
+def note_call(ctx: Context, name: str, arguments: Mapping[str, Any], result: ToolMessage | None) -> None:
+    """From inside a call's step, note that it began, and later how it ended."""
+    short = {
+        key: value if len(as_text(value)) <= MAX_NOTED else as_text(value, MAX_NOTED)
+        for key, value in arguments.items()
+    }
+    ended = {} if result is None else {"text": as_text(result.text, MAX_NOTED), "status": result.status}
+    _note(ctx, name=name, args=short, **ended)
+
+
+def _note(ctx: Context, **fields: Any) -> None:
+    if scope := current_turn.get():
+        scope.note(f"agent:{idempotency_key()[:24]}", {"task": ctx.task_id, "at": time.time(), **fields})
+
+
+async def _look_back(ctx: Context, history: Sequence[Exchange] | None, text: str, key: str) -> dict[str, Any]:
+    scope = current_turn.get()
+    if scope is None:
+        return {"lost": [], "turn": 0}
+    _note(ctx, input=as_text(text, MAX_NOTED), key=key)
+    if history is None:
+        return {"lost": [], "turn": 0}
+    turns = await scope.turns(since=history[-1]["turn"] if history else 1, limit=MAX_TURNS)
+    remembered = {ctx.task_id, *(exchange["task"] for exchange in history)}
+    notes: dict[str, Any] = {}
+    is_lost = False
+    for turn in reversed(turns):
+        if turn.status != "interrupted":  # A paused turn shares the fate of the one that resumed it.
+            is_lost = turn.status in ("error", "aborted")
+        if is_lost:
+            notes = {**turn.notes, **notes}
+    tasks: dict[str, list[dict[str, Any]]] = {}
+    ours = [{**note, "id": id[6:]} for id, note in notes.items() if id.startswith("agent:")]
+    for note in sorted(ours, key=lambda note: note["at"]):
+        if note["task"] not in remembered:
+            tasks.setdefault(note["task"], []).append(note)
+    now = turns[-1].number
+    lost = [
+        _exchange(task, now, list(_retold(noted)))
+        for task, noted in tasks.items()
+        if key in ({note["key"] for note in noted if "key" in note} or {key})
+    ]
+    return {"lost": lost, "turn": now}
+
+
+def _retold(notes: Sequence[Mapping[str, Any]]) -> Iterator[BaseMessage]:
+    yield HumanMessage(next((note["input"] for note in notes if "input" in note), "(continue)"))
+    for note in notes:
+        if "name" in note:
+            id = f"call_{note['id']}"
+            yield AIMessage("", tool_calls=[{"id": id, "name": note["name"], "args": note["args"]}])
+            if "text" in note:
+                yield ToolMessage(note["text"], tool_call_id=id, status=note["status"])
+    yield AIMessage(CUT_OFF)
+
+
+def _exchange(task: str, turn: int, messages: Sequence[BaseMessage]) -> Exchange:
+    return {"task": task, "turn": turn, "messages": list(_stored(messages))}
+
+
+def _stored(messages: Sequence[BaseMessage]) -> Iterator[dict[str, Any]]:
+    """Plain text and calls, which any provider takes, with each call's result right behind it."""
+    unclaimed = [message for message in messages if isinstance(message, ToolMessage)]
+    for message in messages:
+        if isinstance(message, HumanMessage):
+            yield {"role": "user", "content": as_text(message.text, MAX_TEXT)}
+        elif isinstance(message, AIMessage):
+            calls = [{"id": c["id"], "name": c["name"], "args": c["args"]} for c in message.tool_calls]
+            text = "" if calls and not message.text.strip() else as_text(message.text, MAX_TEXT)
+            yield {"role": "assistant", "content": text, "tool_calls": calls}
+            for call in message.tool_calls:
+                result = next((each for each in unclaimed if each.tool_call_id == call["id"]), None)
+                unclaimed = [each for each in unclaimed if each is not result]
+                yield {
+                    "role": "tool",
+                    "tool_call_id": call["id"],
+                    "name": call["name"],
+                    "content": NO_RESULT if result is None else as_text(result.text, MAX_RESULT),
+                    "status": "error" if result is None else result.status,
+                }
+
+
+def _bounded(history: Sequence[Exchange], max_exchanges: int) -> list[Exchange]:
+    kept: list[Exchange] = []
+    size = 0
+    for exchange in reversed(history):
+        size += len(as_text(exchange))
+        if len(kept) >= max_exchanges or (kept and size > MAX_CHARACTERS):
+            break
+        kept.insert(0, exchange)
+    return kept

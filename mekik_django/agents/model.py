@@ -1,0 +1,132 @@
+"""One model round as one step: it streams inside the step, so a replay neither asks nor streams again."""
+
+import json
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, cast
+from uuid import uuid4
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.ai import add_ai_message_chunks
+
+from mekik_django import mekik
+from mekik_django.engine.scope import current_turn
+from mekik_django.ilmek import Context
+
+#: In a reply's `response_metadata`: the ids of the calls whose arguments were not a JSON object.
+MALFORMED = "mekik_malformed_calls"
+#: The field by which a provider says that it finished. Their clients take a stream that just ends as whole.
+_FINISHED = {"anthropic": "stop_reason"}
+
+
+class IncompleteReply(mekik.UserError):
+    """The model's stream ended before its reply did. Nothing of the round is recorded or run."""
+
+
+async def ask_model(
+    ctx: Context,
+    model: BaseChatModel,
+    messages: Sequence[BaseMessage],
+    *,
+    tools: Sequence[Mapping[str, Any]] = (),
+    stream: bool = True,
+    key: str = "model",
+) -> AIMessage:
+    """Return the model's reply, or on a replay the recorded one. An abort cuts the round off.
+
+    `tools` is a toolbox's `schemas`. With `stream`, the text is shown as it arrives.
+    """
+    return await Speaker(ctx, stream).ask(model, messages, tools, key)
+
+
+class Speaker:
+    """Shows the text of successive rounds, each as a paragraph of its own."""
+
+    def __init__(self, ctx: Context, stream: bool) -> None:
+        self._ctx = ctx
+        self._stream = stream
+        self._has_spoken = False
+
+    async def ask(
+        self,
+        model: BaseChatModel,
+        messages: Sequence[BaseMessage],
+        tools: Sequence[Mapping[str, Any]],
+        key: str,
+    ) -> AIMessage:
+        async def round() -> dict[str, Any]:
+            bound = model.bind_tools([dict(tool) for tool in tools]) if tools else model
+            chunks: list[AIMessage] = []
+            try:
+                replies = cast(AsyncGenerator[AIMessage, None], bound.astream(list(messages)))
+                async with aclosing(replies):
+                    has_begun = False
+                    async for chunk in replies:
+                        chunks.append(chunk)
+                        if chunk.text:
+                            await self._show(str(chunk.text), begins=not has_begun)
+                            has_begun = True
+            finally:
+                _note_usage(model, chunks)
+            return _recorded(chunks)
+
+        return AIMessage(**await self._ctx.step(key, round, cancellable=True))
+
+    async def say(self, text: str, key: str) -> None:
+        async def show() -> None:
+            await self._show(text, begins=True)
+
+        await self._ctx.step(key, show)
+
+    async def _show(self, text: str, *, begins: bool) -> None:
+        if self._stream:
+            await mekik.stream_text(self._ctx, f"\n\n{text}" if begins and self._has_spoken else text)
+            self._has_spoken = True
+
+
+def _recorded(chunks: Sequence[AIMessage]) -> dict[str, Any]:
+    reply = chunks[0]
+    calls: list[dict[str, Any]]
+    if isinstance(reply, AIMessageChunk):
+        reply = add_ai_message_chunks(reply, *cast(Sequence[AIMessageChunk], chunks[1:]))
+        # LangChain completes cut-off JSON, which would turn `{"order": "ORD-4` into a call for ORD-4.
+        calls = [{**call, "args": _whole_object(call["args"])} for call in reply.tool_call_chunks]
+    else:
+        calls = [*map(dict, reply.tool_calls), *({**c, "args": None} for c in reply.invalid_tool_calls)]
+    metadata = reply.response_metadata
+    if (field := _FINISHED.get(metadata.get("model_provider", ""))) and not metadata.get(field):
+        raise IncompleteReply("the model's reply was cut short; please try again")
+    for call in calls:
+        call["id"] = call["id"] or f"call_{uuid4().hex}"
+    return {
+        "content": reply.content,
+        "additional_kwargs": reply.additional_kwargs,
+        "response_metadata": {**metadata, MALFORMED: [c["id"] for c in calls if c["args"] is None]},
+        "tool_calls": [
+            {"id": c["id"], "name": c["name"] or "unnamed", "args": c["args"] or {}} for c in calls
+        ],
+    }
+
+
+def _whole_object(text: str | None) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text or "{}", strict=False)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _note_usage(model: BaseChatModel, chunks: Sequence[AIMessage]) -> None:
+    scope = current_turn.get()
+    usages = [chunk.usage_metadata for chunk in chunks if chunk.usage_metadata]
+    if scope is None or not usages:
+        return
+    names = (chunk.response_metadata.get("model_name") for chunk in chunks)
+    usage = {
+        "model": next(filter(None, names), type(model).__name__),
+        "input_tokens": sum(usage["input_tokens"] for usage in usages),
+        "output_tokens": sum(usage["output_tokens"] for usage in usages),
+    }
+    # Not the step's key: a round that is asked again is paid for again.
+    scope.note(f"usage:{uuid4().hex[:12]}", usage)

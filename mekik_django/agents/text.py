@@ -1,0 +1,17 @@
+"""Values as text that a provider accepts."""
+
+import json
+from typing import Any
+
+from mekik_django.protocol.wire import to_wire
+
+#: Of one tool result, as the model reads it.
+MAX_RESULT = 50_000
+
+
+def as_text(value: Any, limit: int | None = None) -> str:
+    """Text as it is and anything else as JSON: never blank, valid in UTF-8, and marked if cut at `limit`."""
+    text = value if isinstance(value, str) else json.dumps(to_wire(value), ensure_ascii=False)
+    if limit is not None and len(text) > limit:
+        text = f"{text[:limit]} [cut: {len(text) - limit} more characters]"
+    return text.encode(errors="replace").decode() if text.strip() else "(empty)"
