@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
-from mekik_django.replay import events, hashes
+from mekik_django.replay import events, exchanges, hashes
 from mekik_django.replay.case import Case
 
 __all__ = ["KINDS", "BrokenFile", "Kind", "find", "own_fixtures", "replay_file"]
@@ -19,7 +19,7 @@ class Kind(Protocol):
     def replay(self, document: dict[str, Any]) -> Iterable[Case]: ...
 
 
-KINDS: tuple[Kind, ...] = (events, hashes)
+KINDS: tuple[Kind, ...] = (events, hashes, exchanges)
 
 
 class BrokenFile(Exception):

@@ -1,0 +1,182 @@
+"""A task as its caller sees it, in the shape of version 0.3.
+
+Only its status and the caller's messages are stored with a task. The rest is read from its turns, so it is
+true whichever door answered a pause, and whether or not anyone was waiting.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from mekik_django.a2a.nodes import ARTIFACT, BARE_MESSAGE
+from mekik_django.doors.answers import unanswered
+from mekik_django.doors.results import ABORTED, TurnResult, awaits_only_staff, describe_pauses, read_turn
+from mekik_django.doors.rpc import Json, without_none
+from mekik_django.engine.ports import Storage
+from mekik_django.engine.records import ConversationRecord, TurnRecord, digest
+from mekik_django.engine.tasks import REJECTION, STATES, TaskRecord
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_HOW_TO_ANSWER = (
+    "Reply on this task: a text message answers a single open interrupt (an action's label or value), "
+    'or a data part {"answers": {<interrupt id>: <answer>}} answers several.'
+)
+_WAIT_FOR_STAFF = "The task continues by itself once staff have decided."
+
+
+@dataclass(frozen=True)
+class TaskState:
+    task: TaskRecord
+    #: Its cursor is where this state ends and news begins.
+    conversation: ConversationRecord
+    turns: Sequence[tuple[TurnRecord, TurnResult]]
+    #: The pauses that still lack an answer.
+    pending: Sequence[Json]
+
+    @property
+    def name(self) -> str:
+        return STATES[self.task.status]
+
+    @property
+    def working(self) -> bool:
+        return self.task.status == "running"
+
+    @property
+    def ended(self) -> bool:
+        return self.task.status not in ("running", "interrupted")
+
+    def render(self, history_length: int | None = None) -> Json:
+        history = self._history()
+        return {
+            "kind": "task",
+            "id": self.task.id,
+            "contextId": self.task.conversation_id,
+            "status": self.status(),
+            "artifacts": self.artifacts(),
+            "history": history if history_length is None else history[::-1][: max(history_length, 0)][::-1],
+            "metadata": self.metadata(),
+        }
+
+    def status(self) -> Json:
+        moment = EPOCH + timedelta(milliseconds=self.task.updated)
+        timestamp = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return without_none(state=self.name, message=self._status_message(), timestamp=timestamp)
+
+    def metadata(self) -> Json:
+        result = self.turns[-1][1] if self.turns else TurnResult()
+        about = {
+            "conversationId": self.task.conversation_id,
+            "status": self.task.status,
+            "toolCalls": list(result.tool_calls.values()),
+            "skills": result.skills,
+        }
+        return without_none(mekik=about, pending=list(self.pending) or None)
+
+    def artifacts(self) -> list[Json]:
+        by_id = {}
+        for turn, result in self.turns:
+            if result.status == "error":
+                continue
+            for key, parts in turn.notes.items():
+                if key.startswith(ARTIFACT):
+                    id = self._id("artifact", key)
+                    by_id[id] = {"artifactId": id, "name": key.removeprefix(ARTIFACT), "parts": parts}
+            # While a turn runs, its reply is what it has streamed: that only ever grows at its end.
+            if text := "".join(result.deltas) if result.status == "running" else result.reply:
+                reply = self.reply_artifact(text, turn)
+                by_id[reply["artifactId"]] = reply
+        return list(by_id.values())
+
+    def reply_artifact(self, text: str, turn: TurnRecord) -> Json:
+        return {"artifactId": self._id("artifact", turn.number), "name": "reply", "parts": [_text(text)]}
+
+    def bare_message(self) -> Json | None:
+        """The Message that stands in for the task, if the graph asked for that."""
+        if (
+            self.task.status != "finished"
+            or len(self.turns) > 1
+            or BARE_MESSAGE not in self.turns[0][0].notes
+        ):
+            return None
+        parts = [part for artifact in self.artifacts() for part in artifact["parts"]]
+        message = self._message("bare", parts or [_text("")])
+        del message["taskId"]
+        return message
+
+    def _history(self) -> list[Json]:
+        placed = [((sent["turn"], 0), sent["message"]) for sent in self.task.data["messages"]]
+        placed += [
+            ((turn.number, 1), self._pause_message(result.pending))
+            for turn, result in self.turns
+            if result.status == "interrupted"
+        ]
+        history = [message for _, message in sorted(placed, key=lambda pair: pair[0])]
+        current = self._status_message()
+        return [*history, current] if current and current not in history else history
+
+    def _status_message(self) -> Json | None:
+        match self.task.status:
+            case "interrupted":
+                return self._pause_message(self.pending)
+            case "aborted":
+                text = ABORTED if self.turns[-1][1].status == "aborted" else "The task was canceled."
+            case "error":
+                text = self.turns[-1][1].reply or "the run failed"
+            case "refused":
+                text = self.turns[-1][0].notes[REJECTION] if self.turns else self.task.data["refusal"]
+            case _:
+                return None
+        return self._message("end", [_text(text)])
+
+    def _pause_message(self, pending: Sequence[Json]) -> Json:
+        lines = describe_pauses(pending, lambda action: str(action["label"]))
+        advice = _WAIT_FOR_STAFF if awaits_only_staff(pending) else _HOW_TO_ANSWER
+        text = f"The agent needs input before it can continue:\n{lines}\n{advice}"
+        parts = [_text(text), {"kind": "data", "data": {"pending": list(pending)}}]
+        return self._message([entry["id"] for entry in pending], parts)
+
+    def _message(self, key: Any, parts: list[Json]) -> Json:
+        return {
+            "kind": "message",
+            "messageId": self._id("message", key),
+            "role": "agent",
+            "taskId": self.task.id,
+            "contextId": self.task.conversation_id,
+            "parts": parts,
+        }
+
+    def _id(self, prefix: str, key: Any) -> str:
+        """The same on every node and at every reading."""
+        return f"{prefix}-{digest(self.task.id, key)[:32]}"
+
+
+def load(storage: Storage, task_id: str, owner_key: str) -> TaskState | None:
+    """The task as it is now, or `None` unless it is this owner's. It blocks."""
+    task = storage.tasks.get(task_id)
+    while task and task.owner_key == owner_key:
+        conversation = storage.conversations.get(task.conversation_id)
+        state = conversation and as_of(storage, task, conversation)
+        # These reads share no transaction. If the task has not moved across them, they agree.
+        before, task = task, storage.tasks.get(task_id)
+        if task == before:
+            return state
+    return None
+
+
+def as_of(storage: Storage, task: TaskRecord, conversation: ConversationRecord) -> TaskState:
+    """The task as it was when these two records were current. It blocks."""
+    turns = []
+    for number in range(task.data.get("first_turn", conversation.turn + 1), conversation.turn + 1):
+        turn = storage.conversations.turn(conversation.id, number)
+        if turn.task_id != task.id:
+            break
+        turns.append((turn, read_turn(storage, turn, until_revision=conversation.revision)))
+    paused = task.status == "interrupted"
+    pending = unanswered(storage.conversations.pauses(conversation.id)) if paused else []
+    return TaskState(task, conversation, turns, pending)
+
+
+def _text(text: str) -> Json:
+    return {"kind": "text", "text": text}

@@ -1,0 +1,67 @@
+"""A task as a stream of events, in the shape of version 0.3. Any node can read them from the storage."""
+
+import asyncio
+import json
+from collections.abc import Iterator
+
+from mekik_django.a2a.state import TaskState
+from mekik_django.a2a.tasks import Tasks
+from mekik_django.doors.door import Stream
+from mekik_django.doors.following import following, is_run_frame
+from mekik_django.doors.results import delta_of
+from mekik_django.doors.rpc import Json
+
+#: Proxies close a response that is silent for long, most of them after a minute.
+QUIET_SECONDS = 15
+
+
+async def events(tasks: Tasks, current: TaskState, history_length: int | None, *, past_pause: bool) -> Stream:
+    """The task, then its changes until it next pauses or ends. With `past_pause`, it may start out paused."""
+    opening = current.render(history_length)
+    yield opening
+    if not (current.working or (past_pause and not current.ended)):
+        yield _status_update(current)
+        return
+    sent = {artifact["artifactId"]: artifact for artifact in opening["artifacts"]}
+    while True:
+        with following(tasks.engine, current.conversation) as next_line:
+            while True:
+                try:
+                    async with asyncio.timeout(QUIET_SECONDS):
+                        line = await next_line()
+                except TimeoutError:
+                    yield None
+                    continue
+                if is_run_frame(line):
+                    break
+                if current.working and (text := delta_of(json.loads(line))):
+                    chunk = current.reply_artifact(text, current.turns[-1][0])
+                    yield _artifact_update(current, chunk, append=chunk["artifactId"] in sent, last=False)
+                    sent[chunk["artifactId"]] = {}
+        current = await tasks.get(current.task.id)
+        for update in _changes(current, sent):
+            yield update
+        if not current.working:
+            return
+
+
+def _changes(current: TaskState, sent: dict[str, Json]) -> Iterator[Json]:
+    """An artifact that came in chunks is sent again whole: the reply may differ from the streamed text."""
+    for artifact in current.artifacts():
+        if sent.get(artifact["artifactId"]) != artifact:
+            sent[artifact["artifactId"]] = {} if current.working else artifact
+            yield _artifact_update(current, artifact, append=False, last=not current.working)
+    yield _status_update(current)
+
+
+def _artifact_update(current: TaskState, artifact: Json, *, append: bool, last: bool) -> Json:
+    return _update("artifact-update", current, artifact=artifact, append=append, lastChunk=last)
+
+
+def _status_update(current: TaskState) -> Json:
+    status, metadata = current.status(), current.metadata()
+    return _update("status-update", current, status=status, final=not current.working, metadata=metadata)
+
+
+def _update(kind: str, current: TaskState, **fields: object) -> Json:
+    return {"kind": kind, "taskId": current.task.id, "contextId": current.conversation.id, **fields}

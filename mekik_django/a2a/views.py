@@ -1,0 +1,75 @@
+"""The Agent Card over HTTP. It is public, since it is where a caller learns how to authenticate."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path
+from django.utils.encoding import escape_uri_path
+from django.views.decorators.cache import cache_control
+from django.views.decorators.http import conditional_page, require_safe
+from rest_framework.authentication import BasicAuthentication, SessionAuthentication
+from rest_framework.request import Request
+
+from mekik_django.a2a.card import SCHEME_TYPES, Card, Security
+from mekik_django.app import MekikApp
+from mekik_django.auth import require_login
+from mekik_django.doors.policy import Policy
+from mekik_django.doors.rpc import Json
+from mekik_django.doors.views import door_view, json_response
+from mekik_django.engine.skills import skill_catalog
+
+CARD_SECONDS = 300
+
+
+def card_url(
+    route: str,
+    card: Card,
+    app: MekikApp,
+    policy: Policy,
+    *,
+    endpoint: str,
+    url: str | None,
+    schemes: Mapping[str, Mapping[str, Any]] | None,
+) -> URLPattern:
+    route = route.lstrip("/")
+    for name, scheme in (schemes or {}).items():
+        if scheme.get("type") not in SCHEME_TYPES:
+            raise ImproperlyConfigured(
+                f"the security scheme {name!r} needs a type: one of {list(SCHEME_TYPES)}"
+            )
+
+    @require_safe
+    @cache_control(max_age=CARD_SECONDS)
+    @conditional_page
+    def agent_card(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        # Both routes hang from the same place, whatever `include()` or the script prefix put before them.
+        own_path = escape_uri_path(request.path.removesuffix(route) + endpoint.strip("/"))
+        security = Security(
+            _schemes(request, app, policy) if schemes is None else schemes, policy.is_open(app)
+        )
+        skills = skill_catalog(app._engine.skills)
+        return json_response(card.render(url or request.build_absolute_uri(own_path), skills, security))
+
+    return path(route, door_view(agent_card, app))
+
+
+def _schemes(request: HttpRequest, app: MekikApp, policy: Policy) -> dict[str, Json]:
+    session = {"type": "apiKey", "in": "cookie", "name": settings.SESSION_COOKIE_NAME}
+    if app.authenticator is require_login:
+        return {"session": session}
+    if app.authenticator:
+        return {"bearer": {"type": "http", "scheme": "bearer"}}
+    classes = policy.classes("authentication_classes")
+    if policy.is_open(app) and classes == [SessionAuthentication, BasicAuthentication]:
+        return {}  # DRF's own defaults: nobody chose them, and nothing requires them.
+    schemes = {}
+    for authentication in classes:
+        if issubclass(authentication, SessionAuthentication):
+            schemes["session"] = session
+        elif challenge := authentication().authenticate_header(Request(request)):
+            keyword = challenge.split()[0].lower()
+            schemes[keyword] = {"type": "http", "scheme": keyword}
+    return schemes

@@ -1,0 +1,105 @@
+"""From a request to its caller: DRF's classes first, then the app's authenticator."""
+
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.core.exceptions import PermissionDenied
+from django.core.handlers.asgi import ASGIRequest
+from django.db import connections
+from django.http import Http404, HttpRequest
+from rest_framework.exceptions import APIException, AuthenticationFailed, NotAuthenticated, Throttled
+from rest_framework.parsers import BaseParser
+from rest_framework.views import APIView
+
+from mekik_django import limits
+from mekik_django.auth import Credential, Identity
+from mekik_django.doors.door import Caller, Door
+from mekik_django.doors.policy import Policy
+from mekik_django.doors.rpc import RpcError
+from mekik_django.identity import credential_from, identify, owner_of
+from mekik_django.ilmek import codec
+from mekik_django.protocol.errors import Unauthorized
+
+
+class _Parsed(BaseParser):
+    """Gives the classes `request.data` without reading untrusted JSON a second time."""
+
+    media_type = "*/*"
+
+    def parse(self, stream: Any, media_type: Any = None, parser_context: Any = None) -> Any:
+        return parser_context["view"].document
+
+
+class DoorView(APIView):
+    """The view that DRF's classes see. It makes their checks; the waiting happens outside it, on the loop."""
+
+    parser_classes = [_Parsed]
+    document: Any = None
+    throttle_scope = ""
+
+    def check(self, request: HttpRequest) -> Any:
+        """The authenticated user, or `None`. Raises `RpcError`, with the HTTP status as its code."""
+        self.request = checked = self.initialize_request(request)
+        try:
+            self.perform_authentication(checked)
+            self.check_permissions(checked)
+            self.check_throttles(checked)
+        except (NotAuthenticated, AuthenticationFailed) as error:
+            challenge = self.get_authenticate_header(checked)
+            raise refusal(401 if challenge else 403, error, {"WWW-Authenticate": challenge}) from None
+        except Throttled as error:
+            raise refusal(429, error, {"Retry-After": error.wait}) from None
+        except APIException as error:
+            raise refusal(error.status_code, error) from None
+        except (PermissionDenied, Http404):
+            raise refusal(403, "forbidden") from None
+        return checked.user if checked.user and checked.user.is_authenticated else None
+
+
+def refusal(status: int, reason: object, headers: dict[str, Any] | None = None) -> RpcError:
+    """Neither protocol has a code for these, and each reserves the negative ones."""
+    given = {name: str(value) for name, value in (headers or {}).items() if value}
+    return RpcError(status, str(reason), status=status, headers=given)
+
+
+async def caller_of(request: HttpRequest, document: Any, door: Door, policy: Policy) -> Caller:
+    lasting = isinstance(request, ASGIRequest)
+    view = DoorView(
+        args=(),
+        kwargs=request.resolver_match.kwargs if request.resolver_match else {},
+        document=document,
+        throttle_scope=door.kind,
+        authentication_classes=policy.classes("authentication_classes"),
+        permission_classes=policy.classes("permission_classes"),
+        throttle_classes=policy.classes("throttle_classes"),
+    )
+
+    def check() -> Credential | Identity | None:
+        # DRF replaces it. To an authenticator `user` means the session's, which a password alone is not.
+        session_user = getattr(request, "user", None)
+        user = view.check(request)
+        if door.app.authenticator:
+            query = request.GET.dict()
+            return credential_from(request.headers, query, request.GET.get("token"), session_user)
+        # Token libraries may give a stand-in that is no row of the user table.
+        return user and Identity(str(user.pk), user=user if hasattr(user, "_meta") else None)
+
+    try:
+        found = await sync_to_async(check)()
+        identity = await identify(door.app.authenticator, found) if isinstance(found, Credential) else found
+    except Unauthorized as error:
+        raise refusal(401, error, {"WWW-Authenticate": "Bearer"}) from None
+    if lasting:
+        await sync_to_async(_disconnect)()
+    address = limits.address_of(request.META)
+    if identity is None:
+        return Caller(door.anonymous, {}, address, lasting)
+    meta = {"auth": codec.loads(codec.dumps(identity.claims))} if identity.claims else {}
+    return Caller(owner_of(identity), meta, address, lasting)
+
+
+def _disconnect() -> None:
+    """Django would keep the request's connections until the response, which may be minutes away."""
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            connection.close()

@@ -1,0 +1,121 @@
+"""What a turn came to, read from its stored frames (PROTOCOL.md §13).
+
+Frames hold only what the conversation's side may see, so nothing here can show a staff form or its buttons.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mekik_django.doors.rpc import Json, quote, without_none
+from mekik_django.engine.feed import PAGE
+from mekik_django.engine.ports import Storage
+from mekik_django.engine.records import STAFF_EVENT, Cursor, TurnRecord
+from mekik_django.protocol.errors import Refusal
+from mekik_django.protocol.frames import Frame
+
+ABORTED = "The run was aborted; the conversation can be continued."
+
+
+@dataclass
+class TurnResult:
+    status: str = "running"
+    texts: list[str] = field(default_factory=list)
+    deltas: list[str] = field(default_factory=list)
+    pending: list[Json] = field(default_factory=list)
+    tool_calls: dict[str, Json] = field(default_factory=dict)
+    skills: list[str] = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)
+
+    @classmethod
+    def refused(cls, refusal: Refusal) -> "TurnResult":
+        return cls("refused", [f"{refusal.code}: {refusal.message}"])
+
+    @property
+    def reply(self) -> str:
+        return "\n".join(self.texts) or "".join(self.deltas)
+
+    def add(self, frame: Frame) -> None:
+        kind, data = frame["type"], frame.get("data", {})
+        if kind == "run":
+            self.status = "running" if data["status"] == "started" else data["status"]
+            return
+        self.frames.append(frame)
+        if kind == "text" and frame["from"] == "bot" and isinstance(data.get("text"), str):
+            self.texts.append(data["text"])
+        elif kind == "interrupt":
+            self.pending.append(pending_entry(frame["id"], data))
+        elif kind == "tool_call":
+            self.tool_calls[str(data.get("id"))] = {key: data.get(key) for key in ("id", "name", "status")}
+        elif kind == "skill" and data.get("status") == "loaded":
+            self.skills.append(data.get("name"))
+        elif delta := delta_of(frame):
+            self.deltas.append(delta)
+
+
+def read_turn(storage: Storage, turn: TurnRecord, *, until_revision: int | None = None) -> TurnResult:
+    """The turn's result, or as much as it had at a revision. It blocks."""
+    result = TurnResult()
+    for frame in _frames(storage, turn, until_revision):
+        result.add(frame)
+        if result.status != "running":
+            break
+    return result
+
+
+def _frames(storage: Storage, turn: TurnRecord, until_revision: int | None) -> Iterator[Frame]:
+    cursor = turn.start
+    while page := storage.history.after(turn.conversation_id, cursor, PAGE):
+        for batch in page:
+            if until_revision is not None and batch.revision > until_revision:
+                return
+            yield from map(json.loads, batch.lines)
+        cursor = Cursor(page[-1].last_seq, page[-1].revision)
+
+
+def delta_of(frame: Frame) -> str:
+    """The streamed text that a frame holds, if any."""
+    chunk = frame["chunk"] if frame["type"] == "genui" else {}
+    content = chunk.get("content") if chunk.get("type") == "text" else None
+    return content if isinstance(content, str) else ""
+
+
+def pending_entry(interrupt_id: str, shown: Frame) -> Json:
+    ui = shown.get("ui", {})
+    return {"id": interrupt_id, "payload": shown.get("payload")} | without_none(
+        actions=shown.get("actions"),
+        tool=shown.get("tool", {}).get("name"),
+        event=shown.get("event"),
+        fields=ui.get("props", {}).get("fields") if ui.get("component") == "genui-form" else None,
+    )
+
+
+def is_for_caller(entry: Json) -> bool:
+    return "tool" not in entry and entry.get("event") != STAFF_EVENT
+
+
+def describe_pauses(pending: Sequence[Json], option: Callable[[Json], str]) -> str:
+    """A line for each pause. `option` words one of its actions."""
+    return "\n".join(f"- interrupt {quote(entry['id'])}: {_describe(entry, option)}" for entry in pending)
+
+
+def _describe(entry: Json, option: Callable[[Json], str]) -> str:
+    if "tool" in entry:
+        return f"a client tool call ({entry['tool']}) that only the conversation's own UI can answer"
+    text = plain(entry["payload"])
+    if entry.get("event") == STAFF_EVENT:
+        return f"{text} — only staff can answer this"
+    if entry.get("fields"):
+        text += f" — answer with an object of these fields: {quote(entry['fields'])}"
+    if entry.get("actions"):
+        text += f" — options: {', '.join(map(option, entry['actions']))}"
+    return text
+
+
+def awaits_only_staff(pending: Sequence[Json]) -> bool:
+    return all(entry.get("event") == STAFF_EVENT for entry in pending)
+
+
+def plain(value: Any) -> str:
+    return value if isinstance(value, str) else quote(value)

@@ -1,0 +1,110 @@
+"""Pauses as MCP elicitations: the client asks its user, then repeats its call with the answers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.core import signing
+
+from mekik_django.doors.answers import by_label, value_of
+from mekik_django.doors.results import TurnResult, is_for_caller, plain
+from mekik_django.doors.rpc import Json, invalid, without_none
+from mekik_django.engine.records import Owner
+from mekik_django.protocol.errors import InvalidAnswer
+
+_TYPES = {"checkbox": "boolean", "number": "number"}
+_FORMATS = {"email": "email", "url": "uri", "date": "date"}
+
+
+def ask(conversation_id: str, result: TurnResult, owner: Owner, problem: str) -> Json | None:
+    """The `input_required` result, or `None` if no pause is a question for the client's user."""
+    questions = [entry for entry in result.pending if is_for_caller(entry) and "event" not in entry]
+    if not questions:
+        return None
+    requests = {
+        entry["id"]: {
+            "method": "elicitation/create",
+            "params": {
+                "mode": "form",
+                "message": "\n\n".join(filter(None, [problem, result.reply, _question(entry["payload"])])),
+                "requestedSchema": _schema(entry),
+            },
+        }
+        for entry in questions
+    }
+    state = signing.dumps([conversation_id, list(requests)], salt=_salt(owner))
+    return {"resultType": "input_required", "inputRequests": requests, "requestState": state}
+
+
+def read_state(state: Any, owner: Owner) -> tuple[str, list[str]]:
+    """The conversation, and the pauses that were asked. It never expires: a pause is decided only once."""
+    try:
+        conversation_id, asked = signing.loads(str(state), salt=_salt(owner))
+    except (signing.BadSignature, UnicodeError):
+        raise invalid("`requestState` was not issued to this caller by this server") from None
+    return conversation_id, asked
+
+
+def answers_in(responses: Any, questions: Sequence[Json]) -> Json:
+    """The answers that the user gave. To decline or dismiss a question is not to answer it."""
+    answers = {}
+    for entry in questions:
+        response = responses.get(entry["id"]) if isinstance(responses, dict) else None
+        if isinstance(response, dict) and response.get("action") == "accept":
+            content = response.get("content")
+            answers[entry["id"]] = _answer(entry, content if isinstance(content, dict) else {})
+    return answers
+
+
+def _answer(entry: Json, content: Json) -> Any:
+    if entry.get("fields"):
+        return content
+    text = content.get("answer")
+    if not isinstance(text, str):
+        raise InvalidAnswer(entry["id"], {"answer": ["This field is required."]})
+    if not entry.get("actions"):
+        return text
+    if action := by_label(entry["actions"], text):
+        return value_of(action)
+    raise InvalidAnswer(entry["id"], {"answer": ["Choose one of the options."]})
+
+
+def _salt(owner: Owner) -> str:
+    return f"mekik_django.mcp:{owner.key}"
+
+
+def _question(payload: Any) -> str:
+    if not isinstance(payload, dict):
+        return plain(payload)
+    # Whoever approves must see all that they approve, not only its title.
+    title = [plain(payload["title"])] if "title" in payload else []
+    details = [f"{key}: {plain(value)}" for key, value in payload.items() if key != "title"]
+    return "\n".join(title + details) or "The agent needs an answer."
+
+
+def _schema(entry: Json) -> Json:
+    if entry.get("fields"):
+        fields = [field for field in entry["fields"] if not field.get("disabled")]
+        return {
+            "type": "object",
+            "properties": {field["name"]: _property(field) for field in fields},
+            "required": [field["name"] for field in fields if field.get("required")],
+        }
+    labels = [action["label"] for action in entry.get("actions", ())]
+    answer = without_none(type="string", title="Answer", enum=labels or None)
+    return {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
+
+
+def _property(field: Json) -> Json:
+    about = without_none(title=field.get("label"), description=field.get("help"))
+    choices = [
+        {"const": option["value"], "title": option["label"]}
+        if isinstance(option, dict)
+        else {"const": option, "title": option}
+        for option in field.get("options", ())
+    ]
+    if choices and field.get("multiple"):
+        return {"type": "array", "items": {"anyOf": choices}, **about}
+    if choices:
+        return {"type": "string", "oneOf": choices, **about}
+    kind = field.get("type", "text")
+    return without_none(type=_TYPES.get(kind, "string"), format=_FORMATS.get(kind), **about)

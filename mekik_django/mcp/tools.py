@@ -1,0 +1,218 @@
+"""The two tools: one starts a turn, and one answers its pauses."""
+
+import re
+from collections.abc import Awaitable
+from functools import partial
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from mekik_django.app import MekikApp
+from mekik_django.doors import answers as answering
+from mekik_django.doors.door import Caller
+from mekik_django.doors.following import next_change
+from mekik_django.doors.results import ABORTED, TurnResult, awaits_only_staff, describe_pauses, read_turn
+from mekik_django.doors.rpc import Json, invalid, quote
+from mekik_django.engine import pauses
+from mekik_django.engine.app import Snapshot
+from mekik_django.engine.draft import Draft
+from mekik_django.mcp import elicitation
+from mekik_django.protocol.errors import (
+    IncompleteResume,
+    InvalidAnswer,
+    NotFound,
+    NotInterrupted,
+    RateLimited,
+    Refusal,
+)
+from mekik_django.protocol.frames import text_frame
+from mekik_django.protocol.ids import mint, now_ms
+
+DOOR = "mcp"
+
+
+class Tools:
+    def __init__(self, app: MekikApp, name: str, description: str | None, include_frames: bool) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise ImproperlyConfigured(
+                f"a tool's name is 1 to 64 letters, digits, _ or -, not {name!r}. Pass name= to mcp_urls."
+            )
+        self._app = app
+        self._name = name
+        self._resume_name = f"{name}__resume"
+        self._description = description or f"Talk to the {name} agent."
+        self._include_frames = include_frames
+
+    def definitions(self) -> list[Json]:
+        talk = (
+            f"{self._description} Send one message and receive the agent's reply. If the result says it is "
+            f'"interrupted", the agent is waiting for an answer: call {self._resume_name} with the '
+            "conversationId and answers."
+        )
+        resume = (
+            f"Answer the open interrupts of a paused {self._name} conversation and continue it. "
+            "Every id listed in the previous result's pending[] must be answered."
+        )
+        talk_arguments = {
+            "message": _string("The user's message for this turn."),
+            "conversationId": _string(
+                "Continue an existing conversation (from a previous result). Omit to start a new one."
+            ),
+        }
+        resume_arguments = {
+            "conversationId": _string("The paused conversation, from the previous result."),
+            "answers": {
+                "type": "object",
+                "description": "Answers keyed by interrupt id. For a pause with actions, an action's value "
+                "(or its label).",
+                "additionalProperties": True,
+            },
+        }
+        return [
+            _definition(self._name, talk, talk_arguments, ["message"]),
+            _definition(self._resume_name, resume, resume_arguments, ["conversationId", "answers"]),
+        ]
+
+    async def call(self, params: Json, caller: Caller, *, elicits: bool) -> Json:
+        name, arguments = params.get("name"), params.get("arguments")
+        if not isinstance(name, str):
+            raise invalid("`name` is required")
+        if name not in (self._name, self._resume_name):
+            raise invalid(f"unknown tool {quote(name)}")
+        arguments = arguments if isinstance(arguments, dict) else {}
+        # The client repeats its first call with the responses, and that call must not run again.
+        if params.get("requestState") is not None:
+            return await self._take_responses(params, caller, elicits=elicits)
+        if params.get("inputResponses"):
+            raise invalid("`inputResponses` needs the `requestState` that came with the questions")
+        conversation_id, result = await (self._talk if name == self._name else self._resume)(
+            arguments, caller
+        )
+        return self._result(conversation_id, result, caller, elicits=elicits)
+
+    async def _talk(self, arguments: Json, caller: Caller) -> tuple[str, TurnResult]:
+        message, conversation_id = arguments.get("message"), arguments.get("conversationId")
+        if not isinstance(message, str):
+            raise invalid("`message` (string) is required")
+        if not isinstance(conversation_id, str | None):
+            raise invalid("`conversationId` must be a string")
+        engine = self._app._engine
+        caller.admit_turn()
+        found = await engine.find(caller.owner, conversation_id) or await caller.start_conversation(engine)
+        frame = text_frame(mint("msg"), "user", message, now_ms())
+        turn = engine.say(found.conversation.id, frame, caller.meta, door=DOOR)
+        return found.conversation.id, await self._outcome(turn)
+
+    async def _resume(self, arguments: Json, caller: Caller) -> tuple[str, TurnResult]:
+        conversation_id, answers = arguments.get("conversationId"), arguments.get("answers")
+        if not isinstance(conversation_id, str) or not conversation_id:
+            raise invalid("`conversationId` (string) is required")
+        if not isinstance(answers, dict):
+            raise invalid("`answers` (object keyed by interrupt id) is required")
+        found = await self._app._engine.find(caller.owner, conversation_id)
+        if found is None:
+            return conversation_id, TurnResult.refused(NotFound("no such conversation"))
+        actions = {pause.id: pause.shown.get("actions", ()) for pause in found.pauses}
+        values = {id: _value(actions.get(id, ()), answer) for id, answer in answers.items()}
+        return conversation_id, await self._outcome(self._answer(found, values, caller))
+
+    async def _take_responses(self, params: Json, caller: Caller, *, elicits: bool) -> Json:
+        conversation_id, asked = elicitation.read_state(params["requestState"], caller.owner)
+        found = await self._app._engine.find(caller.owner, conversation_id)
+        pending = answering.unanswered(found.pauses) if found else []
+        still_open = [entry for entry in pending if entry["id"] in asked]
+        if found is None or not still_open:
+            refusal = NotInterrupted() if found else NotFound("no such conversation")
+            return self._result(conversation_id, TurnResult.refused(refusal), caller, elicits=False)
+        problem = ""
+        try:
+            answers = elicitation.answers_in(params.get("inputResponses"), still_open)
+            if not answers:
+                result, elicits = TurnResult("interrupted", pending=pending), False
+            else:
+                result = await self._wait(await self._answer(found, answers, caller))
+        except IncompleteResume as rest:
+            left = [entry for entry in pending if entry["id"] in rest.missing_ids]
+            result, elicits = TurnResult("interrupted", pending=left), False
+        except InvalidAnswer as error:
+            result, problem = TurnResult("interrupted", pending=pending), error.message
+        except RateLimited:
+            raise
+        except Refusal as error:
+            result = TurnResult.refused(error)
+        return self._result(conversation_id, result, caller, elicits=elicits, problem=problem)
+
+    async def _answer(self, found: Snapshot, answers: Json, caller: Caller) -> Draft:
+        engine = self._app._engine
+        caller.admit_turn()
+        decisions = await answering.vet(engine, found, answers, door=DOOR)
+        change = partial(pauses.answer, decisions=decisions, meta=caller.meta, door=DOOR)
+        draft = await engine.host().commit_and_run(engine, found.conversation.id, change)
+        if draft.new_turn is None:
+            raise IncompleteResume(draft.unanswered)
+        return draft
+
+    async def _outcome(self, start: Awaitable[Draft]) -> TurnResult:
+        try:
+            return await self._wait(await start)
+        except RateLimited:
+            raise
+        except Refusal as refusal:
+            return TurnResult.refused(refusal)
+
+    async def _wait(self, begun: Draft) -> TurnResult:
+        assert begun.new_turn
+        engine = self._app._engine
+        await next_change(engine, begun.conversation)
+        return await engine.storage.read(partial(read_turn, engine.storage, begun.new_turn))
+
+    def _result(
+        self, conversation_id: str, result: TurnResult, caller: Caller, *, elicits: bool, problem: str = ""
+    ) -> Json:
+        if elicits and (questions := elicitation.ask(conversation_id, result, caller.owner, problem)):
+            return questions
+        structured = {
+            "conversationId": conversation_id,
+            "status": result.status,
+            "reply": result.reply,
+            "pending": result.pending,
+            "toolCalls": list(result.tool_calls.values()),
+            "skills": result.skills,
+            **({"frames": result.frames} if self._include_frames else {}),
+        }
+        return {
+            "content": [{"type": "text", "text": self._text(conversation_id, result)}],
+            "structuredContent": structured,
+            **({"isError": True} if result.status in ("error", "refused") else {}),
+        }
+
+    def _text(self, conversation_id: str, result: TurnResult) -> str:
+        if result.status == "aborted":
+            return ABORTED
+        if result.status != "interrupted":
+            return result.reply or ("the run failed" if result.status == "error" else "(no reply)")
+        lines = describe_pauses(result.pending, lambda action: quote(answering.value_of(action)))
+        advice = (
+            f"The conversation {quote(conversation_id)} continues by itself once staff have decided."
+            if awaits_only_staff(result.pending)
+            else f"Call {self._resume_name} with conversationId {quote(conversation_id)} and an answers "
+            "object keyed by those ids."
+        )
+        return f"The agent paused and needs input before it can continue:\n{lines}\n{advice}"
+
+
+def _value(actions: list[Json], answer: Any) -> Any:
+    """The tool's description lets a label stand for its action's value."""
+    if not isinstance(answer, str) or answer in map(answering.value_of, actions):
+        return answer
+    action = answering.by_label(actions, answer)
+    return answering.value_of(action) if action else answer
+
+
+def _string(description: str) -> Json:
+    return {"type": "string", "description": description}
+
+
+def _definition(name: str, description: str, properties: Json, required: list[str]) -> Json:
+    schema = {"type": "object", "properties": properties, "required": required}
+    return {"name": name, "description": description, "inputSchema": schema}

@@ -1,0 +1,49 @@
+"""The demo's doors, and beside them the test graphs behind each kind of guard."""
+
+from django.urls import include, path
+from rest_framework.authentication import BasicAuthentication
+from rest_framework.permissions import IsAuthenticated
+from rest_framework.throttling import AnonRateThrottle
+
+from demo_project.urls import urlpatterns as demo
+from mekik_django import MekikApp
+from mekik_django.a2a import a2a_urls
+from mekik_django.auth import Identity, require_login
+from mekik_django.engine.memory import InMemoryStorage
+from mekik_django.mcp import mcp_urls
+from tests.doors.agent import kit, make_graph
+
+
+class TwoAnHour(AnonRateThrottle):
+    rate = "2/hour"
+
+
+def by_token(credential):
+    user_id = {"ada-token": "ada", "bob-token": "bob"}.get(credential.token)
+    return user_id and Identity(user_id, {"plan": "gold"})
+
+
+def doors(prefix, app, **options):
+    return path(
+        f"{prefix}/",
+        include(a2a_urls(app, streaming=True, **options) + mcp_urls(app, name="desk", **options)),
+    )
+
+
+app = MekikApp(
+    make_graph("doors"), greeting="Hello!", skills=[{"name": "pdf", "description": "Fill PDF forms."}]
+)
+kit_app = MekikApp(make_graph("kit", [kit]))
+
+urlpatterns = [
+    *demo,
+    doors("open", app),
+    doors("basic", app, authentication_classes=[BasicAuthentication], permission_classes=[IsAuthenticated]),
+    doors("slow", app, throttle_classes=["tests.doors.urls.TwoAnHour"]),
+    doors("token", MekikApp(make_graph("doors-token"), authenticator=by_token)),
+    doors("login", MekikApp(make_graph("doors-login"), authenticator=require_login)),
+    doors("memory", MekikApp(make_graph("doors-memory"), authenticator=by_token, storage=InMemoryStorage())),
+    path("old/", include(a2a_urls(app, versions=["0.3"], path="rpc", card_path="card.json"))),
+    path("kit/", include(a2a_urls(kit_app, streaming=True))),
+    path("kit-1.0/", include(a2a_urls(kit_app, streaming=True, versions=["1.0"]))),
+]
