@@ -1,0 +1,92 @@
+"""Holds what the clients saw, and what the steps did, against the guarantees of docs/deployment.md."""
+
+from collections import Counter, defaultdict
+
+
+def violations(fleet, customers):
+    calls = fleet.calls()
+    runs = Counter((call["job"], call["step"]) for call in calls)
+    payments = Counter(item for (item,) in fleet.sql("SELECT item FROM shop_order"))
+    found = list(_keys(calls))
+    for customer in customers:
+        lines = fleet.lines(customer.conversation_id)
+        transcript = [frame for frame in lines if "seq" in frame]
+        if [frame["seq"] for frame in transcript] != list(range(1, len(transcript) + 1)):
+            found.append(f"stored: seq has a gap or a repeat in {customer.conversation_id}")
+        if not _one_turn_at_a_time(lines, strictly=True):
+            found.append(f"one turn: {customer.conversation_id} was written to outside a turn")
+        for tab in customer.tabs:
+            for visit in tab.visits:
+                found += _delivery(customer.conversation_id, visit, transcript)
+        by_job = _by_job(transcript)
+        for job in customer.jobs:
+            found += _outcome(job, by_job[job.name], payments[job.name], runs)
+    return found
+
+
+def _keys(calls):
+    pairs = {((call["job"], call["step"]), call["key"]) for call in calls}
+    if not len(pairs) == len({step for step, _ in pairs}) == len({key for _, key in pairs}):
+        yield "steps: a step ran under two idempotency keys, or two steps shared one"
+
+
+def _is_typed(frame):
+    return frame["type"] == "text" and frame["from"] == "user"
+
+
+def _one_turn_at_a_time(frames, *, strictly):
+    """Starts and ends alternate. In the stored order, a turn's frames also lie between the two."""
+    running = False
+    for frame in frames:
+        if frame["type"] == "run":
+            if running == (frame["data"]["status"] == "started"):
+                return False
+            running = not running
+        elif strictly and running == (_is_typed(frame) or frame["type"] == "interrupt_resolved"):
+            return False
+    return True
+
+
+def _delivery(conversation_id, visit, transcript):
+    seen = [frame for frame in visit.frames if "seq" in frame]
+    seqs = {frame["seq"] for frame in seen}
+    expected = [
+        frame
+        for frame in transcript[visit.watermark : max(seqs, default=0)]
+        if frame["seq"] in seqs or not (_is_typed(frame) and frame["id"] in visit.typed)
+    ]
+    if seen != expected:
+        yield f"delivery: a socket of {conversation_id} did not get the transcript after {visit.watermark}"
+    if not _one_turn_at_a_time(visit.frames, strictly=False):
+        yield f"delivery: a socket of {conversation_id} missed a run frame, or got one twice"
+
+
+def _by_job(transcript):
+    by_job, job = defaultdict(list), None
+    for frame in transcript:
+        job = frame["id"] if _is_typed(frame) else job
+        by_job[job].append(frame)
+    return by_job
+
+
+def _outcome(job, frames, payments, runs):
+    words = job.script.split()
+    texts = [frame["data"]["text"] for frame in frames if frame["type"] == "text"]
+    answers = [frame["data"]["answer"] for frame in frames if frame["type"] == "interrupt_resolved"]
+    pauses = sum(frame["type"] == "interrupt" for frame in frames)
+    if not pauses == len(answers) == words.count("ask"):
+        yield f"pause: {job.name} paused {pauses} times, and was answered {answers}"
+    endings = ["declined"] if answers == ["no"] else ["done", "in doubt"] if "once" in words else ["done"]
+    if texts not in ([f"{job.name} {job.script}", f"{job.name} {ending}"] for ending in endings):
+        yield f"one turn: {job.name} should have one message and one reply, and has {texts}"
+    if payments != (due := 0 if answers == ["no"] else words.count("pay")):
+        yield f"steps: {job.name} was paid {payments} times, not {due}"
+    results = defaultdict(set)
+    for trace in (frame["data"] for frame in frames if frame["type"] == "tool_call"):
+        if trace["status"] == "completed":
+            results[trace["name"]].add(trace["result"])
+    # Every run of a step returns a value of its own, and a trace shows it only once it is recorded.
+    for step in (step for step, values in results.items() if len(values) > 1):
+        yield f"steps: {step} of {job.name} ran again after it was recorded"
+    if "once" in words and runs[job.name, f"once{words.index('once')}"] > 1:
+        yield f"steps: the at_most_once step of {job.name} ran twice"

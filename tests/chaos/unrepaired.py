@@ -1,0 +1,8 @@
+"""The scripted graph on nodes that trust the channel layer to lose nothing."""
+
+from mekik_django.engine.watcher import Watcher
+from tests.fleet.asgi import application
+
+__all__ = ["application"]
+
+Watcher._check_feeds = lambda watcher, followed, heads: None
