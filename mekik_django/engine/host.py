@@ -54,7 +54,8 @@ class Host:
         self._latest_runner: dict[str, Runner] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._claims: set[asyncio.Future[Draft]] = set()
-        self._announcing: set[asyncio.Task[None]] = set()
+        #: Each conversation's latest announcement, which waits for the one before it.
+        self._announcing: dict[str, asyncio.Task[None]] = {}
         self._relays: dict[Backplane, Relay] = {}
         self.watcher = Watcher(self)
         storage.listeners.add(self._hear)
@@ -97,14 +98,22 @@ class Host:
 
     def announce(self, notices: Sequence[Notice]) -> None:
         if heard := [notice for notice in notices if self.env.listens(notice)]:
-            task = self.spawn(self.env.run_sync(partial(self.env.announce, heard)))
-            self._announcing.add(task)
-            task.add_done_callback(self._announcing.discard)
+            id = heard[0].details["conversation_id"]
+            self._announcing[id] = self.spawn(self._announce(id, heard, self._announcing.get(id)))
+
+    async def _announce(self, id: str, notices: Sequence[Notice], after: "asyncio.Task[None] | None") -> None:
+        try:
+            if after:
+                await asyncio.wait([after])
+            await self.env.run_sync(partial(self.env.announce, notices))
+        finally:
+            if self._announcing.get(id) is asyncio.current_task():
+                del self._announcing[id]
 
     async def settle(self) -> None:
         """Wait until the signals of all commits so far have been sent."""
         if self._announcing:
-            await asyncio.wait(self._announcing)
+            await asyncio.wait(self._announcing.values())
 
     async def stop(self, grace: float) -> None:
         """Take no more turns, give the running ones `grace` seconds, and hand the rest over."""
