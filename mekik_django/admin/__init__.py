@@ -1,1 +1,6 @@
-"""The admin, as the operator's console."""
+"""The admin, as the operator's console. It works from the tables alone, and never imports a graph."""
+
+from mekik_django.admin.conversations import ConversationAdmin
+from mekik_django.admin.inbox import InterruptAdmin
+
+__all__ = ["ConversationAdmin", "InterruptAdmin"]

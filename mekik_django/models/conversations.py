@@ -5,8 +5,21 @@ from typing import Any
 
 from django.conf import settings
 from django.db import models
+from django.db.models.signals import pre_delete
+from django.dispatch import receiver
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+
+
+def cascade_unread(collector: Any, field: Any, sub_objs: Any, using: str) -> None:
+    """`CASCADE` as one statement that runs under the conversation's lock, and never loads the rows.
+
+    The admin would otherwise list every one of them on the page that deletes a user.
+    """
+    collector.fast_deletes.append(sub_objs)
+
+
+cascade_unread.lazy_sub_objs = True  # type: ignore[attr-defined]
 
 
 class Conversation(models.Model):
@@ -32,7 +45,7 @@ class Conversation(models.Model):
     state = models.CharField(max_length=8, choices=State.choices, default=State.IDLE)
     last_seq = models.BigIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
-    updated_at = models.DateTimeField(default=timezone.now, db_index=True)
+    updated_at = models.DateTimeField(_("last activity"), default=timezone.now, db_index=True)
 
     # The engine's own state. `engine.records.ConversationRecord` explains each field.
     revision = models.BigIntegerField(default=0)
@@ -50,13 +63,25 @@ class Conversation(models.Model):
         verbose_name_plural = _("conversations")
 
     def __str__(self) -> str:
-        return self.title or self.id
+        # Not the title: the admin's log keeps this text after the conversation is deleted.
+        return self.id
+
+    @property
+    def owner_name(self) -> str:
+        return self.user.get_username() if self.user else f"{self.owner_id} ({self.get_owner_kind_display()})"
+
+
+@receiver(pre_delete, sender=Conversation)
+def _lock(instance: Conversation, using: str, **kwargs: Any) -> None:
+    """Keep the writer from adding a row between the deletion of a conversation's rows and its own."""
+    # An update, because SQLite has no row locks and waits for its write lock only before the first read.
+    Conversation.objects.using(using).filter(pk=instance.pk).update(holder="")
 
 
 class Turn(models.Model):
     """One run of the graph: on a message, a component event, the answers to a pause, or a retry."""
 
-    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="turns", db_index=False)
+    conversation = models.ForeignKey(Conversation, cascade_unread, related_name="turns", db_index=False)
     number = models.IntegerField()
     door = models.CharField(max_length=16)
     request = models.TextField()
@@ -84,7 +109,7 @@ class Turn(models.Model):
 class FrameBatch(models.Model):
     """The frames of one commit, one JSON text a line. A row per frame would cost four times the CPU."""
 
-    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="batches", db_index=False)
+    conversation = models.ForeignKey(Conversation, cascade_unread, related_name="batches", db_index=False)
     last_seq = models.BigIntegerField()
     revision = models.BigIntegerField()
     lines = models.TextField()

@@ -7,6 +7,7 @@ from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
+from asgiref.sync import sync_to_async
 from django.db import connections
 
 from mekik_django.app import MekikApp
@@ -75,6 +76,8 @@ class AsyncChat:
         self._from_server: asyncio.Queue[Frame] = asyncio.Queue()
 
     async def __aenter__(self) -> Self:
+        # An async method of a TestCase has its transaction on the thread that this call goes to.
+        await sync_to_async(_refuse_test_transaction)(self.app)
         scope = {"type": "websocket", "path": "/", "headers": [], "query_string": b"", "user": self._user}
         consumer = MekikConsumer(app=self.app)
         self._consumer = asyncio.create_task(consumer(scope, self._to_server.get, self._from_server.put))
@@ -154,12 +157,7 @@ class Chat:
         self.frames = self._chat.frames
 
     def __enter__(self) -> Self:
-        for connection in connections.all():
-            if connection.in_atomic_block and not isinstance(self.app._engine.storage, InMemoryStorage):
-                raise RuntimeError(
-                    "The engine commits on its own connections, so it cannot see into a test's transaction."
-                    " Use TransactionTestCase, or @pytest.mark.django_db(transaction=True)."
-                )
+        _refuse_test_transaction(self.app)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -211,6 +209,15 @@ class Chat:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+
+def _refuse_test_transaction(app: MekikApp) -> None:
+    in_transaction = any(connection.in_atomic_block for connection in connections.all(initialized_only=True))
+    if in_transaction and not isinstance(app._engine.storage, InMemoryStorage):
+        raise RuntimeError(
+            "The engine commits on its own connections, so it cannot see into a test's transaction."
+            " Use TransactionTestCase, or @pytest.mark.django_db(transaction=True)."
+        )
 
 
 def _ending(frame: Frame) -> str | None:

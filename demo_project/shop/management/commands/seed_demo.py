@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Permission, User
 from django.core.management.base import BaseCommand
 
 from demo_project.shop.models import Order
@@ -13,13 +13,23 @@ ORDERS = [
     ("ORD-77", "Dual-boiler espresso machine", "1890.00"),
     ("ORD-78", "Stand mixer", "649.00"),
 ]
+#: All that it takes to work the inbox.
+MANAGER_PERMISSIONS = {"shop": ["approve_refund"], "mekik_django": ["view_interrupt", "view_conversation"]}
 
 
 class Command(BaseCommand):
-    help = "Create the demo's orders, and the login admin / admin. What exists is left as it is."
+    help = "Create the demo's orders, and its two logins. What exists is left as it is."
 
     def handle(self, *args: Any, **options: Any) -> None:
         for id, item, total in ORDERS:
             Order.objects.get_or_create(id=id, defaults={"item": item, "total": total})
         if not User.objects.filter(username="admin").exists():
             User.objects.create_superuser("admin", password="admin")
+        if not User.objects.filter(username="manager").exists():
+            manager = User.objects.create_user("manager", password="manager", is_staff=True)
+            for app, codenames in MANAGER_PERMISSIONS.items():
+                manager.user_permissions.add(
+                    *Permission.objects.filter(content_type__app_label=app, codename__in=codenames)
+                )
+        if options["verbosity"]:
+            self.stdout.write("Logins: admin / admin (may do anything), manager / manager (decides refunds)")

@@ -1,0 +1,143 @@
+"""What the console's pages share: the engine's database, tolerance of any text, and actions by POST."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.db import models, transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect, QueryDict
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_POST
+
+from mekik_django.app import default_storage
+from mekik_django.conf import mekik_settings
+from mekik_django.engine.desk import Desk
+from mekik_django.environment import environment
+from mekik_django.models import Conversation
+from mekik_django.protocol.wire import clean_id
+from mekik_django.stores.transactions import writing
+
+M = TypeVar("M", bound=models.Model)
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin
+else:
+
+    class ModelAdmin(admin.ModelAdmin, Generic[M]):
+        """Django's own takes a type argument only in its stubs."""
+
+
+#: No owner id is longer, and SQLite refuses a long LIKE pattern.
+MAX_PARAMETER_LENGTH = 200
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    """Without NUL, which PostgreSQL refuses, and half surrogate pairs, which UTF-8 does."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+class Page(TemplateResponse):
+    @property
+    def rendered_content(self) -> str:
+        return storable(super().rendered_content)
+
+
+class ConsoleAdmin(ModelAdmin[M]):
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+    #: The filters' query parameters. Any other lookup could scan a table or read a hidden column.
+    lookups: tuple[str, ...] = ()
+
+    class Media:
+        css = {"all": ["mekik/admin.css"]}
+
+    def get_queryset(self, request: HttpRequest) -> models.QuerySet[M]:
+        return super().get_queryset(request).using(mekik_settings().database)
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> M | None:
+        return super().get_object(request, object_id, from_field) if clean_id(object_id) else None
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        return lookup in self.lookups
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        query = QueryDict(mutable=True)
+        for name, values in request.GET.lists():
+            query.setlist(name, [storable(value.strip()[:MAX_PARAMETER_LENGTH]) for value in values])
+        request.GET = query  # type: ignore[assignment]
+        response = super().changelist_view(request, extra_context)
+        if isinstance(response, TemplateResponse):
+            return Page(request, response.template_name, response.context_data)
+        return response
+
+    def change_view(
+        self,
+        request: HttpRequest,
+        object_id: str,
+        form_url: str = "",
+        extra_context: dict[str, Any] | None = None,
+    ) -> HttpResponse:
+        if request.method not in ("GET", "HEAD"):
+            return HttpResponseNotAllowed(["GET", "HEAD"])
+        return self._with_object(self.show, request, object_id)
+
+    def show(self, request: HttpRequest, obj: M) -> HttpResponse:
+        """The page of one object."""
+        return self.page(request, obj, {})
+
+    def page(self, request: HttpRequest, obj: M, context: dict[str, Any], status: int = 200) -> Page:
+        request.current_app = self.admin_site.name
+        common = {**self.admin_site.each_context(request), "opts": self.opts, "media": self.media}
+        template = f"admin/mekik_django/{self.opts.model_name}/page.html"
+        return Page(request, template, {**common, "original": obj, **context}, status=status)
+
+    def action_url(self, verb: str, act: Callable[[HttpRequest, M], HttpResponse]) -> URLPattern:
+        @require_POST
+        def view(request: HttpRequest, object_id: str) -> HttpResponse:
+            return self._with_object(act, request, object_id)
+
+        # SQLite does not wait for the write lock in a transaction that has read, as a request's has.
+        guarded = transaction.non_atomic_requests(mekik_settings().database)(self.admin_site.admin_view(view))
+        return path(f"<path:object_id>/{verb}/", guarded, name=f"mekik_django_{self.opts.model_name}_{verb}")
+
+    @contextmanager
+    def desk(self, request: HttpRequest, conversation: Conversation, deed: str) -> Iterator[Desk]:
+        """Act on a conversation. The deed enters its history in the same transaction."""
+        with writing(mekik_settings().database):
+            yield Desk(default_storage(), environment, conversation.app, door="admin")
+            self.log_change(request, conversation, storable(deed))
+
+    def redirect(self, view: str, *args: Any) -> HttpResponseRedirect:
+        return HttpResponseRedirect(
+            reverse(f"admin:mekik_django_{view}", args=args, current_app=self.admin_site.name)
+        )
+
+    def _with_object(
+        self, view: Callable[[HttpRequest, M], HttpResponse], request: HttpRequest, object_id: str
+    ) -> HttpResponse:
+        obj = self.get_object(request, object_id)
+        if not self.has_view_or_change_permission(request, obj):
+            raise PermissionDenied
+        if obj is None:
+            gone = _("That %(name)s does not exist. Perhaps it was deleted.")
+            self.message_user(request, gone % {"name": self.opts.verbose_name}, "warning")
+            return self.redirect(f"{self.opts.model_name}_changelist")
+        return view(request, obj)
+
+
+def may(request: HttpRequest, action: str, model: str) -> bool:
+    """As everywhere in the admin, who may change a thing may also view it."""
+    actions = ("view", "change") if action == "view" else (action,)
+    return any(request.user.has_perm(f"mekik_django.{each}_{model}") for each in actions)

@@ -1,0 +1,192 @@
+"""Finding a conversation, reading it, and stepping in."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.auth import get_user_model
+from django.core.exceptions import PermissionDenied
+from django.db.models import Q, QuerySet, TextField, Value
+from django.db.models.functions import Left, StrIndex, Substr
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from mekik_django.admin.base import ConsoleAdmin
+from mekik_django.admin.transcript import Transcript
+from mekik_django.conf import mekik_settings
+from mekik_django.engine.desk import Desk
+from mekik_django.models import Conversation, Interrupt, Turn
+from mekik_django.protocol.errors import Refusal
+from mekik_django.stores.transactions import writing
+
+
+class AppFilter(admin.SimpleListFilter):
+    title = _("app")
+    parameter_name = "app"
+    column = "app"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        conversations = Conversation.objects.using(mekik_settings().database)
+        return [(app, app) for app in sorted(conversations.values_list("app", flat=True).distinct())]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.filter(**{self.column: self.value()}) if self.value() else queryset
+
+
+@admin.register(Conversation)
+class ConversationAdmin(ConsoleAdmin[Conversation]):
+    list_display = ["subject", "customer", "app", "status", "turns", "updated_at"]
+    list_filter = [AppFilter, "state", "updated_at"]
+    list_select_related = ["user"]
+    list_per_page = 50
+    lookups = ("app", "state__exact", "updated_at__gte", "updated_at__lt", "user__pk__exact")
+    ordering = ["-updated_at"]
+    search_fields = ["title"]
+    search_help_text = _("Finds a conversation id, a customer, or words that a customer wrote.")
+
+    @admin.display(description=_("first message"))
+    def subject(self, conversation: Conversation) -> str:
+        return conversation.title.strip() or gettext("(no message)")
+
+    @admin.display(description=_("customer"))
+    def customer(self, conversation: Conversation) -> str:
+        return conversation.owner_name
+
+    @admin.display(description=_("state"), ordering="state")
+    def status(self, conversation: Conversation) -> str:
+        badge = '<span class="mekik-badge mekik-{}">{}</span>'
+        return format_html(badge, conversation.state, conversation.get_state_display())
+
+    @admin.display(description=_("turns"), ordering="turn_number")
+    def turns(self, conversation: Conversation) -> int:
+        return conversation.turn_number
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Conversation], search_term: str
+    ) -> tuple[QuerySet[Conversation], bool]:
+        if not search_term:
+            return queryset, False
+        matches = Q(id=search_term) | Q(owner_id__icontains=search_term) | Q(title__icontains=search_term)
+        matches |= Q(user__in=_users_named(search_term, queryset.db))
+        return queryset.filter(matches | Q(id__in=_conversations_saying(search_term, queryset.db))), False
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        return super().changelist_view(request, {"title": _("Conversations"), **(extra_context or {})})
+
+    def get_urls(self) -> list[URLPattern]:
+        actions = {"post": self._post, "abort": self._abort, "retry": self._retry}
+        return [*(self.action_url(verb, act) for verb, act in actions.items()), *super().get_urls()]
+
+    def show(self, request: HttpRequest, obj: Conversation) -> HttpResponse:
+        context = {
+            "title": self.subject(obj),
+            "conversation": obj,
+            "transcript": Transcript(request, obj),
+            "can_act": self.has_change_permission(request, obj),
+            "can_delete": self.has_delete_permission(request, obj),
+        }
+        return self.page(request, obj, context)
+
+    def delete_view(
+        self, request: HttpRequest, object_id: str, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        with writing(mekik_settings().database) if request.method == "POST" else nullcontext():
+            return super().delete_view(request, object_id, extra_context)
+
+    def get_deleted_objects(
+        self, objs: Sequence[Conversation] | QuerySet[Conversation], request: HttpRequest
+    ) -> tuple[list[Any], dict[str, int], set[str], list[str]]:
+        """Counts, where Django would list every row."""
+        interrupts = Interrupt.objects.using(mekik_settings().database).filter(conversation__in=objs)
+        counts = {
+            gettext("conversations, with their transcripts"): len(objs),
+            gettext("interrupts, with who decided them"): interrupts.count(),
+        }
+        return (
+            [f"{self.subject(conversation)} ({conversation.id})" for conversation in objs],
+            counts,
+            set(),
+            [],
+        )
+
+    def _post(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
+        text = "\n".join(request.POST.get("text", "").splitlines()).strip()
+        return self._act(
+            request,
+            conversation,
+            lambda desk: desk.post(conversation.id, text),
+            gettext("Posted a message."),
+            refused="" if text else gettext("Write a message first."),
+        )
+
+    def _abort(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
+        return self._act(
+            request,
+            conversation,
+            lambda desk: desk.abort(conversation.id, self._seen_turn(request)),
+            gettext("Asked the run to stop."),
+        )
+
+    def _retry(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
+        return self._act(
+            request,
+            conversation,
+            lambda desk: desk.retry(conversation.id, self._seen_turn(request)),
+            gettext("Started the failed turn again."),
+        )
+
+    def _seen_turn(self, request: HttpRequest) -> int:
+        """The turn that the page showed, so that a stale page cannot stop or repeat a later one."""
+        number = request.POST.get("turn", "")
+        return int(number) if number.isdecimal() and len(number) < 10 else 0
+
+    def _act(
+        self,
+        request: HttpRequest,
+        conversation: Conversation,
+        act: Callable[[Desk], None],
+        deed: str,
+        refused: str = "",
+    ) -> HttpResponse:
+        if not self.has_change_permission(request, conversation):
+            raise PermissionDenied
+        if not refused:
+            try:
+                with self.desk(request, conversation, deed) as desk:
+                    act(desk)
+            except Refusal as refusal:
+                refused = gettext("Nothing was changed: %(cause)s.") % {"cause": refusal.message}
+        self.message_user(request, refused or deed, "warning" if refused else "success")
+        return self.redirect("conversation_change", conversation.pk)
+
+
+def _users_named(term: str, alias: str) -> QuerySet[Any]:
+    model: Any = get_user_model()
+    names = {model.USERNAME_FIELD, model.get_email_field_name()}
+    matches = Q(pk__in=[])
+    for field in model._meta.concrete_fields:
+        if field.name in names and not field.is_relation:
+            matches |= Q(**{f"{field.name}__icontains": term})
+    users: QuerySet[Any] = model._default_manager.using(alias).filter(matches).values("pk")
+    return users
+
+
+def _conversations_saying(term: str, alias: str) -> QuerySet[Any, Any]:
+    """A message is the ASCII JSON between `{"text":"` and `","meta":` in its turn's request."""
+    start = '{"text":"'
+    said = Substr(Left("request", StrIndex("request", Value('","meta":'))), len(start) + 1)
+    matches = Q()
+    # No database folds the case of a letter that is written as an escape.
+    for spelling in {term} if term.isascii() else {term, term.lower(), term.upper(), term.title()}:
+        escaped = json.dumps(spelling)[1:-1]
+        matches |= Q(request__icontains=escaped, said__icontains=escaped)
+    said.output_field = TextField()
+    turns = Turn.objects.using(alias).alias(said=said).filter(matches, request__startswith=start)
+    return turns.values("conversation_id")

@@ -1,0 +1,171 @@
+"""The inbox: open interrupts, oldest first, each with what is needed to decide it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from mekik_django.admin.base import ConsoleAdmin, may
+from mekik_django.admin.conversations import AppFilter
+from mekik_django.admin.entries import fold
+from mekik_django.admin.questions import Question
+from mekik_django.admin.transcript import Transcript
+from mekik_django.models import Interrupt
+from mekik_django.protocol.errors import Busy, InvalidAnswer, NotFound, NotInterrupted, Refusal
+from mekik_django.transcript import tails
+
+EXCERPT_FRAMES = 300
+EXCERPT_LINES = 4
+
+
+class ShowFilter(admin.SimpleListFilter):
+    title = _("state")
+    parameter_name = "show"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [
+            ("mine", _("For me to decide")),
+            ("staff", _("Waiting for staff")),
+            ("customer", _("Waiting for the customer")),
+            ("decided", _("Decided")),
+        ]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        everything, *others = super().choices(changelist)
+        return iter([{**everything, "display": _("All open")}, *others])
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Interrupt]) -> QuerySet[Interrupt]:
+        if self.value() == "decided":
+            return queryset.exclude(state=Interrupt.State.OPEN)
+        waiting = queryset.filter(state=Interrupt.State.OPEN)
+        for_staff = waiting.exclude(permission="")
+        if self.value() == "mine":
+            needed = for_staff.order_by().values_list("permission", flat=True).distinct()
+            held = [permission for permission in needed if request.user.has_perm(permission)]
+            return for_staff.filter(permission__in=held).exclude(conversation__user=request.user.pk)
+        return {"staff": for_staff, "customer": waiting.filter(permission="")}.get(
+            self.value() or "", waiting
+        )
+
+
+class InterruptAppFilter(AppFilter):
+    column = "conversation__app"
+
+
+@admin.register(Interrupt)
+class InterruptAdmin(ConsoleAdmin[Interrupt]):
+    actions = None
+    change_list_template = "admin/mekik_django/interrupt/inbox.html"
+    list_filter = [ShowFilter, InterruptAppFilter]
+    list_per_page = list_max_show_all = 20
+    lookups = ("show", "app")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Interrupt]:
+        # Joined, the users of every row would be read before the sort picks a page.
+        return super().get_queryset(request).prefetch_related("conversation__user", "answered_by")
+
+    def get_ordering(self, request: HttpRequest) -> list[str]:
+        return ["-answered_at", "-pk"] if request.GET.get("show") == "decided" else ["opened_at", "pk"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Interrupt | None = None) -> bool:
+        """Asked when a user is deleted. An interrupt goes only with its conversation."""
+        return may(request, "delete", "conversation")
+
+    def get_urls(self) -> list[URLPattern]:
+        kept = [url for url in super().get_urls() if (url.name or "").endswith(("_changelist", "_change"))]
+        return [self.action_url("answer", self._answer), *kept]
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        decided = request.GET.get("show") == "decided"
+        context = {"title": _("Decisions") if decided else _("Inbox"), "decided": decided}
+        response = super().changelist_view(request, {**context, **(extra_context or {})})
+        if isinstance(response, TemplateResponse) and response.context_data and "cl" in response.context_data:
+            rows = list(response.context_data["cl"].result_list)
+            can_read = may(request, "view", "conversation")
+            frames = tails([row.conversation for row in rows if can_read and not decided], EXCERPT_FRAMES)
+            response.context_data["can_read"] = can_read
+            response.context_data["cards"] = [
+                (Question(request, row), fold(frames.get(row.conversation_id, ()), {})[-EXCERPT_LINES:])
+                for row in rows
+            ]
+        return response
+
+    def show(self, request: HttpRequest, obj: Interrupt) -> HttpResponse:
+        return self._show(request, Question(request, obj), 200)
+
+    def _show(self, request: HttpRequest, question: Question, status: int) -> HttpResponse:
+        row, conversation = question.row, question.row.conversation
+        context = {"title": question.short_title, "question": question, "conversation": conversation}
+        if may(request, "view", "conversation"):
+            resumed = conversation.turns.filter(number=row.turn_number + 1)
+            until = resumed.values_list("start_seq", flat=True).first()
+            context["transcript"] = Transcript(request, conversation, before=until and until + 1)
+        return self.page(request, row, context, status)
+
+    def _answer(self, request: HttpRequest, row: Interrupt) -> HttpResponse:
+        question, conversation = Question(request, row), row.conversation
+        if question.obstacle:
+            raise PermissionDenied(question.obstacle)
+        if not question.is_open:
+            return self._too_late(request, row)
+        try:
+            answer = question.posted_answer()
+            # The history outlives the conversation, so it gets a button's label but nothing that was typed.
+            name = question.name_of(answer) if "_button" in request.POST else gettext("Submit")
+            deed = gettext("Answered %(id)s: %(answer)s.") % {"id": row.interrupt_id, "answer": name}
+            with self.desk(request, conversation, deed) as desk:
+                resumed = desk.answer(conversation.id, {row.interrupt_id: answer}, request.user)
+        except (Busy, NotFound, NotInterrupted):
+            return self._too_late(request, row)
+        except Refusal as refusal:
+            form = question.form
+            shown = isinstance(refusal, InvalidAnswer) and form and form.errors
+            self.message_user(
+                request, gettext("Please correct the errors below.") if shown else refusal.message, "error"
+            )
+            return self._show(request, question, 400)
+        done = (
+            gettext("“%(title)s” is answered: %(answer)s. The conversation continues.")
+            if resumed
+            else gettext("“%(title)s” is answered: %(answer)s. The conversation waits for another answer.")
+        )
+        self.message_user(request, done % {"title": question.short_title, "answer": name}, "success")
+        return self._back(request, row)
+
+    def _too_late(self, request: HttpRequest, row: Interrupt) -> HttpResponse:
+        now = self.get_object(request, str(row.pk))
+        if now is None:
+            self.message_user(request, gettext("The conversation was deleted."), "warning")
+            return self.redirect("interrupt_changelist")
+        question = Question(request, now)
+        names = {
+            "title": question.short_title,
+            "who": question.decider,
+            "answer": question.name_of(now.answer),
+        }
+        if question.is_open:
+            text = gettext("The time to answer “%(title)s” has run out. Your answer was not used.")
+        elif now.answered_by_id == request.user.pk:
+            text = gettext("You have answered “%(title)s” already: %(answer)s. Nothing was done twice.")
+        else:
+            text = gettext("“%(title)s” was answered first by %(who)s: %(answer)s. Your answer was not used.")
+        self.message_user(request, text % names, "warning")
+        return self._back(request, row)
+
+    def _back(self, request: HttpRequest, row: Interrupt) -> HttpResponseRedirect:
+        if request.GET.get("from") == "conversation":
+            return self.redirect("conversation_change", row.conversation_id)
+        response = self.redirect("interrupt_changelist")
+        filters = request.GET.copy()
+        for name in filters.keys() - set(self.lookups):
+            del filters[name]
+        return HttpResponseRedirect(f"{response.url}?{filters.urlencode()}") if filters else response

@@ -1,0 +1,113 @@
+"""One page of a transcript: its entries, between the turns that they belong to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import merge
+from itertools import accumulate
+
+from django.http import HttpRequest
+
+from mekik_django.admin.entries import Entry, fold, is_token
+from mekik_django.admin.questions import Question
+from mekik_django.ilmek import codec
+from mekik_django.models import Conversation, Turn
+from mekik_django.protocol.frames import Frame
+from mekik_django.transcript import frames_after, frames_before
+
+PAGE_FRAMES = 5000
+#: Tokens cost a page next to nothing, and every other frame a line.
+PAGE_LINES = 300
+
+
+@dataclass(frozen=True)
+class Usage:
+    models: frozenset[str] = frozenset()
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.models | other.models,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.input_tokens or self.output_tokens)
+
+    @property
+    def model_names(self) -> str:
+        return ", ".join(sorted(self.models - {""}))
+
+
+@dataclass
+class TurnLine:
+    turn: Turn
+    kind = "turn"
+
+    @property
+    def seq(self) -> float:
+        return self.turn.start_seq + 0.5
+
+    @cached_property
+    def usage(self) -> Usage:
+        calls = (note for key, note in codec.loads(self.turn.notes).items() if key.startswith("usage:"))
+        return sum(map(_usage, calls), Usage())
+
+
+class Transcript:
+    """The last page, or the one that `?before=` or `?after=` names by a `seq`."""
+
+    def __init__(
+        self, request: HttpRequest, conversation: Conversation, *, before: int | None = None
+    ) -> None:
+        end = conversation.last_seq
+        after = _seq(request, "after")
+        if after is not None and after < end:
+            frames = _page(frames_after(conversation, after, PAGE_FRAMES), end)
+        else:
+            before = max(_seq(request, "before") or before or end + 1, 2)
+            frames = _page(frames_before(conversation, before, PAGE_FRAMES)[::-1], 1)[::-1]
+        self.first: int = frames[0]["seq"] if frames else 1
+        self.last: int = frames[-1]["seq"] if frames else end
+        self.has_earlier, self.has_later = self.first > 1, self.last < end
+
+        turns = conversation.turns.defer("request").order_by("number")
+        # A retry may have begun and written nothing yet.
+        starts = self.first - 1, self.last - 1 if self.has_later else end
+        self._turns = [TurnLine(turn) for turn in turns.filter(start_seq__range=starts)]
+        under_way = turns.filter(start_seq__lt=starts[0]).values_list("number", flat=True).last() or 0
+        # An answer's frame opens the turn after the one that asked.
+        numbers = under_way - 1, self._turns[-1].turn.number if self._turns else under_way
+        rows = conversation.interrupts.filter(turn_number__range=numbers).select_related("answered_by")
+        self._entries = fold(frames, {row.interrupt_id: Question(request, row) for row in rows})
+
+    @property
+    def lines(self) -> list[Entry | TurnLine]:
+        lines: list[Sequence[Entry | TurnLine]] = [self._turns, self._entries]
+        return list(merge(*lines, key=lambda line: line.seq))
+
+    @property
+    def usage(self) -> Usage:
+        return sum((line.usage for line in self._turns), Usage())
+
+
+def _page(frames: list[Frame], edge: int) -> list[Frame]:
+    """The first of these frames that fit. A streamed message is cut only if it fills a page alone."""
+    lines = accumulate(not is_token(frame) for frame in frames)
+    page = [frame for frame, count in zip(frames, lines, strict=True) if count <= PAGE_LINES]
+    if not page or page[-1]["seq"] == edge:
+        return page
+    whole = max((index for index, frame in enumerate(page) if not is_token(frame)), default=len(page))
+    return page[: whole + 1]
+
+
+def _seq(request: HttpRequest, name: str) -> int | None:
+    text = request.GET.get(name, "")
+    return int(text) if text.isdecimal() and len(text) < 19 else None
+
+
+def _usage(call: Mapping[str, str | int | None]) -> Usage:
+    tokens = (int(call.get(name) or 0) for name in ("input_tokens", "output_tokens"))
+    return Usage(frozenset([str(call.get("model") or "")]), *tokens)

@@ -1,0 +1,57 @@
+"""Reading a stretch of a transcript for a page, in two queries and bounded memory, however long it is."""
+
+from collections.abc import Iterable
+
+from django.db.models import Q, QuerySet, Subquery
+from django.db.models.functions import Length
+
+from mekik_django.models import Conversation, FrameBatch
+from mekik_django.protocol.frames import Frame
+
+#: A stretch ends early once it holds this much text.
+MAX_CHARACTERS = 1_000_000
+
+
+def frames_after(conversation: Conversation, seq: int, limit: int) -> list[Frame]:
+    """The first frames above `seq`. There is at least one, unless the transcript ends at `seq`."""
+    return _stretch(conversation, seq + 1, min(seq + limit, conversation.last_seq), "last_seq")
+
+
+def frames_before(conversation: Conversation, seq: int, limit: int) -> list[Frame]:
+    """The last frames below `seq`."""
+    last = min(seq - 1, conversation.last_seq)
+    return _stretch(conversation, max(last - limit + 1, 1), last, "-last_seq")
+
+
+def tails(conversations: Iterable[Conversation], limit: int) -> dict[str, list[Frame]]:
+    """About the last `limit` frames of each conversation, in one query."""
+    found: dict[str, list[Frame]] = {}
+    wanted, alias = Q(pk__in=[]), None
+    for conversation in conversations:
+        found[conversation.id], alias = [], conversation._state.db
+        wanted |= Q(conversation=conversation, last_seq__gt=conversation.last_seq - limit)
+    for batch in _in_order(FrameBatch.objects.using(alias).filter(wanted)):
+        found[batch.conversation_id] += batch.frames
+    return found
+
+
+def _stretch(conversation: Conversation, first: int, last: int, from_end: str) -> list[Frame]:
+    if first > last:
+        return []
+    batches = conversation.batches.all()
+    holding_last = batches.filter(last_seq__gte=last).order_by("last_seq").values("last_seq")[:1]
+    sizes = batches.filter(last_seq__range=(first, Subquery(holding_last))).order_by(from_end)
+    ends, characters = [], 0
+    for last_seq, size in sizes.values_list("last_seq", Length("lines")):
+        ends.append(last_seq)
+        characters += size
+        if characters > MAX_CHARACTERS:
+            break
+    if not ends:
+        return []
+    rows = _in_order(batches.filter(last_seq__range=(min(ends), max(ends))))
+    return [frame for batch in rows for frame in batch.frames if first <= frame["seq"] <= last]
+
+
+def _in_order(batches: QuerySet[FrameBatch]) -> QuerySet[FrameBatch]:
+    return batches.order_by("conversation_id", "last_seq", "revision")
