@@ -69,6 +69,7 @@ class MekikApp:
             source = skill_source(skills)
         except ValueError as error:
             raise ImproperlyConfigured(f"app {self.name!r}: {error}") from error
+        self._components = cache(partial(component_catalog, components, _template_source))
         self._storage = storage
         self._backplane = backplane
         self._build: Callable[..., App] = partial(
@@ -81,7 +82,7 @@ class MekikApp:
             context=context,
             accept_client_meta=accept_client_meta,
             greeting=greeting,
-            components=cache(partial(component_catalog, components, _template_source)),
+            components=self._components,
             on_genui_event=on_genui_event,
             client_tools=client_tools,
             skills=source,

@@ -1,0 +1,151 @@
+"""System checks. Their ids are stable, and docs/server-side.md lists them. None touches a database."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from math import isfinite
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+from channels.auth import AuthMiddleware
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Warning, register
+from django.db import connections, router
+from django.utils.module_loading import import_string
+
+from mekik_django.app import MekikApp
+from mekik_django.auth import require_login
+from mekik_django.conf import KEYS
+from mekik_django.engine.settings import Settings
+from mekik_django.stores.sql import NOW
+from mekik_django.wiring import Place, asgi_places, url_places
+
+TAG = "mekik"
+ABOVE_ZERO = {"LEASE_SECONDS", "POLL_SECONDS", "THREADS", "RECHECK_SECONDS", "MAX_TURN_SECONDS"}
+_TYPE_NAMES = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    str: "a string",
+    NoneType: "None",
+}
+
+
+@register(TAG)
+def check_settings(**kwargs: Any) -> list[CheckMessage]:
+    given = getattr(settings, "MEKIK", {})
+    if not isinstance(given, Mapping):
+        hint = 'Write MEKIK = {"LEASE_SECONDS": 15}, or leave the setting out.'
+        return [Error(f"MEKIK must be a dict, not {type(given).__name__}.", hint, id="mekik.E001")]
+    problems = [problem for key, value in given.items() for problem in _check_key(key, value)]
+    return [*(problems or _check_aliases(given)), *_check_loose_settings()]
+
+
+def _check_key(key: Any, value: Any) -> Iterator[CheckMessage]:
+    if key not in KEYS:
+        near = get_close_matches(str(key).upper(), KEYS, n=1)
+        hint = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(KEYS)}."
+        yield Error(f"MEKIK has no key {key!r}.", hint, id="mekik.E002")
+        return
+    annotation = get_type_hints(Settings)[key.lower()]
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    types = [get_origin(option) or option for option in options]
+    if not any(_is_a(value, each) for each in types):
+        wanted = " or ".join(_TYPE_NAMES.get(each, f"a {each.__name__}") for each in types)
+    elif type(value) in (int, float) and not (isfinite(value) and value >= 0):
+        wanted = "finite, and not negative"
+    elif key in ABOVE_ZERO and value == 0:
+        wanted = "above zero"
+    else:
+        return
+    hint = f"Leave it out for the default, {getattr(Settings(), key.lower())!r}."
+    yield Error(f"MEKIK[{key!r}] must be {wanted}, but is {value!r}.", hint, id="mekik.E003")
+
+
+def _is_a(value: Any, wanted: type) -> bool:
+    if isinstance(value, bool):
+        return wanted is bool
+    return isinstance(value, int | float if wanted is float else wanted)
+
+
+def _check_aliases(given: Mapping[str, Any]) -> Iterator[CheckMessage]:
+    alias = given.get("DATABASE", "default")
+    if alias not in connections:
+        hint = f"DATABASES has {', '.join(map(repr, connections))}."
+        yield Error(f"MEKIK['DATABASE'] names no database: {alias!r}.", hint, id="mekik.E004")
+    elif (vendor := connections[alias].vendor) not in NOW:
+        hint = "Point MEKIK['DATABASE'] at PostgreSQL, MariaDB or SQLite."
+        yield Warning(f"The database {alias!r} ({vendor}) cannot hold conversations.", hint, id="mekik.W001")
+    elif not router.allow_migrate(alias, "mekik_django", model_name="conversation"):
+        hint = "Set MEKIK['DATABASE'] to the alias that DATABASE_ROUTERS gives mekik_django."
+        yield Error(f"A router keeps mekik_django's tables out of {alias!r}.", hint, id="mekik.E005")
+    layer = given.get("CHANNEL_LAYER")
+    if layer not in (None, "default", *getattr(settings, "CHANNEL_LAYERS", {})):
+        hint = "Add it to CHANNEL_LAYERS, or set the key to None to do without."
+        yield Error(f"MEKIK['CHANNEL_LAYER'] names no channel layer: {layer!r}.", hint, id="mekik.E006")
+
+
+def _check_loose_settings() -> Iterator[CheckMessage]:
+    for key in KEYS:
+        if hasattr(settings, f"MEKIK_{key}"):
+            hint = f"Move it into the dict: MEKIK = {{{key!r}: ...}}."
+            yield Warning(f"The setting MEKIK_{key} has no effect.", hint, id="mekik.W002")
+
+
+@register(TAG)
+def check_wiring(**kwargs: Any) -> list[CheckMessage]:
+    problems: list[CheckMessage] = []
+    places = list(url_places())
+    if path := getattr(settings, "ASGI_APPLICATION", None):
+        try:
+            places += asgi_places(Place(import_string(path)))
+        except Exception as error:
+            # Not an error: a graph may need a key or a table that `migrate` has to do without.
+            message = f"ASGI_APPLICATION cannot be imported: {type(error).__name__}: {error}"
+            hint = "Its routes were not checked. It takes a dotted path, such as 'project.asgi.application'."
+            problems.append(Warning(message, hint, id="mekik.W003"))
+    apps = list(dict.fromkeys(place.app for place in places if place.app))
+    problems += [problem for place in places for problem in _check_route(place)]
+    return [*problems, *_check_names(apps), *_check_components(apps)]
+
+
+def _check_route(place: Place) -> Iterator[CheckMessage]:
+    where = f"The route {place.route!r}"
+    if place.is_bare_consumer:
+        hint = "Route to MekikConsumer.as_asgi(graph=graph)."
+        yield Error(f"{where} leads to the class MekikConsumer itself.", hint, id="mekik.E007")
+    if not (place.is_socket and place.app):
+        return
+    if place.protocol not in (None, "websocket"):
+        hint = 'Move it to a URLRouter under the "websocket" key of the ProtocolTypeRouter in asgi.py.'
+        yield Error(f"{where} has a MekikConsumer where no WebSocket arrives.", hint, id="mekik.E008")
+        return
+    if place.route.removeprefix("^").startswith("/"):
+        yield Warning(f"{where} starts with a slash, and so matches nothing.", "Remove it.", id="mekik.W004")
+    # Middleware that is not Channels' own may set `scope["user"]` too.
+    could_log_in = any(
+        isinstance(each, AuthMiddleware) or not type(each).__module__.startswith("channels.")
+        for each in place.middleware
+    )
+    if place.app.authenticator is require_login and not could_log_in:
+        hint = "Wrap the URLRouter in channels.auth.AuthMiddlewareStack."
+        yield Error(f"{where} requires a login, but nothing reads the session.", hint, id="mekik.E009")
+
+
+def _check_names(apps: list[MekikApp]) -> Iterator[CheckMessage]:
+    for name in dict.fromkeys(app.name for app in apps):
+        first, *others = (app for app in apps if app.name == name)
+        if any(app.graph is not first.graph or app.authenticator != first.authenticator for app in others):
+            message = f"Two mounted apps are named {name!r}, but differ in their graph or authenticator."
+            hint = (
+                "Apps of one name share their conversations. Give each a name=, or mount one MekikApp twice."
+            )
+            yield Error(message, hint, id="mekik.E010")
+
+
+def _check_components(apps: list[MekikApp]) -> Iterator[CheckMessage]:
+    for app in apps:
+        try:
+            app._components()
+        except ValueError as error:
+            hint = "template_name and css_name are paths inside a template folder, of UTF-8 files."
+            yield Error(f"The app {app.name!r}: {error}.", hint, id="mekik.E011")

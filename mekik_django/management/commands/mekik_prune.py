@@ -1,0 +1,61 @@
+import time
+from argparse import ArgumentParser
+from datetime import timedelta
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+from django.db import connections
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from mekik_django.conf import mekik_settings
+from mekik_django.management.selection import days, in_batches
+from mekik_django.models import Conversation
+from mekik_django.stores.transactions import writing
+
+#: SQLite's other writers poll for the lock at most this far apart, and get it only in a gap.
+SQLITE_REST_SECONDS = 0.1
+
+
+class Command(BaseCommand):
+    help = "Delete old conversations with all that they hold. Paused and running ones are always kept."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--days", type=days, required=True, help="days since the last activity")
+        parser.add_argument("--app", action="append", help="only this app; may be repeated")
+        parser.add_argument("--empty", action="store_true", help="only those in which no turn ever ran")
+        parser.add_argument("--batch-size", type=int, default=200, help="conversations per transaction")
+        parser.add_argument("--dry-run", action="store_true", help="count, and delete nothing")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        alias = mekik_settings().database
+        old = Conversation.objects.using(alias).filter(
+            updated_at__lt=timezone.now() - timedelta(days=options["days"])
+        )
+        if options["app"]:
+            old = old.filter(app__in=options["app"])
+        if options["empty"]:
+            old = old.filter(turn_number=0)
+        if options["batch_size"] < 1:
+            raise CommandError("--batch-size must be at least 1.")
+        at_rest = [Conversation.State.IDLE, Conversation.State.FAILED]
+        doomed = old.filter(state__in=at_rest)
+        if options["dry_run"]:
+            done = f"Would delete {doomed.count()}"
+        else:
+            done = f"Deleted {self._delete(doomed, options['batch_size'])}"
+        if options["verbosity"]:
+            kept = old.exclude(state__in=at_rest).count()
+            self.stdout.write(f"{done} conversation(s). Kept {kept} that are paused or running.")
+
+    def _delete(self, doomed: QuerySet[Conversation], size: int) -> int:
+        deleted = 0
+        for ids in in_batches(doomed, size):
+            if deleted and connections[doomed.db].vendor == "sqlite":
+                time.sleep(SQLITE_REST_SECONDS)
+            with writing(doomed.db):
+                # Read again under the lock: a turn may have begun since the ids were listed.
+                still = list(doomed.filter(id__in=ids).select_for_update().values_list("id", flat=True))
+                Conversation.objects.using(doomed.db).filter(id__in=still).delete()
+            deleted += len(still)
+        return deleted
