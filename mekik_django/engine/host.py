@@ -135,7 +135,7 @@ class Host:
         for relay in self._relays.values():
             await relay.flush()
         if self._announcing:
-            await asyncio.wait(self._announcing, timeout=patience)
+            await asyncio.wait(self._announcing.values(), timeout=patience)
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks, timeout=patience)
