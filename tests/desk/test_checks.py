@@ -1,0 +1,143 @@
+import sys
+from types import ModuleType
+
+import pytest
+from channels.auth import AuthMiddlewareStack
+from channels.routing import ProtocolTypeRouter, URLRouter
+from channels.security.websocket import AllowedHostsOriginValidator
+from django.core.checks import run_checks
+from django.urls import include, path
+
+from mekik_django import MekikApp, mekik
+from mekik_django.auth import require_login
+from mekik_django.consumers import MekikConsumer
+from mekik_django.ilmek import START, Graph
+from tests.desk.graphs import app, graph
+
+namesake = Graph("desk").node("other", lambda state, ctx: None).edge(START, "other").compile()
+
+
+def problems():
+    return {message.id: f"{message.msg} {message.hint}" for message in run_checks(tags=["mekik"])}
+
+
+@pytest.fixture
+def wire(settings, monkeypatch):
+    def wire(application, *urls):
+        project = ModuleType("a_project")
+        project.application, project.urlpatterns = application, list(urls)
+        monkeypatch.setitem(sys.modules, "a_project", project)
+        settings.ASGI_APPLICATION, settings.ROOT_URLCONF = "a_project.application", project
+        return problems()
+
+    return wire
+
+
+def sockets(*routes, around=lambda router: router):
+    return ProtocolTypeRouter({"websocket": around(URLRouter(routes))})
+
+
+def socket(route="ws/", **options):
+    return path(route, MekikConsumer.as_asgi(**{"graph": graph, **options}))
+
+
+def test_the_demo_and_the_three_setup_steps_pass(settings, wire):
+    assert run_checks() == []
+    del settings.MEKIK
+    assert wire(sockets(socket())) == {}
+    del settings.ASGI_APPLICATION
+    assert problems() == {}
+
+
+@pytest.mark.parametrize(
+    ("mekik", "id", "text"),
+    [
+        ([], "E001", "must be a dict, not list"),
+        ({"LEASE_SECOND": 5}, "E002", "Did you mean 'LEASE_SECONDS'?"),
+        ({"threads": 5}, "E002", "Did you mean 'THREADS'?"),
+        ({7: 5}, "E002", "The keys are DATABASE, "),
+        ({"LEASE_SECONDS": "15"}, "E003", "must be a number, but is '15'"),
+        ({"LEASE_SECONDS": True}, "E003", "must be a number"),
+        ({"LEASE_SECONDS": 0}, "E003", "above zero"),
+        ({"SHUTDOWN_SECONDS": -1}, "E003", "not negative"),
+        ({"THREADS": 1.5}, "E003", "a whole number"),
+        ({"JOIN_DELTAS": "False"}, "E003", "True or False"),
+        ({"CHANNEL_LAYER": {}}, "E003", "a string or None"),
+        ({"DATABASE": "chat"}, "E004", "names no database: 'chat'"),
+        ({"CHANNEL_LAYER": "chat"}, "E006", "names no channel layer: 'chat'"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, wire, mekik, id, text):
+    settings.MEKIK = mekik
+    found = wire(sockets(socket()))
+    assert list(found) == [f"mekik.{id}"]
+    assert text in found[f"mekik.{id}"]
+
+
+def test_good_settings_pass(settings):
+    settings.MEKIK = {
+        "LEASE_SECONDS": 2,
+        "MAX_TURN_SECONDS": None,
+        "CHANNEL_LAYER": None,
+        "SHUTDOWN_SECONDS": 0,
+    }
+    assert problems() == {}
+
+
+def test_a_loose_setting_a_router_and_a_broken_asgi_path(settings):
+    class Elsewhere:
+        def allow_migrate(self, db, app_label, **hints):
+            return app_label != "mekik_django"
+
+    settings.MEKIK_LEASE_SECONDS = 5
+    settings.DATABASE_ROUTERS = [Elsewhere()]
+    settings.ASGI_APPLICATION = "demo_project.asgi:application"
+    assert problems().keys() == {"mekik.E005", "mekik.W002", "mekik.W003"}
+
+
+def test_an_unsupported_database(monkeypatch):
+    monkeypatch.setattr("django.db.connection.vendor", "oracle")
+    assert "(oracle)" in problems()["mekik.W001"]
+
+
+def test_misplaced_consumers(wire):
+    assert list(wire(sockets(path("ws/", MekikConsumer)))) == ["mekik.E007"]
+    assert list(wire(ProtocolTypeRouter({"http": URLRouter([socket()])}))) == ["mekik.E008"]
+    assert list(wire(sockets(), socket())) == ["mekik.E008"]
+    assert list(wire(sockets(socket("/ws/")))) == ["mekik.W004"]
+
+
+def test_a_required_login_needs_middleware_that_reads_the_session(wire):
+    class OwnMiddleware:
+        def __init__(self, app):
+            self.app = app
+
+        async def __call__(self, *arguments):
+            await self.app(*arguments)
+
+    members = socket(authenticator=require_login)
+    assert list(wire(sockets(members, around=AllowedHostsOriginValidator))) == ["mekik.E009"]
+    assert wire(sockets(members, around=AuthMiddlewareStack)) == {}
+    assert wire(sockets(members, around=OwnMiddleware)) == {}
+
+
+def test_apps_of_one_name_must_share_their_graph_and_authenticator(wire):
+    def door(request):
+        raise AssertionError("checks call no view")
+
+    def stack(router):
+        return AllowedHostsOriginValidator(AuthMiddlewareStack(router))
+
+    assert wire(sockets(socket(), socket("b/", greeting="Hi"), socket("c/", graph=namesake, name="c"))) == {}
+    for other in socket("b/", graph=namesake), socket("b/", authenticator=require_login):
+        found = wire(sockets(socket(), path("nested/", URLRouter([other])), around=stack))
+        assert "named 'desk'" in found["mekik.E010"]
+    door.mekik_app = app
+    assert wire(sockets(socket()), path("a/", include([path("door", door)]))) == {}
+    door.mekik_app = MekikApp(namesake)
+    assert list(wire(sockets(socket()), path("a/", include([path("door", door)])))) == ["mekik.E010"]
+
+
+def test_a_component_file_that_cannot_be_read(wire):
+    found = wire(sockets(socket(components=[mekik.Component("parcel", template_name="shop/parcel.html")])))
+    assert "cannot read 'shop/parcel.html'" in found["mekik.E011"]
