@@ -58,7 +58,7 @@ async def run_agent(
         raise ValueError(f"max_rounds must be at least 1, not {max_rounds}")
     memory = await recall(ctx, history, input, key=key)
     toolbox = await open_toolbox(ctx, tools, policy=policy, skills=skills, client_tools=client_tools, key=key)
-    prompt = "\n\n".join(filter(None, [system, toolbox.prompt]))
+    prompt = "\n\n".join(filter(None, [str(system), toolbox.prompt]))
     opening = [SystemMessage(prompt), *memory.messages] if prompt else memory.messages
     speaker, prefix = Speaker(ctx, stream), f"{key}:" if key else ""
     messages: list[BaseMessage] = []
@@ -75,7 +75,7 @@ async def run_agent(
             messages += [
                 refusal(call, "The call did not run: the budget is spent.") for call in reply.tool_calls
             ]
-            messages.append(AIMessage(give_up))
+            messages.append(AIMessage(str(give_up)))
             await speaker.say(give_up, f"{prefix}give_up")
             break
         messages += await toolbox.run(reply)

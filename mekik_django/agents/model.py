@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 
 from mekik_django import mekik
+from mekik_django.agents.text import tool_name
 from mekik_django.engine.scope import current_turn
 from mekik_django.ilmek import Context
 
@@ -104,7 +105,7 @@ def _recorded(chunks: Sequence[AIMessage]) -> dict[str, Any]:
         "additional_kwargs": reply.additional_kwargs,
         "response_metadata": {**metadata, MALFORMED: [c["id"] for c in calls if c["args"] is None]},
         "tool_calls": [
-            {"id": c["id"], "name": c["name"] or "unnamed", "args": c["args"] or {}} for c in calls
+            {"id": c["id"], "name": tool_name(c["name"] or "_"), "args": c["args"] or {}} for c in calls
         ],
     }
 
@@ -112,6 +113,8 @@ def _recorded(chunks: Sequence[AIMessage]) -> dict[str, Any]:
 def _whole_object(text: str | None) -> dict[str, Any] | None:
     try:
         value = json.loads(text or "{}", strict=False)
+        # NaN or half a character could not be sent back, in this turn or any that remembers it.
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except ValueError:
         return None
     return value if isinstance(value, dict) else None

@@ -1,6 +1,7 @@
 """Values as text that a provider accepts."""
 
 import json
+import re
 from typing import Any
 
 from mekik_django.protocol.wire import to_wire
@@ -15,3 +16,7 @@ def as_text(value: Any, limit: int | None = None) -> str:
     if limit is not None and len(text) > limit:
         text = f"{text[:limit]} [cut: {len(text) - limit} more characters]"
     return text.encode(errors="replace").decode() if text.strip() else "(empty)"
+
+
+def tool_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]

@@ -26,7 +26,7 @@ Offer = bool | str | Iterable[str]
 class RemoteTools(Protocol):
     name: str
 
-    async def list_tools(self, ctx: Context, key: str) -> Sequence[Tool] | None:
+    async def _list_tools(self, ctx: Context, key: str) -> Sequence[Tool] | None:
         """The same tools on every pass, or `None` if the server could not be reached."""
 
 
@@ -162,7 +162,7 @@ async def open_toolbox(
     for tool in tools:
         if not isinstance(tool, RemoteTools):
             own.append(as_tool(tool))
-        elif (listed := await tool.list_tools(ctx, f"{prefix}list:{tool.name}")) is None:
+        elif (listed := await tool._list_tools(ctx, f"{prefix}list:{tool.name}")) is None:
             unreachable.append(tool.name)
         else:
             own += listed

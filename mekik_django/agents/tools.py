@@ -15,6 +15,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tools import Tool as SimpleTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
 
 from mekik_django import mekik
 from mekik_django.agents.policy import Policy
@@ -81,14 +82,13 @@ class Tool:
             self._injected = source.get_input_schema().model_fields
             visible: Any = source.tool_call_schema
             fields = {
-                name: (Annotated[field.annotation, field], ... if field.is_required() else field)
+                name: (field.annotation, field)
                 for name, field in visible.model_fields.items()
                 if name not in FROM_THE_TURN
             }
         # Under aliases, since a parameter may be called `schema` or `json`, which pydantic's models use.
         aliased: dict[str, Any] = {
-            f"field_{index}": (Annotated[hint, Field(alias=name)], default)
-            for index, (name, (hint, default)) in enumerate(fields.items())
+            f"field_{index}": _aliased(name, *field) for index, (name, field) in enumerate(fields.items())
         }
         # NaN is neither above nor below a limit, so it would pass an approval rule.
         config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -136,6 +136,12 @@ async def from_the_turn(ctx: Context, wanted: Collection[str]) -> dict[str, Any]
     if "user" in wanted:
         values["user"] = await mekik.user(ctx)
     return values
+
+
+def _aliased(name: str, hint: Any, default: Any) -> tuple[Any, Any]:
+    if isinstance(default, FieldInfo):
+        return Annotated[hint, default], Field(alias=name)
+    return hint, Field(default, alias=name)
 
 
 def _function_fields(function: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:

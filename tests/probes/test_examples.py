@@ -60,7 +60,8 @@ async def test_llm_agent(site, server):
         site.python(
             "from django.contrib.auth.models import User\n"
             "from demo_project.examples.llm_agent import app\n"
-            f"app.answer({tab.conversation_id!r}, {{{asked['id']!r}: {APPROVED}}}, User.objects.get(username='admin'))"
+            "manager = User.objects.get(username='admin')\n"
+            f"app.answer({tab.conversation_id!r}, {{{asked['id']!r}: {APPROVED}}}, manager)"
         )
         assert outcome(await tab.until_end()) == "finished"
     assert refunds(site, "ORD-402") == [500.01]

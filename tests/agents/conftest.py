@@ -1,0 +1,41 @@
+import os
+
+import pytest
+
+from mekik_django.engine.host import stop_hosts
+from tests.agents.fakes import Messages
+from tests.servers import Site
+
+# Otherwise a2a-sdk warns when it is imported.
+os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
+
+
+@pytest.fixture(autouse=True)
+async def _engine(transactional_db):
+    yield
+    await stop_hosts(grace=0)
+
+
+@pytest.fixture(scope="package")
+def anthropic():
+    with Messages() as messages:
+        yield messages
+
+
+@pytest.fixture(scope="package")
+def site(tmp_path_factory, anthropic):
+    """The demo with Anthropic's real client, which reaches only the server above."""
+    with Site(
+        tmp_path_factory.mktemp("agents"),
+        env={"ANTHROPIC_API_URL": anthropic.url, "NO_PROXY": "127.0.0.1"},
+        ANTHROPIC_API_KEY="not-a-key",
+        ANTHROPIC_MODEL="claude-sonnet-5-6",
+        ROOT_URLCONF="tests.agents.urls",
+        DEBUG=False,
+    ) as site:
+        yield site
+
+
+@pytest.fixture(scope="package")
+def server(site):
+    return site.serve()
