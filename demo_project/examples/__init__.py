@@ -83,4 +83,11 @@ EXAMPLES = [
         ["Refund ORD-45", "Sales by month", "Weather in Lisbon"],
         WEATHER_NOTICE,
     ),
+    Example(
+        "langgraph-agent",
+        "LangGraph agent",
+        "The refund desk as a LangChain create_agent, with LangChain's own approval middleware.",
+        ["Where is ORD-43?", "Refund it", "Refund ORD-78"],
+        model_notice(),
+    ),
 ]

@@ -4,6 +4,7 @@ An answer that a node chokes on stays in its checkpoint, so each is checked befo
 pause names its check by dotted path: `check_decision` and `check_schema` must keep their names.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -23,7 +24,9 @@ from mekik_django.protocol.wire import to_wire
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
-_RULES = "__mekik_approvals"
+#: Each `with_approvals` has its own key in the config, so that a graph's rules hide none of a subgraph's.
+_RULES = "__mekik_approvals_"
+_numbers = itertools.count()
 _DECISIONS = ("approve", "edit", "reject", "respond")
 _TOO_LATE = "Nobody decided in time, so the tool was not run."
 _MESSAGE_FORM = {
@@ -60,11 +63,13 @@ def with_approvals(graph: G, approvals: Mapping[str, Approval]) -> G:
         # A misspelt name would leave the decision to the customer.
         if name != "*" and name not in tools:
             raise ImproperlyConfigured(f"the graph has no tool {name!r}, only {sorted(tools)}; '*' means any")
-    return graph.with_config(configurable={_RULES: {**approvals_of(graph), **approvals}})
+    return graph.with_config(configurable={f"{_RULES}{next(_numbers):012}": dict(approvals)})
 
 
-def approvals_of(graph: Any) -> dict[str, Approval]:
-    return dict((getattr(graph, "config", None) or {}).get("configurable", {}).get(_RULES, {}))
+def approvals_in(configurable: Mapping[str, Any]) -> dict[str, Approval]:
+    """The rules that hold where a task runs. Of two for one name, the one that was given later counts."""
+    keys = sorted(key for key in configurable if key.startswith(_RULES))
+    return {name: approval for key in keys for name, approval in configurable[key].items()}
 
 
 def pauses_for(interrupt: Interrupt, approvals: Mapping[str, Approval]) -> Iterator[tuple[str, Any]]:

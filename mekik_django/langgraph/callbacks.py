@@ -21,7 +21,7 @@ from mekik_django.ilmek.errors import Unstorable
 from mekik_django.langgraph.context import Context, Stage
 from mekik_django.langgraph.history import streamed_key
 from mekik_django.langgraph.ledger import Ledger
-from mekik_django.langgraph.threads import on_loop, wait_on
+from mekik_django.langgraph.threads import close_stray_connections, on_loop, wait_on
 from mekik_django.mekik.context import describe
 from mekik_django.protocol.wire import to_wire
 
@@ -56,11 +56,14 @@ class Nodes(BaseCallbackHandler):
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
         self._stage.contexts.pop(run_id, None)
+        if run_id in self._nodes and not on_loop(self._stage.session.loop):
+            close_stray_connections()
         self._nodes.discard(run_id)
 
     async def on_chain_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
         context, is_node = self._stage.contexts.get(run_id), run_id in self._nodes
-        self.on_chain_end(None, run_id=run_id)
+        self._stage.contexts.pop(run_id, None)
+        self._nodes.discard(run_id)
         if context and is_node and isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
             self.failures.append((error, context.node))
             # LangGraph is about to cancel the other tasks, which would lose their tools' results.
@@ -144,6 +147,7 @@ class Tools(BaseCallbackHandler):
             call += str(caller.count(call))
         context = Context(self._stage, caller.node, namespace, call)
         trace = None if TAG_NOSTREAM in (details.get("tags") or ()) else {"id": context.task_id, "name": name}
+        self._unwritten.add(_task(namespace))
         self._running[run_id] = namespace, trace
         try:
             if not session.stopping:
@@ -156,7 +160,6 @@ class Tools(BaseCallbackHandler):
         except BaseException:
             self._end(run_id)
             raise
-        self._unwritten.add(_task(namespace))
         self._stage.contexts[run_id] = context
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
@@ -184,14 +187,18 @@ class Tools(BaseCallbackHandler):
     async def finish(self, beside: str = "") -> None:
         """Wait until no tool runs and their results are stored, for all tasks but the one `beside`."""
         own = {part.rpartition(":")[2] for part in beside.split("|")}
-        if any(_task(namespace) in own - {_task(beside)} for namespace, _ in [*self._running.values()]):
+        if self._busy() & (own - {_task(beside)}):
             return  # The task is part of a tool, which would wait for itself.
-        while self._running:
+        while self._busy():
             await self._change()
         with suppress(TimeoutError):
             async with asyncio.timeout(GRACE_SECONDS):
                 while self._unwritten - own:
                     await self._change()
+
+    def _busy(self) -> set[str]:
+        """The tasks with a running tool. One that gave up on its tool and has ended is not among them."""
+        return {_task(namespace) for namespace, _ in [*self._running.values()]} & self._unwritten
 
     async def _change(self) -> None:
         self._changed.clear()
@@ -204,6 +211,8 @@ class Tools(BaseCallbackHandler):
         self._stage.contexts.pop(run_id, None)
         with suppress(RuntimeError):  # The loop has closed.
             self._session.loop.call_soon_threadsafe(self._changed.set)
+        if not on_loop(self._session.loop):
+            close_stray_connections()
 
     def _show(self, trace: dict[str, str] | None, status: str, **fields: Any) -> None:
         if trace:

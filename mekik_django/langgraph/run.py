@@ -1,7 +1,7 @@
 """One run of a LangGraph thread: hand it the ledger's latest order, once, and follow it to its end."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, cast
 
@@ -20,7 +20,7 @@ from mekik_django.ilmek.events import Event, describe
 from mekik_django.ilmek.parts import Shape
 from mekik_django.ilmek.session import Session
 from mekik_django.langgraph import history
-from mekik_django.langgraph.approvals import Approval, pauses_for
+from mekik_django.langgraph.approvals import pauses_for
 from mekik_django.langgraph.callbacks import Models, Nodes, Tools
 from mekik_django.langgraph.context import Stage, current_stage
 from mekik_django.langgraph.ledger import Ledger
@@ -33,21 +33,13 @@ _NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 class GraphRun:
-    def __init__(
-        self,
-        graph: Pregel[Any, Any, Any, Any],
-        run: Run,
-        ledger: Ledger,
-        approvals: Mapping[str, Approval],
-        limit: int,
-    ) -> None:
+    def __init__(self, graph: Pregel[Any, Any, Any, Any], run: Run, ledger: Ledger, limit: int) -> None:
         self._run = run
         self._ledger = ledger
-        self._approvals = approvals
         self._limit = limit
         # ilmek's steps need its session, but nothing of a graph of its own.
         self._session = Session(
-            Shape(graph.name, {}, {}, (), {}, {}, "{}", strict=False),
+            Shape(graph.get_name(), {}, {}, (), {}, {}, "{}", strict=False),
             thread_id=run.thread_id,
             checkpointer=run.log,
             on_event=run.emit,
@@ -165,7 +157,9 @@ class GraphRun:
         return {"status": "done", "state": state.values, "reply": self._reply(state.values)}
 
     def _failed(self, error: BaseException) -> dict[str, Any]:
-        node = next((node for raised, node in self._nodes.failures if raised is error), self._graph.name)
+        node = next(
+            (node for raised, node in self._nodes.failures if raised is error), self._graph.get_name()
+        )
         if isinstance(error, GraphRecursionError):
             error = RecursionLimitError(
                 f"the run reached its recursion limit of {self._limit} supersteps: "
@@ -180,9 +174,10 @@ class GraphRun:
         def payloads() -> dict[str, Any]:
             found = {}
             for id, interrupt in interrupts.items():
-                found.update(
-                    {id: questions[id]} if id in questions else pauses_for(interrupt, self._approvals)
-                )
+                if id in questions:
+                    found[id] = questions[id]
+                else:
+                    found.update(pauses_for(interrupt, self._saver.approvals[id]))
             return found
 
         # On a thread, because a rule's `permission` function may query.

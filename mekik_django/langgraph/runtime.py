@@ -11,7 +11,7 @@ from langgraph.types import Command
 from mekik_django.engine.ports import Run
 from mekik_django.ilmek.events import Event
 from mekik_django.ilmek.session import new_id
-from mekik_django.langgraph.approvals import approvals_of, resume_values
+from mekik_django.langgraph.approvals import resume_values
 from mekik_django.langgraph.ledger import Ledger
 from mekik_django.langgraph.run import GraphRun
 from mekik_django.langgraph.turn_saver import saver_for
@@ -31,12 +31,11 @@ class LangGraphRuntime:
                     "call interrupt() in a node, or use HumanInTheLoopMiddleware"
                 )
         self._graph = graph
-        self._approvals = {name: rule for each in graphs for name, rule in approvals_of(each).items()}
         self._nodes = max(len(each.nodes.keys() - {"__start__"}) for each in graphs)
 
     @property
     def name(self) -> str:
-        return self._graph.name
+        return self._graph.get_name()
 
     def default_input(self, text: str) -> Any:
         builder = getattr(self._graph, "builder", None)
@@ -67,4 +66,4 @@ class LangGraphRuntime:
         # Each hook of each middleware is a node, so the app's limit counts rounds through the graph.
         own = (self._graph.config or {}).get("recursion_limit", _UNLIMITED)
         limit = own if own < _UNLIMITED else run.recursion_limit * self._nodes
-        return await GraphRun(self._graph, run, ledger, self._approvals, limit).drive()
+        return await GraphRun(self._graph, run, ledger, limit).drive()

@@ -2,13 +2,13 @@
 
 import builtins
 import json
-from collections.abc import AsyncIterator, Iterator, Sequence
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from functools import partial, wraps
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from django.apps import apps
-from django.db import transaction
+from django.db import connections, transaction
 from django.db.models import Max, QuerySet
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -25,9 +25,27 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.records import digest
 from mekik_django.environment import environment
+from mekik_django.langgraph.threads import is_own_thread
 from mekik_django.protocol.wire import clean_id
 
 Writes = Sequence[tuple[str, Any]]
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _tidy(method: Method) -> Method:
+    """Close a connection that the call had to open: `invoke()` stores from short-lived threads."""
+
+    @wraps(method)
+    def call(self: "DjangoSaver", *args: Any, **kwargs: Any) -> Any:
+        connection = connections[self.using]
+        opens = connection.connection is None and not is_own_thread()
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            if opens:
+                connection.close()
+
+    return cast(Method, call)
 
 
 class DjangoSaver(BaseCheckpointSaver[int]):
@@ -44,6 +62,7 @@ class DjangoSaver(BaseCheckpointSaver[int]):
     def using(self) -> str:
         return self._using or mekik_settings().database
 
+    @_tidy
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, namespace, checkpoint_id = _address(config)
         rows = self._rows("LangGraphCheckpoint")
@@ -79,6 +98,7 @@ class DjangoSaver(BaseCheckpointSaver[int]):
 
         return map(self._tuple, islice(builtins.filter(wanted, rows), limit))
 
+    @_tidy
     def put(
         self,
         config: RunnableConfig,
@@ -102,6 +122,7 @@ class DjangoSaver(BaseCheckpointSaver[int]):
             )
         return _config(thread_id, namespace, checkpoint["id"])
 
+    @_tidy
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
         thread_id, namespace, checkpoint_id = _address(config)
         key = digest(thread_id, namespace, checkpoint_id or "")

@@ -6,6 +6,7 @@ default executor that sends a graph's work to a pool of its own, and all other w
 """
 
 import asyncio
+import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import ContextVar
@@ -13,10 +14,15 @@ from functools import cache, partial
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from django.db import connections
+
 from mekik_django.conf import mekik_settings
 from mekik_django.environment import like_a_request
 
 T = TypeVar("T")
+
+#: As in `stores.transactions`, which cannot be imported before Django is set up.
+THREAD_PREFIX = "mekik"
 
 _in_graph = ContextVar("in_graph", default=False)
 _routed: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
@@ -46,10 +52,30 @@ def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], misus
     return asyncio.run_coroutine_threadsafe(work, loop).result()
 
 
+def close_stray_connections() -> None:
+    """A sync `invoke()` runs parallel work on short-lived threads of LangGraph's, where nobody else would."""
+    if not is_own_thread():
+        for connection in connections.all(initialized_only=True):
+            if not connection.in_atomic_block:
+                connection.close()
+
+
+def is_own_thread() -> bool:
+    return threading.current_thread().name.startswith(THREAD_PREFIX)
+
+
+def _run(fn: Callable[[], T]) -> T:
+    try:
+        return like_a_request(fn)
+    except SystemExit as error:
+        # In the task that awaits this, it would stop the server's loop.
+        raise RuntimeError(f"the function raised {error!r}") from error
+
+
 @cache
 def _pool() -> Executor:
     # Not the engine's pool: these threads wait for checkpoints and steps, which need a thread of that one.
-    return ThreadPoolExecutor(mekik_settings().threads, thread_name_prefix="mekik-langgraph")
+    return ThreadPoolExecutor(mekik_settings().threads, thread_name_prefix=f"{THREAD_PREFIX}-langgraph")
 
 
 class _Router(ThreadPoolExecutor):
@@ -59,7 +85,7 @@ class _Router(ThreadPoolExecutor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         if _in_graph.get():
-            return _pool().submit(like_a_request, partial(fn, *args, **kwargs))
+            return _pool().submit(_run, partial(fn, *args, **kwargs))
         return self._former.submit(fn, *args, **kwargs)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

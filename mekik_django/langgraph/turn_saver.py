@@ -20,6 +20,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.memory import InMemoryStorage
 from mekik_django.engine.ports import Run, Storage
+from mekik_django.langgraph.approvals import Approval, approvals_in
 from mekik_django.langgraph.ledger import Ledger
 from mekik_django.langgraph.saver import DjangoSaver, Writes
 from mekik_django.langgraph.threads import wait_on
@@ -56,6 +57,8 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         self.stamp: dict[str, str] = {}
         #: For each interrupt of this run, the tasks that raised it and how many answers each had then.
         self.askers: dict[str, list[list[Any]]] = {}
+        #: For each of them, the rules of the innermost graph, which inherits those around it.
+        self.approvals: dict[str, dict[str, Approval]] = {}
         self._inner = inner
         self._run = run
         self._ledger = ledger
@@ -96,6 +99,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         for interrupt in last.get(INTERRUPT, ()):
             asker = [namespace, where["checkpoint_id"], task_id, len(last.get(RESUME, ()))]
             self.askers.setdefault(interrupt.id, []).append(asker)
+            self.approvals.setdefault(interrupt.id, approvals_in(where))
         if "reply" in last and not namespace:
             self._ledger.note("replied")
         await self._write("put_writes", config, writes, task_id, task_path)
@@ -120,7 +124,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         return self._wait(self.aget_tuple(config))
 
     def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
-        return iter(self._wait(self._all(config, options)))
+        yield from self._wait(self._all(config, options))
 
     def get_transcript(self, **options: Any) -> Any:
         return self._wait(self.aget_transcript(**options))

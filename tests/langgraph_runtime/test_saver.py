@@ -1,0 +1,108 @@
+import operator
+import pickle
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.conformance import checkpointer_test, validate
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.types import Command, interrupt
+
+from mekik_django.langgraph import DjangoSaver
+from mekik_django.models import Conversation, JournalEntry, LangGraphCheckpoint, LangGraphWrite
+from mekik_django.testing import Chat
+from tests.langgraph_runtime.support import one_node, refund_agent
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def thread(id):
+    return {"configurable": {"thread_id": id}}
+
+
+def count(state):
+    return {"messages": [AIMessage(f"{len(state['messages'])} {state['messages'][-1].text}")]}
+
+
+@pytest.mark.every_database
+async def test_it_passes_langgraphs_conformance_suite():
+    @checkpointer_test(name="DjangoSaver")
+    async def saver():
+        yield DjangoSaver()
+
+    report = await validate(saver)
+    assert [failure for result in report.results.values() for failure in result.failures] == []
+    assert report.passed_all_base()
+    assert report.results["prune"].passed
+
+
+@pytest.mark.every_database
+def test_on_its_own_it_keeps_threads_apart_whatever_their_ids():
+    graph = one_node(lambda state: {"messages": [AIMessage(interrupt("?"))]}, checkpointer=DjangoSaver())
+    ids = ["a", "A", "a ", "a\0", "é" * 500]
+    for id in ids:
+        graph.invoke({"messages": ["hi"]}, thread(id))
+    for id in ids:
+        state = graph.invoke(Command(resume=id), thread(id))
+        assert [message.text for message in state["messages"]] == ["hi", id]
+
+
+@pytest.mark.every_database
+def test_a_conversation_keeps_one_checkpoint_and_takes_it_along_when_deleted():
+    agent, refunded = refund_agent(5, 6)
+    with Chat(agent) as chat:
+        first, second = chat.say("go").pending
+        chat.answer("Approve", to=first)
+        assert chat.answer("Approve", to=second).reply == "refunded 5 | refunded 6"
+        assert (LangGraphCheckpoint.objects.count(), JournalEntry.objects.count()) == (1, 0)
+        assert chat.say("a\0b").status == "finished"
+        assert chat.say("go").status == "interrupted"
+    assert sorted(refunded) == [5, 6]
+    assert LangGraphWrite.objects.exists()
+    Conversation.objects.all().delete()
+    assert (LangGraphCheckpoint.objects.count(), LangGraphWrite.objects.count()) == (0, 0)
+
+
+def test_keep_checkpoints_keeps_the_history(settings):
+    settings.MEKIK = {"KEEP_CHECKPOINTS": True}
+    with Chat(one_node(count)) as chat:
+        chat.say("one")
+        chat.say("two")
+    assert len(list(DjangoSaver().list(thread(chat.conversation_id)))) == 6
+
+
+def test_pruning_keeps_what_a_delta_channel_and_a_lasting_subgraph_need():
+    class Log(TypedDict):
+        input: str
+        reply: str
+        seen: Annotated[list, DeltaChannel(lambda seen, writes: [*seen, *(x for w in writes for x in w)])]
+
+    class Inner(TypedDict):
+        calls: Annotated[int, operator.add]
+
+    inner = one_node(lambda state: {"calls": 1}, Inner, checkpointer=True)
+
+    def node(state: Log):
+        calls = inner.invoke({"calls": 0})["calls"]
+        return {"seen": [state["input"]], "reply": f"{calls} {''.join(state['seen'])}"}
+
+    with Chat(one_node(node, Log)) as chat:
+        assert [chat.say(text).reply for text in "abcd"] == ["1 ", "2 a", "3 ab", "4 abc"]
+
+
+def test_the_latest_checkpoint_is_the_last_stored_whatever_the_clocks_say():
+    saver, earlier, later = DjangoSaver(), empty_checkpoint(), empty_checkpoint()
+    saver.put(saver.put(thread("t"), later, {}, {}), earlier, {}, {})
+    assert saver.get(thread("t"))["id"] == earlier["id"]
+
+
+def test_it_neither_writes_nor_reads_a_pickle():
+    saver = DjangoSaver(serde=JsonPlusSerializer(pickle_fallback=True))
+    with pytest.raises(ValueError, match="pickles"):
+        saver.put(thread("t"), {**empty_checkpoint(), "channel_values": {"x": object()}}, {}, {})
+    saver.put(thread("t"), empty_checkpoint(), {}, {})
+    LangGraphCheckpoint.objects.update(encoding="pickle", document=pickle.dumps({}))
+    with pytest.raises(ValueError, match="pickles"):
+        saver.get(thread("t"))

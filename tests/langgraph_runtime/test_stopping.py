@@ -1,0 +1,294 @@
+"""Aborts, errors and crashes."""
+
+import asyncio
+import itertools
+import sys
+import threading
+from typing import TypedDict
+from uuid import uuid4
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
+
+from demo_project.shop.models import Order
+from mekik_django import MekikApp
+from mekik_django.engine import turns
+from mekik_django.engine.errors import LeaseLost
+from mekik_django.engine.runner import Runner
+from mekik_django.environment import environment
+from mekik_django.langgraph import get_context
+from mekik_django.langgraph.history import CUT_OFF
+from mekik_django.stores import InMemoryStorage
+from mekik_django.testing import AsyncChat, ScriptedChatModel
+from tests.langgraph_runtime.support import call, calling, chat_with, one_node, refund_agent, until
+from tests.servers import bot_texts, eventually
+
+pytestmark = pytest.mark.usefixtures("hosts")
+
+
+async def start(chat, text):
+    await chat.send_frame({"type": "text", "data": {"text": text}})
+
+
+def in_a_sync_node(agent):
+    return one_node(lambda state: agent.invoke(state))
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, one_node, in_a_sync_node])
+async def test_an_abort_stops_the_model_in_mid_answer(wrap):
+    model = ScriptedChatModel(["word " * 5000, "Yes?"], delay=0.005)
+    async with chat_with(wrap(create_agent(model))) as chat:
+        await start(chat, "talk")
+        await until(chat, "genui")
+        await chat.send_frame({"type": "abort"})
+        assert (await chat.wait()).status == "aborted"
+        assert (await chat.say("hello")).reply == "Yes?"
+    assert [message.text for message in model.requests[-1].messages] == ["talk", "hello"]
+
+
+async def test_an_abort_stops_an_agent_inside_a_tool_and_closes_the_call():
+    helper = create_agent(ScriptedChatModel(["word " * 5000], delay=0.005))
+
+    def delegate() -> str:
+        """Ask the helper."""
+        return helper.invoke({"messages": ["help"]})["messages"][-1].text
+
+    async with chat_with(create_agent(calling(call("delegate")), [delegate])) as chat:
+        await start(chat, "go")
+        await until(chat, "genui")
+        await chat.send_frame({"type": "abort"})
+        turn = await chat.wait()
+        assert (turn.status, turn.tool_calls[0]["status"]) == ("aborted", "error")
+        assert (await chat.say("and?")).reply == CUT_OFF
+
+
+async def test_a_turn_that_is_handed_over_at_shutdown_continues_without_repeating_its_tool():
+    paid = []
+
+    def pay() -> str:
+        """Pay."""
+        paid.append(1)
+        return "paid"
+
+    model = ScriptedChatModel([call("pay"), "word " * 5000, "Done."], delay=0.005)
+    async with chat_with(create_agent(model, [pay])) as chat:
+        await start(chat, "go")
+        await until(chat, "genui")
+        host = chat.app._engine.host()
+        runner = host.runner(chat.conversation_id)
+        await runner.hand_over(host.runners[runner])
+        turn = await chat.wait()
+    assert (turn.status, turn.reply.splitlines()[-1], paid) == ("finished", "Done.", [1])
+
+
+async def test_an_abort_lets_a_running_tool_finish_and_keeps_its_result():
+    began, release = threading.Event(), threading.Event()
+
+    def pay() -> str:
+        """Pay."""
+        began.set()
+        release.wait(20)
+        return "paid"
+
+    model = calling(call("pay"))
+    async with chat_with(create_agent(model, [pay])) as chat:
+        await start(chat, "go")
+        await eventually(began.is_set)
+        await chat.send_frame({"type": "abort"})
+        runner = chat.app._engine.host().runner(chat.conversation_id)
+        await eventually(lambda: runner.abort.is_set)
+        release.set()
+        turn = await chat.wait()
+        assert (turn.status, turn.tool_calls[0]["status"], len(model.requests)) == ("aborted", "completed", 1)
+        assert (await chat.say("and?")).reply == "paid"
+
+
+@pytest.mark.parametrize("retry", [False, True])
+async def test_a_failing_tool_loses_no_result_of_the_one_beside_it(retry):
+    began, failed, paid = threading.Event(), threading.Event(), []
+
+    async def pay() -> str:
+        """Pay."""
+        began.set()
+        await eventually(failed.is_set)
+        await asyncio.sleep(0.1)
+        paid.append(1)
+        return "paid"
+
+    def check() -> str:
+        """Fail the first time."""
+        if failed.is_set():
+            return "checked"
+        began.wait(20)
+        failed.set()
+        raise ValueError("a secret")
+
+    async with chat_with(create_agent(calling(call("pay"), call("check")), [pay, check])) as chat:
+        turn = await chat.say("go")
+        assert turn.status == "error"
+        assert turn.reply.startswith("⚠️ tools: something went wrong")
+        assert "secret" not in str(turn.frames)
+        if retry:
+            chat.app._desk.retry(chat.conversation_id, 1)
+            assert (await chat.wait()).reply == "checked | paid"
+        else:
+            assert (await chat.say("and?")).reply == f"{CUT_OFF} | paid"
+    assert paid == [1]
+
+
+async def test_a_sync_node_that_exits_fails_only_its_turn():
+    async with chat_with(one_node(lambda state: sys.exit(1))) as chat:
+        assert (await chat.say("go")).reply.startswith("⚠️ node: something went wrong")
+
+
+async def test_writes_that_cannot_be_applied_do_not_wedge_the_conversation():
+    class State(TypedDict):
+        input: str
+        reply: str
+
+    graph = StateGraph(State).add_node("a", lambda state: {"reply": "a"})
+    graph.add_node("b", lambda state: {"reply": "b"} if state["input"] == "clash" else None)
+    async with chat_with(graph.add_edge(START, "a").add_edge(START, "b").compile()) as chat:
+        assert (await chat.say("clash")).status == "error"
+        assert (await chat.say("fine")).reply == "a"
+
+
+async def test_a_pause_whose_checkpoint_is_gone_fails_plainly_and_blocks_nothing():
+    agent, refunded = refund_agent(5, checkpointer=InMemorySaver())
+    async with chat_with(agent) as chat:
+        await chat.say("go")
+        agent.checkpointer.delete_thread(chat.conversation_id)
+        assert "start again with new input" in (await chat.answer(True)).reply
+        assert ((await chat.say("hello")).reply, refunded) == ("nothing", [])
+
+
+async def test_a_node_that_lost_its_lease_starts_no_further_tool():
+    ran, ended = [], threading.Event()
+
+    @tool
+    def pay(step: int) -> str:
+        """Pay."""
+        ran.append(step)
+        return "paid"
+
+    def steal(draft):
+        draft.conversation.holder = "another node"
+
+    def node(state):
+        try:
+            pay.invoke({"step": 1})
+            chat.app._engine.storage.commit_now(chat.conversation_id, steal)
+            pay.invoke({"step": 2})
+        finally:
+            ended.set()
+
+    async with chat_with(one_node(node)) as chat:
+        await start(chat, "go")
+        await eventually(ended.is_set)
+    assert ran == [1]
+
+
+class Crash:
+    """After `writes` writes, the node that runs the turn can write nothing more, and another takes over."""
+
+    def __init__(self, monkeypatch):
+        self.writes = self.dead = self.holder = None
+        fence, run = turns.fence, Runner.run
+
+        def fenced(draft, holder, seconds):
+            self.write(holder)
+            fence(draft, holder, seconds)
+
+        async def run_and_expire(runner):
+            self.holder = runner.log.holder
+            await run(runner)
+            if runner.log.holder == self.dead:
+                await runner.log.storage.commit(runner.conversation_id, turns.hand_over)
+
+        monkeypatch.setattr(turns, "fence", fenced)
+        monkeypatch.setattr(Runner, "run", run_and_expire)
+
+    def write(self, holder):
+        if self.writes == 0:
+            self.dead = holder
+        self.writes -= 1
+        if holder == self.dead:
+            raise LeaseLost("crashed")
+
+    def each(self):
+        """Crash after no write, after one, and so on, until a conversation ends before its crash."""
+        for writes in itertools.count():
+            self.writes, self.dead = writes, None
+            yield writes
+            if self.dead is None:
+                assert writes > 5
+                return
+
+
+class OwnSaver(InMemorySaver):
+    """Has only the sync methods, and no transaction in common with the engine."""
+
+    aget_tuple = BaseCheckpointSaver.aget_tuple
+    aput = BaseCheckpointSaver.aput
+    aput_writes = BaseCheckpointSaver.aput_writes
+
+    def put(self, *args):
+        self.crash.write(self.crash.holder)
+        return super().put(*args)
+
+    def put_writes(self, *args):
+        self.crash.write(self.crash.holder)
+        super().put_writes(*args)
+
+
+@pytest.mark.parametrize(
+    "saver", ["memory", "own", pytest.param("orm", marks=pytest.mark.django_db(transaction=True))]
+)
+async def test_input_and_answers_arrive_once_whichever_write_a_crash_follows(saver, monkeypatch, settings):
+    settings.MEKIK = {"POLL_SECONDS": 0.01}
+    crash, own = Crash(monkeypatch), OwnSaver()
+    own.crash = crash
+
+    async def node(state):
+        answers = [interrupt("first?"), interrupt("second?")]
+        return {"messages": [AIMessage(" ".join([*(m.text for m in state["messages"]), *answers]))]}
+
+    graph = one_node(one_node(node), checkpointer=own if saver == "own" else None)
+    app = MekikApp(graph, storage=None if saver == "orm" else InMemoryStorage())
+    for writes in crash.each():
+        async with AsyncChat(app) as chat:
+            assert [p.payload for p in (await chat.say("go")).pending] == ["first?"], writes
+            assert [p.payload for p in (await chat.answer("a")).pending] == ["second?"], writes
+            assert (await chat.answer("b")).reply == "go a b", writes
+
+
+@pytest.mark.django_db(transaction=True)
+async def test_an_approved_atomic_step_commits_once_whichever_write_a_crash_follows(monkeypatch, settings):
+    def refund() -> str:
+        """Refund."""
+        ctx = get_context()
+        ctx.wait(
+            ctx.step("refund", lambda: Order.objects.create(id=uuid4().hex[:20], total=1).id, atomic=True)
+        )
+        return "refunded"
+
+    settings.MEKIK = {"POLL_SECONDS": 0.01}
+    crash = Crash(monkeypatch)
+    middleware = HumanInTheLoopMiddleware({"refund": True})
+    app = MekikApp(create_agent(calling(call("refund")), [refund], middleware=[middleware]))
+    for writes in crash.each():
+        async with AsyncChat(app) as chat:
+            crash.writes = -1
+            await chat.say("go")
+            crash.writes = writes
+            turn = await chat.answer(True)
+        assert (turn.status, turn.reply.splitlines()[-1]) == ("finished", "refunded"), writes
+        assert (bot_texts(turn.frames), len(turn.tool_calls)) == ([], 1), writes
+        assert await environment.run_sync(Order.objects.count) == writes + 1
