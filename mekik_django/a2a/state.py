@@ -157,7 +157,7 @@ def load(storage: Storage, task_id: str, owner_key: str) -> TaskState | None:
     task = storage.tasks.get(task_id)
     while task and task.owner_key == owner_key:
         conversation = storage.conversations.get(task.conversation_id)
-        state = conversation and as_of(storage, task, conversation)
+        state = as_of(storage, task, conversation) if conversation else None
         # These reads share no transaction. If the task has not moved across them, they agree.
         before, task = task, storage.tasks.get(task_id)
         if task == before:

@@ -70,6 +70,7 @@ class Tasks:
             elif task.status == "interrupted":
                 # The pause stays open for the conversation's other doors, but no longer moves this task.
                 draft.conversation.task_id = ""
+                draft.active = True
                 draft.task_statuses[task_id] = "aborted"
                 # Still true, and it wakes whoever follows the task, on any node.
                 draft.append_transient(run_frame("interrupted"))

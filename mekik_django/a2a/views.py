@@ -1,6 +1,6 @@
 """The Agent Card over HTTP. It is public, since it is where a caller learns how to authenticate."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from django.conf import settings
@@ -53,7 +53,8 @@ def card_url(
         skills = skill_catalog(app._engine.skills)
         return json_response(card.render(url or request.build_absolute_uri(own_path), skills, security))
 
-    return path(route, door_view(agent_card, app))
+    view: Callable[..., HttpResponse] = door_view(agent_card, app)
+    return path(route, view)
 
 
 def _schemes(request: HttpRequest, app: MekikApp, policy: Policy) -> dict[str, Json]:

@@ -2,5 +2,6 @@
 
 from mekik_django.admin.conversations import ConversationAdmin
 from mekik_django.admin.inbox import InterruptAdmin
+from mekik_django.admin.tasks import A2aTaskAdmin
 
-__all__ = ["ConversationAdmin", "InterruptAdmin"]
+__all__ = ["A2aTaskAdmin", "ConversationAdmin", "InterruptAdmin"]

@@ -48,7 +48,7 @@ class DoorView(APIView):
             challenge = self.get_authenticate_header(checked)
             raise refusal(401 if challenge else 403, error, {"WWW-Authenticate": challenge}) from None
         except Throttled as error:
-            raise refusal(429, error, {"Retry-After": error.wait}) from None
+            raise refusal(429, error, {"Retry-After": error.wait}) from None  # type: ignore[attr-defined]
         except APIException as error:
             raise refusal(error.status_code, error) from None
         except (PermissionDenied, Http404):

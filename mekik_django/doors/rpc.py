@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mekik_django.protocol.wire import decode
+from mekik_django.protocol.wire import MAX_DEPTH, decode
 
 Json = dict[str, Any]
 
@@ -42,9 +42,9 @@ class Call:
     params: Json
 
 
-def read_body(body: bytes) -> Any:
+def read_body(body: bytes, max_depth: int = MAX_DEPTH) -> Any:
     try:
-        return decode(body.decode("utf-8-sig"))
+        return decode(body.decode("utf-8-sig"), max_depth=max_depth)
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"the body is not valid JSON: {error}", status=400) from None
 

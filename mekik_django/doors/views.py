@@ -13,6 +13,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHt
 from django.urls import URLPattern, path
 
 from mekik_django.app import MekikApp, mount
+from mekik_django.conf import mekik_settings
 from mekik_django.doors import rpc
 from mekik_django.doors.door import Door, Envelope, Stream
 from mekik_django.doors.guard import caller_of, refusal
@@ -63,8 +64,8 @@ async def _respond(request: HttpRequest, door: Door, policy: Policy) -> HttpResp
         _check_sender(request, door)
         if request.method in door.idle_methods:
             return HttpResponse()
-        envelope = Envelope(request.headers, request.GET.dict())  # type: ignore[arg-type]
-        document = rpc.read_body(_body(request, door))
+        envelope = Envelope(request.headers, request.GET.dict())
+        document = rpc.read_body(_body(request, door), mekik_settings().max_depth)
         caller = await caller_of(request, document, door, policy)
         call = rpc.parse_call(document)
         if call is None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from mekik_django.app import MekikApp
 from mekik_django.doors.door import Caller, Door, Envelope
 from mekik_django.doors.rpc import INVALID_PARAMS, Call, Json, RpcError, unknown_method
-from mekik_django.mcp.tools import Tools
+from mekik_django.mcp.tools import BadArguments, Tools
 
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 #: Offered to a client that asks for none of them.
@@ -81,7 +81,11 @@ class McpServer(Door):
                 modes = capabilities.get("elicitation")
                 # A client that names no mode takes forms.
                 elicits = isinstance(modes, dict) and (not modes or "form" in modes)
-                return await self._tools.call(call.params, caller, elicits=elicits)
+                try:
+                    return await self._tools.call(call.params, caller, elicits=elicits)
+                except BadArguments as error:
+                    # As a result it reaches the model, which can then correct its call.
+                    return {"content": [{"type": "text", "text": error.message}], "isError": True}
         raise unknown_method(call.method, status=404)
 
 

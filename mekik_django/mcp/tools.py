@@ -12,7 +12,7 @@ from mekik_django.doors import answers as answering
 from mekik_django.doors.door import Caller
 from mekik_django.doors.following import next_change
 from mekik_django.doors.results import ABORTED, TurnResult, awaits_only_staff, describe_pauses, read_turn
-from mekik_django.doors.rpc import Json, invalid, quote
+from mekik_django.doors.rpc import INVALID_PARAMS, Json, RpcError, invalid, quote
 from mekik_django.engine import pauses
 from mekik_django.engine.app import Snapshot
 from mekik_django.engine.draft import Draft
@@ -29,6 +29,11 @@ from mekik_django.protocol.frames import text_frame
 from mekik_django.protocol.ids import mint, now_ms
 
 DOOR = "mcp"
+
+
+class BadArguments(RpcError):
+    def __init__(self, message: str) -> None:
+        super().__init__(INVALID_PARAMS, message)
 
 
 class Tools:
@@ -93,9 +98,9 @@ class Tools:
     async def _talk(self, arguments: Json, caller: Caller) -> tuple[str, TurnResult]:
         message, conversation_id = arguments.get("message"), arguments.get("conversationId")
         if not isinstance(message, str):
-            raise invalid("`message` (string) is required")
+            raise BadArguments("`message` (string) is required")
         if not isinstance(conversation_id, str | None):
-            raise invalid("`conversationId` must be a string")
+            raise BadArguments("`conversationId` must be a string")
         engine = self._app._engine
         caller.admit_turn()
         found = await engine.find(caller.owner, conversation_id) or await caller.start_conversation(engine)
@@ -106,9 +111,9 @@ class Tools:
     async def _resume(self, arguments: Json, caller: Caller) -> tuple[str, TurnResult]:
         conversation_id, answers = arguments.get("conversationId"), arguments.get("answers")
         if not isinstance(conversation_id, str) or not conversation_id:
-            raise invalid("`conversationId` (string) is required")
+            raise BadArguments("`conversationId` (string) is required")
         if not isinstance(answers, dict):
-            raise invalid("`answers` (object keyed by interrupt id) is required")
+            raise BadArguments("`answers` (object keyed by interrupt id) is required")
         found = await self._app._engine.find(caller.owner, conversation_id)
         if found is None:
             return conversation_id, TurnResult.refused(NotFound("no such conversation"))
@@ -124,11 +129,12 @@ class Tools:
         if found is None or not still_open:
             refusal = NotInterrupted() if found else NotFound("no such conversation")
             return self._result(conversation_id, TurnResult.refused(refusal), caller, elicits=False)
-        problem = ""
+        problem, responses = "", params.get("inputResponses")
         try:
-            answers = elicitation.answers_in(params.get("inputResponses"), still_open)
+            answers = elicitation.answers_in(responses, still_open)
             if not answers:
-                result, elicits = TurnResult("interrupted", pending=pending), False
+                # A user who declined is not asked again. One who was never asked is.
+                result, elicits = TurnResult("interrupted", pending=pending), elicits and not responses
             else:
                 result = await self._wait(await self._answer(found, answers, caller))
         except IncompleteResume as rest:

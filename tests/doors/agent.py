@@ -103,7 +103,9 @@ async def beside(state, ctx):
 
 async def kit(state, ctx):
     """The 1.0 kit picks a behaviour by the message's id. The 0.3 kit needs a task that stays open."""
-    message = (await a2a.messages(ctx))[-1]
+    for message in await a2a.messages(ctx):
+        if message.id.startswith("tck-input-required") or not message.id.startswith(("tck-", "test-resub")):
+            await mekik.approve(ctx, "Anything else?")
     file = {"name": "output.txt", "media_type": "text/plain"}
     if message.id.startswith("test-resubscribe-message-id"):
         await asyncio.sleep(4)
@@ -120,9 +122,6 @@ async def kit(state, ctx):
         return {"reply": "Direct message response"}
     elif message.id.startswith("tck-reject-task"):
         a2a.reject(ctx, "rejected")
-    elif message.id.startswith("tck-input-required") or not message.id.startswith("tck-"):
-        while True:
-            await mekik.approve(ctx, "Anything else?")
     else:
         return {"reply": "Hello from TCK"}
     return None

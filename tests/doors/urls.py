@@ -1,5 +1,11 @@
 """The demo's doors, and beside them the test graphs behind each kind of guard."""
 
+from weakref import WeakSet
+
+from django.contrib.auth.decorators import login_not_required
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
+from django.http import HttpResponse
 from django.urls import include, path
 from rest_framework.authentication import BasicAuthentication
 from rest_framework.permissions import IsAuthenticated
@@ -12,6 +18,18 @@ from mekik_django.auth import Identity, require_login
 from mekik_django.engine.memory import InMemoryStorage
 from mekik_django.mcp import mcp_urls
 from tests.doors.agent import kit, make_graph
+
+CONNECTIONS = WeakSet()
+
+
+@receiver(connection_created)
+def remember(connection, **kwargs):
+    CONNECTIONS.add(connection)
+
+
+@login_not_required
+def open_connections(request):
+    return HttpResponse(str(sum(each.connection is not None for each in list(CONNECTIONS))))
 
 
 class TwoAnHour(AnonRateThrottle):
@@ -36,7 +54,10 @@ app = MekikApp(
 kit_app = MekikApp(make_graph("kit", [kit]))
 
 urlpatterns = [
-    *demo,
+    # The 0.3 TCK looks for the card at the root of the site, and nowhere else.
+    *a2a_urls(kit_app, streaming=True),
+    path("demo/", include(demo)),
+    path("connections/", open_connections),
     doors("open", app),
     doors("basic", app, authentication_classes=[BasicAuthentication], permission_classes=[IsAuthenticated]),
     doors("slow", app, throttle_classes=["tests.doors.urls.TwoAnHour"]),
@@ -44,6 +65,5 @@ urlpatterns = [
     doors("login", MekikApp(make_graph("doors-login"), authenticator=require_login)),
     doors("memory", MekikApp(make_graph("doors-memory"), authenticator=by_token, storage=InMemoryStorage())),
     path("old/", include(a2a_urls(app, versions=["0.3"], path="rpc", card_path="card.json"))),
-    path("kit/", include(a2a_urls(kit_app, streaming=True))),
     path("kit-1.0/", include(a2a_urls(kit_app, streaming=True, versions=["1.0"]))),
 ]

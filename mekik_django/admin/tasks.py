@@ -1,0 +1,81 @@
+"""A2A tasks, to look at. What a task said and did is in its conversation."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from django.conf import settings
+from django.contrib import admin
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+
+from mekik_django.admin.base import PartAdmin
+from mekik_django.admin.conversations import AppFilter
+from mekik_django.engine.tasks import STATES
+from mekik_django.models import A2aTask
+
+
+class StateFilter(admin.SimpleListFilter):
+    title = _("state")
+    parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return list(STATES.items())
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.filter(status=self.value()) if self.value() else queryset
+
+
+@admin.register(A2aTask)
+class A2aTaskAdmin(PartAdmin[A2aTask]):
+    list_display = ["id", "state", "subject", "caller", "app", "changed"]
+    list_display_links = None
+    list_filter = [AppFilter, StateFilter]
+    list_select_related = ["conversation__user"]
+    list_per_page = 50
+    lookups = ("app", "state")
+    ordering = ["-updated"]
+    search_fields = ["id"]
+    search_help_text = _("Finds a task id or a context id.")
+
+    @admin.display(description=_("state"), ordering="status")
+    def state(self, task: A2aTask) -> str:
+        return STATES[task.status]
+
+    @admin.display(description=_("conversation"))
+    def subject(self, task: A2aTask) -> str:
+        page = reverse(
+            "admin:mekik_django_conversation_change",
+            args=[task.conversation_id],
+            current_app=self.admin_site.name,
+        )
+        return format_html(
+            '<a href="{}">{}</a>', page, task.conversation.title.strip() or task.conversation_id
+        )
+
+    @admin.display(description=_("caller"))
+    def caller(self, task: A2aTask) -> str:
+        return task.conversation.owner_name
+
+    @admin.display(description=_("last change"), ordering="updated")
+    def changed(self, task: A2aTask) -> datetime:
+        return datetime.fromtimestamp(task.updated / 1000, UTC if settings.USE_TZ else None)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[A2aTask]:
+        return super().get_queryset(request).defer("document")
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[A2aTask], search_term: str
+    ) -> tuple[QuerySet[A2aTask], bool]:
+        matches = Q(id=search_term) | Q(conversation_id=search_term)
+        return queryset.filter(matches) if search_term else queryset, False
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        return super().changelist_view(request, {"title": _("A2A tasks"), **(extra_context or {})})
+
+    def show(self, request: HttpRequest, obj: A2aTask) -> HttpResponse:
+        return self.redirect("conversation_change", obj.conversation_id)

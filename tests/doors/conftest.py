@@ -1,0 +1,58 @@
+import os
+
+import httpx
+import pytest
+
+from demo_project.settings import MIDDLEWARE
+from tests.doors.callers import Caller
+from tests.servers import Site
+
+# Without this, importing the A2A client warns that its tracing is deprecated.
+os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
+
+
+@pytest.fixture(scope="package")
+def site(tmp_path_factory):
+    site = Site(
+        tmp_path_factory.mktemp("doors"),
+        "tests.doors.asgi:application",
+        ROOT_URLCONF="tests.doors.urls",
+        DEBUG=False,
+        MEKIK={"LEASE_SECONDS": 3, "POLL_SECONDS": 0.1},
+        MIDDLEWARE=[*MIDDLEWARE, "django.contrib.auth.middleware.LoginRequiredMiddleware"],
+    )
+    site.settings["DATABASES"]["default"]["ATOMIC_REQUESTS"] = True
+    with site:
+        yield site
+
+
+@pytest.fixture(scope="package")
+def server(site):
+    return site.serve()
+
+
+@pytest.fixture(scope="package")
+def other_node(site):
+    return site.serve("uvicorn")
+
+
+@pytest.fixture
+async def http():
+    # No connection is kept, so a restarted server meets no stale one.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+    async with httpx.AsyncClient(timeout=90, trust_env=False, verify=False, limits=limits) as client:
+        yield client
+
+
+@pytest.fixture
+def caller_at(http, server):
+    def make(prefix="open", token=None, node=server, **headers):
+        bearer = {"Authorization": f"Bearer {token}"} if token else {}
+        return Caller(http, f"{node.url}/{prefix}", bearer | headers)
+
+    return make
+
+
+@pytest.fixture
+def caller(caller_at):
+    return caller_at()
