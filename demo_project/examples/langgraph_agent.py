@@ -11,7 +11,7 @@ from demo_project.examples.shared import orders, scripts
 from demo_project.examples.shared.model import chat_model
 from demo_project.shop import tools as shop
 from mekik_django import MekikApp, mekik
-from mekik_django.langgraph import Approval, get_context, with_approvals
+from mekik_django.langgraph import ApprovalRule, get_context, with_approvals
 
 
 @tool
@@ -62,6 +62,6 @@ agent = create_agent(
     name="langgraph-agent",
 )
 app = MekikApp(
-    with_approvals(agent, {"refund_order": Approval(permission=approver, timeout=timedelta(days=1))}),
+    with_approvals(agent, {"refund_order": ApprovalRule(permission=approver, timeout=timedelta(days=1))}),
     greeting="Hello! I'm a LangGraph agent. I can look up your orders and refund them.",
 )

@@ -36,7 +36,7 @@ _MESSAGE_FORM = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Approval:
+class ApprovalRule:
     """Who decides on a tool call that the middleware holds, and by when. After `timeout` it is rejected.
 
     `permission` is `"app_label.codename"`, or a function from the call's arguments to that or to `None`.
@@ -52,27 +52,27 @@ class Approval:
         return _rules(permission, self.timeout, _UNSET if self.timeout is None else default)
 
 
-def with_approvals(graph: G, approvals: Mapping[str, Approval]) -> G:
+def with_approvals(graph: G, approvals: Mapping[str, ApprovalRule]) -> G:
     """A copy of `graph` whose `HumanInTheLoopMiddleware` pauses have these rules, by tool name or `"*"`."""
     graphs = [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
     nodes = [node.bound for each in graphs for node in getattr(each, "nodes", {}).values()]
     tools = {name for node in nodes for name in getattr(node, "tools_by_name", ())}
     for name, approval in approvals.items():
-        if not isinstance(approval, Approval):
-            raise ImproperlyConfigured(f"the rule for {name!r} must be an Approval(...), not {approval!r}")
+        if not isinstance(approval, ApprovalRule):
+            raise ImproperlyConfigured(f"the rule for {name!r} must be an ApprovalRule, not {approval!r}")
         # A misspelt name would leave the decision to the customer.
         if name != "*" and name not in tools:
             raise ImproperlyConfigured(f"the graph has no tool {name!r}, only {sorted(tools)}; '*' means any")
     return graph.with_config(configurable={f"{_RULES}{next(_numbers):012}": dict(approvals)})
 
 
-def approvals_in(configurable: Mapping[str, Any]) -> dict[str, Approval]:
+def approvals_in(configurable: Mapping[str, Any]) -> dict[str, ApprovalRule]:
     """The rules that hold where a task runs. Of two for one name, the one that was given later counts."""
     keys = sorted(key for key in configurable if key.startswith(_RULES))
     return {name: approval for key in keys for name, approval in configurable[key].items()}
 
 
-def pauses_for(interrupt: Interrupt, approvals: Mapping[str, Approval]) -> Iterator[tuple[str, Any]]:
+def pauses_for(interrupt: Interrupt, approvals: Mapping[str, ApprovalRule]) -> Iterator[tuple[str, Any]]:
     """The id and payload of each pause for an `interrupt()`. A batch of tool calls gives one for each."""
     value, schema = to_wire(interrupt.value), getattr(interrupt, "response_schema", None)
     fields = value if isinstance(value, dict) else {}
@@ -149,10 +149,10 @@ def _decision(answer: Any, tool: str) -> dict[str, Any] | None:
 
 
 def _approval(
-    request: Mapping[str, Any], allowed: list[str], schema: Any, approvals: Mapping[str, Approval]
+    request: Mapping[str, Any], allowed: list[str], schema: Any, approvals: Mapping[str, ApprovalRule]
 ) -> dict[str, Any]:
     name, args = request["name"], request["args"]
-    approval = approvals.get(name) or approvals.get("*") or Approval()
+    approval = approvals.get(name) or approvals.get("*") or ApprovalRule()
     permission = approval.permission
     if callable(permission):
         permission = permission(to_wire(args))

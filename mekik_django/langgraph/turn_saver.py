@@ -20,7 +20,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.memory import InMemoryStorage
 from mekik_django.engine.ports import Run, Storage
-from mekik_django.langgraph.approvals import Approval, approvals_in
+from mekik_django.langgraph.approvals import ApprovalRule, approvals_in
 from mekik_django.langgraph.ledger import Ledger
 from mekik_django.langgraph.saver import DjangoSaver, Writes
 from mekik_django.langgraph.threads import wait_on
@@ -58,7 +58,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         #: For each interrupt of this run, the tasks that raised it and how many answers each had then.
         self.askers: dict[str, list[list[Any]]] = {}
         #: For each of them, the rules of the innermost graph, which inherits those around it.
-        self.approvals: dict[str, dict[str, Approval]] = {}
+        self.approvals: dict[str, dict[str, ApprovalRule]] = {}
         self._inner = inner
         self._run = run
         self._ledger = ledger

@@ -9,7 +9,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 from mekik_django.exceptions import Forbidden
-from mekik_django.langgraph import Approval, with_approvals
+from mekik_django.langgraph import ApprovalRule, with_approvals
 from tests.langgraph_runtime.support import call, calling, chat_with, make_user, one_node, refund_agent
 
 pytestmark = pytest.mark.usefixtures("hosts")
@@ -106,7 +106,7 @@ async def test_only_allowed_decisions_are_offered_and_taken(mode):
 @pytest.mark.django_db(transaction=True)
 async def test_a_permission_keeps_the_customer_from_deciding_or_editing_upwards(mode):
     agent, refunded = refund_agent(5, 900, mode=mode)
-    rule = Approval(permission=lambda args: STAFF if args["amount"] > 500 else None)
+    rule = ApprovalRule(permission=lambda args: STAFF if args["amount"] > 500 else None)
     clerk = await make_user("clerk")
     manager = await make_user("manager", is_superuser=True)
     async with chat_with(with_approvals(one_node(agent), {"refund": rule})) as chat:
@@ -123,13 +123,13 @@ async def test_a_permission_keeps_the_customer_from_deciding_or_editing_upwards(
 
 async def test_the_rules_of_an_agent_inside_a_tool_hold_beside_the_outer_agents(mode):
     inner, refunded = refund_agent(5, mode=mode)
-    inner = with_approvals(inner, {"refund": Approval(permission=STAFF)})
+    inner = with_approvals(inner, {"refund": ApprovalRule(permission=STAFF)})
 
     async def delegate(config: RunnableConfig) -> str:
         """Ask the refund agent."""
         return (await inner.ainvoke({"messages": ["go"]}, config))["messages"][-1].text
 
-    outer = with_approvals(create_agent(calling(call("delegate")), [delegate]), {"*": Approval()})
+    outer = with_approvals(create_agent(calling(call("delegate")), [delegate]), {"*": ApprovalRule()})
     async with chat_with(outer) as chat:
         await chat.say("go")
         assert ((await chat.answer("Approve")).status, refunded) == ("forbidden", [])
@@ -138,7 +138,7 @@ async def test_the_rules_of_an_agent_inside_a_tool_hold_beside_the_outer_agents(
 async def test_a_deadline_rejects(mode, settings):
     settings.MEKIK = {"POLL_SECONDS": 0.02}
     agent, refunded = refund_agent(5, mode=mode)
-    async with chat_with(with_approvals(agent, {"*": Approval(timeout=timedelta(0))})) as chat:
+    async with chat_with(with_approvals(agent, {"*": ApprovalRule(timeout=timedelta(0))})) as chat:
         await chat.say("go")
         assert "Nobody decided in time" in (await chat.wait()).reply
     assert refunded == []
@@ -147,9 +147,9 @@ async def test_a_deadline_rejects(mode, settings):
 def test_a_misspelt_rule_fails_at_once():
     agent, _ = refund_agent()
     with pytest.raises(ImproperlyConfigured, match="no tool 'refnud'"):
-        with_approvals(agent, {"refnud": Approval(permission=STAFF)})
+        with_approvals(agent, {"refnud": ApprovalRule(permission=STAFF)})
     with pytest.raises(ValueError, match=r"app_label\.codename"):
-        Approval(permission="approve_refund")
+        ApprovalRule(permission="approve_refund")
 
 
 async def test_a_payload_cannot_bring_its_own_rules():

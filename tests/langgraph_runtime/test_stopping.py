@@ -116,10 +116,10 @@ async def test_a_failing_tool_loses_no_result_of_the_one_beside_it(retry):
 
     async def pay() -> str:
         """Pay."""
+        paid.append(1)
         began.set()
         await eventually(failed.is_set)
         await asyncio.sleep(0.1)
-        paid.append(1)
         return "paid"
 
     def check() -> str:
