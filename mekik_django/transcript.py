@@ -30,7 +30,7 @@ def tails(conversations: Iterable[Conversation], limit: int) -> dict[str, list[F
     for conversation in conversations:
         found[conversation.id], alias = [], conversation._state.db
         wanted |= Q(conversation=conversation, last_seq__gt=conversation.last_seq - limit)
-    for batch in _in_order(FrameBatch.objects.using(alias).filter(wanted)):
+    for batch in _in_order(FrameBatch.objects.using(alias).filter(wanted)) if found else ():
         found[batch.conversation_id] += batch.frames
     return found
 
@@ -38,7 +38,7 @@ def tails(conversations: Iterable[Conversation], limit: int) -> dict[str, list[F
 def _stretch(conversation: Conversation, first: int, last: int, from_end: str) -> list[Frame]:
     if first > last:
         return []
-    batches = conversation.batches.all()
+    batches = conversation.batches.using(conversation._state.db)
     holding_last = batches.filter(last_seq__gte=last).order_by("last_seq").values("last_seq")[:1]
     sizes = batches.filter(last_seq__range=(first, Subquery(holding_last))).order_by(from_end)
     ends, characters = [], 0

@@ -117,7 +117,7 @@ class ConsoleAdmin(ModelAdmin[M]):
         """Act on a conversation. The deed enters its history in the same transaction."""
         with writing(mekik_settings().database):
             yield Desk(default_storage(), environment, conversation.app, door="admin")
-            self.log_change(request, conversation, storable(deed))
+            self.log_change(request, conversation, storable(deed))  # type: ignore[arg-type]
 
     def redirect(self, view: str, *args: Any) -> HttpResponseRedirect:
         return HttpResponseRedirect(
@@ -135,6 +135,19 @@ class ConsoleAdmin(ModelAdmin[M]):
             self.message_user(request, gone % {"name": self.opts.verbose_name}, "warning")
             return self.redirect(f"{self.opts.model_name}_changelist")
         return view(request, obj)
+
+
+class PartAdmin(ConsoleAdmin[M]):
+    """For rows that go only with their conversation, and so have no delete page."""
+
+    actions = None
+
+    def has_delete_permission(self, request: HttpRequest, obj: M | None = None) -> bool:
+        """The admin asks this before it deletes a user, whose conversations hold these rows."""
+        return may(request, "delete", "conversation")
+
+    def get_urls(self) -> list[URLPattern]:
+        return [url for url in super().get_urls() if (url.name or "").endswith(("_changelist", "_change"))]
 
 
 def may(request: HttpRequest, action: str, model: str) -> bool:

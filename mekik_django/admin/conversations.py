@@ -8,7 +8,7 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.auth import get_user_model
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q, QuerySet, TextField, Value
+from django.db.models import Q, QuerySet, Value
 from django.db.models.functions import Left, StrIndex, Substr
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
@@ -187,6 +187,5 @@ def _conversations_saying(term: str, alias: str) -> QuerySet[Any, Any]:
     for spelling in {term} if term.isascii() else {term, term.lower(), term.upper(), term.title()}:
         escaped = json.dumps(spelling)[1:-1]
         matches |= Q(request__icontains=escaped, said__icontains=escaped)
-    said.output_field = TextField()
     turns = Turn.objects.using(alias).alias(said=said).filter(matches, request__startswith=start)
     return turns.values("conversation_id")

@@ -12,11 +12,12 @@ from mekik_django.admin.values import as_html, as_speech, as_time
 from mekik_django.protocol.frames import Frame
 
 BRIEF_LENGTH = 400
+EXCERPT_LINES = 4
 
 
 @dataclass
 class Entry:
-    #: `user`, `bot`, `tool`, `card`, `note` or `question`.
+    #: `user`, `bot`, `tool`, `skill`, `card`, `note` or `question`.
     kind: str
     seq: int
     name: str = ""
@@ -44,7 +45,7 @@ class Entry:
 
     @property
     def details(self) -> SafeString | None:
-        hidden = ("id", "name", "status") if self.kind == "tool" else ()
+        hidden = ("id", "name", "status") if self.kind in ("tool", "skill") else ()
         shown = {key: value for key, value in self.data.items() if key not in hidden and value != {}}
         return as_html(shown) if shown else None
 
@@ -75,7 +76,7 @@ def fold(frames: Iterable[Frame], questions: Mapping[str, Question]) -> list[Ent
                 entry = place("note", frame["seq"])
                 entry.name, entry.data = chunk.get("name", ""), _as_dict(chunk.get("payload"), "payload")
         elif type in ("tool_call", "skill"):
-            entry = place("tool", type, data.get("id", frame["seq"]))
+            entry = place("skill" if type == "skill" else "tool", data.get("id", frame["seq"]))
             entry.name = data.get("name") or entry.name
             entry.data |= data
         elif type in ("interrupt", "interrupt_resolved"):
@@ -87,6 +88,14 @@ def fold(frames: Iterable[Frame], questions: Mapping[str, Question]) -> list[Ent
             entry.name, entry.time = type, as_time(frame["timestamp"])
             entry.parts, entry.data = ([data["text"]], {}) if is_text else ([], data)
     return list(entries.values())
+
+
+def excerpt(frames: Iterable[Frame]) -> list[Entry]:
+    """The last few lines, and always the customer's last message."""
+    entries = fold(frames, {})
+    said = [entry for entry in entries if entry.kind == "user"][-1:]
+    tail = entries[-EXCERPT_LINES:]
+    return [entry for entry in said if entry.seq < tail[0].seq] + tail
 
 
 def _as_dict(value: Any, name: str) -> dict[str, Any]:

@@ -5,24 +5,23 @@ from typing import Any
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from mekik_django.admin.base import ConsoleAdmin, may
+from mekik_django.admin.base import PartAdmin, may
 from mekik_django.admin.conversations import AppFilter
-from mekik_django.admin.entries import fold
+from mekik_django.admin.entries import excerpt
 from mekik_django.admin.questions import Question
 from mekik_django.admin.transcript import Transcript
-from mekik_django.models import Interrupt
+from mekik_django.models import Conversation, Interrupt
 from mekik_django.protocol.errors import Busy, InvalidAnswer, NotFound, NotInterrupted, Refusal
 from mekik_django.transcript import tails
 
 EXCERPT_FRAMES = 300
-EXCERPT_LINES = 4
 
 
 class ShowFilter(admin.SimpleListFilter):
@@ -60,27 +59,23 @@ class InterruptAppFilter(AppFilter):
 
 
 @admin.register(Interrupt)
-class InterruptAdmin(ConsoleAdmin[Interrupt]):
-    actions = None
+class InterruptAdmin(PartAdmin[Interrupt]):
     change_list_template = "admin/mekik_django/interrupt/inbox.html"
     list_filter = [ShowFilter, InterruptAppFilter]
     list_per_page = list_max_show_all = 20
     lookups = ("show", "app")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Interrupt]:
-        # Joined, the users of every row would be read before the sort picks a page.
-        return super().get_queryset(request).prefetch_related("conversation__user", "answered_by")
+        rows = super().get_queryset(request)
+        # Fetched for the page alone: a join could be made for every row before the sort.
+        conversations = Conversation.objects.using(rows.db).select_related("user")
+        return rows.prefetch_related(Prefetch("conversation", conversations), "answered_by")
 
-    def get_ordering(self, request: HttpRequest) -> list[str]:
+    def get_ordering(self, request: HttpRequest) -> list[Any]:
         return ["-answered_at", "-pk"] if request.GET.get("show") == "decided" else ["opened_at", "pk"]
 
-    def has_delete_permission(self, request: HttpRequest, obj: Interrupt | None = None) -> bool:
-        """Asked when a user is deleted. An interrupt goes only with its conversation."""
-        return may(request, "delete", "conversation")
-
     def get_urls(self) -> list[URLPattern]:
-        kept = [url for url in super().get_urls() if (url.name or "").endswith(("_changelist", "_change"))]
-        return [self.action_url("answer", self._answer), *kept]
+        return [self.action_url("answer", self._answer), *super().get_urls()]
 
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
@@ -94,8 +89,7 @@ class InterruptAdmin(ConsoleAdmin[Interrupt]):
             frames = tails([row.conversation for row in rows if can_read and not decided], EXCERPT_FRAMES)
             response.context_data["can_read"] = can_read
             response.context_data["cards"] = [
-                (Question(request, row), fold(frames.get(row.conversation_id, ()), {})[-EXCERPT_LINES:])
-                for row in rows
+                (Question(request, row), excerpt(frames.get(row.conversation_id, ()))) for row in rows
             ]
         return response
 
@@ -106,7 +100,7 @@ class InterruptAdmin(ConsoleAdmin[Interrupt]):
         row, conversation = question.row, question.row.conversation
         context = {"title": question.short_title, "question": question, "conversation": conversation}
         if may(request, "view", "conversation"):
-            resumed = conversation.turns.filter(number=row.turn_number + 1)
+            resumed = conversation.turns.using(row._state.db).filter(number=row.turn_number + 1)
             until = resumed.values_list("start_seq", flat=True).first()
             context["transcript"] = Transcript(request, conversation, before=until and until + 1)
         return self.page(request, row, context, status)

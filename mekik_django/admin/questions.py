@@ -93,8 +93,8 @@ class Question:
     @cached_property
     def buttons(self) -> list[Button]:
         data = self._pause.data
-        if actions := data.get("actions"):
-            return [Button(action["label"], action.get("value", action["label"])) for action in actions]
+        if given := self._pause.buttons:
+            return [Button(label, value) for label, value in given]
         if "form" in self._pause.rules:
             return []
         if self.row.permission:
@@ -178,7 +178,7 @@ def _as_answer(form: forms.BaseForm) -> dict[str, Any]:
     answer: dict[str, Any] = {}
     for bound in form:
         if isinstance(widget := bound.field.widget, forms.MultiWidget):
-            names = [bound.html_name + suffix for suffix in widget.widgets_names]
+            names = [bound.html_name + suffix for suffix in widget.widgets_names]  # type: ignore[attr-defined]
             answer |= {name: form.data.get(name) for name in names}
         else:
             answer[bound.html_name] = bound.data

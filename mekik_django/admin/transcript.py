@@ -62,7 +62,7 @@ class Transcript:
     def __init__(
         self, request: HttpRequest, conversation: Conversation, *, before: int | None = None
     ) -> None:
-        end = conversation.last_seq
+        end, alias = conversation.last_seq, conversation._state.db
         after = _seq(request, "after")
         if after is not None and after < end:
             frames = _page(frames_after(conversation, after, PAGE_FRAMES), end)
@@ -73,14 +73,18 @@ class Transcript:
         self.last: int = frames[-1]["seq"] if frames else end
         self.has_earlier, self.has_later = self.first > 1, self.last < end
 
-        turns = conversation.turns.defer("request").order_by("number")
+        turns = conversation.turns.using(alias).defer("request").order_by("number")
         # A retry may have begun and written nothing yet.
         starts = self.first - 1, self.last - 1 if self.has_later else end
         self._turns = [TurnLine(turn) for turn in turns.filter(start_seq__range=starts)]
         under_way = turns.filter(start_seq__lt=starts[0]).values_list("number", flat=True).last() or 0
         # An answer's frame opens the turn after the one that asked.
         numbers = under_way - 1, self._turns[-1].turn.number if self._turns else under_way
-        rows = conversation.interrupts.filter(turn_number__range=numbers).select_related("answered_by")
+        rows = (
+            conversation.interrupts.using(alias)
+            .filter(turn_number__range=numbers)
+            .select_related("answered_by")
+        )
         self._entries = fold(frames, {row.interrupt_id: Question(request, row) for row in rows})
 
     @property

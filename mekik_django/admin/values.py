@@ -11,9 +11,11 @@ from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext as _
 
-MAX_DEPTH = 4
+MAX_DEPTH = 6
 #: Above this many characters, a value is shown as JSON: laying it out would take too long.
 MAX_LAID_OUT = 20_000
+#: A list of values up to this long goes on one line.
+SHORT = 30
 _YEAR_9999 = 253_370_764_800_000
 
 _BOLD = re.compile(r"\*\*([^*\n]+)\*\*")
@@ -44,6 +46,8 @@ def _laid_out(value: Any, depth: int) -> SafeString:
     if not isinstance(value, Mapping | list) or not value or depth == MAX_DEPTH:
         return escape(value if isinstance(value, str) else as_json(value))
     if isinstance(value, list):
+        if all(isinstance(item, int | float | str) and len(str(item)) <= SHORT for item in value):
+            return format_html_join(" · ", "{}", ([_laid_out(item, depth)] for item in value))
         return format_html("<ul>{}</ul>", _each("<li>{}</li>", value, depth))
     if _is_table(value):
         rest = {key: item for key, item in value.items() if key not in ("columns", "rows")}

@@ -140,7 +140,7 @@ def _settle(draft: Draft, pauses: Sequence[Pause], meta: Mapping[str, Any] | Non
 
 def _shown_answer(pause: Pause, given: Any) -> Any:
     """What staff typed into a form stays with staff. A pressed button is no secret."""
-    buttons = [action.get("value", action.get("label")) for action in pause.data.get("actions", ())]
+    buttons = [value for _, value in pause.buttons]
     private = "form" in pause.rules or ("ui" in pause.data and given not in buttons)
     return None if pause.permission and private else given
 

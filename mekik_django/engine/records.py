@@ -155,6 +155,16 @@ class Pause:
         return str(self.rules.get("permission", ""))
 
     @property
+    def buttons(self) -> list[tuple[str, Any]]:
+        """Each action's label and answer. A graph may write them by hand, so misshapen ones are left out."""
+        actions = self.data.get("actions")
+        return [
+            (str(action["label"]), action.get("value", action["label"]))
+            for action in (actions if isinstance(actions, list) else ())
+            if isinstance(action, Mapping) and "label" in action
+        ]
+
+    @property
     def shown(self) -> Frame:
         """What the conversation's side sees."""
         return {"payload": self.data.get("payload"), "event": STAFF_EVENT} if self.permission else self.data

@@ -68,7 +68,11 @@ class Conversation(models.Model):
 
     @property
     def owner_name(self) -> str:
-        return self.user.get_username() if self.user else f"{self.owner_id} ({self.get_owner_kind_display()})"
+        if self.user:
+            return self.user.get_username()
+        # An asserted id is all that guards its conversations, so staff see only its end.
+        id = self.owner_id[-8:] if self.owner_kind == self.OwnerKind.ASSERTED else self.owner_id
+        return f"{self.get_owner_kind_display()} ({id})"
 
 
 @receiver(pre_delete, sender=Conversation)

@@ -1,6 +1,7 @@
 """A desk whose first word picks a behaviour."""
 
 import asyncio
+import json
 from datetime import timedelta
 
 from django import forms
@@ -8,6 +9,7 @@ from django import forms
 from demo_project.shop.models import Order
 from mekik_django import MekikApp, mekik
 from mekik_django.engine.scope import current_turn
+from mekik_django.exceptions import InvalidAnswer
 from mekik_django.ilmek import START, Graph, channel
 
 PERMISSION = "shop.approve_refund"
@@ -26,6 +28,12 @@ class RefundForm(forms.Form):
 
 class PickupForm(forms.Form):
     when = forms.SplitDateTimeField()
+
+
+def all_or_nothing(pause, answer):
+    if answer is not True:
+        raise InvalidAnswer(pause.id, {"__all__": ["Half is not on offer today."]})
+    return {"share": "all"}
 
 
 def work(name):
@@ -54,6 +62,8 @@ async def act(state, ctx):
         answer = await mekik.approve(ctx, {"title": f"Go on? {rest}".strip()}, **PAUSES.get(verb, {}))
         calls.append(answer)
         return {"reply": f"approved={mekik.is_approved(answer)} as {await mekik.user(ctx)}"}
+    if verb == "raw":
+        calls.append(await ctx.interrupt(json.loads(rest)))
     if verb == "event":
         calls.append(await mekik.on_event(ctx, "rated"))
     if verb == "hang":

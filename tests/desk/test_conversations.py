@@ -2,8 +2,11 @@
 
 import re
 from datetime import timedelta
+from io import StringIO
 
 import pytest
+from django.core.management import call_command
+from django.db import connections
 from django.utils import timezone
 
 from mekik_django import MekikApp
@@ -155,3 +158,36 @@ def test_no_address_breaks_a_page(chat, admin_client, text):
     ]
     for address in addresses:
         assert admin_client.get(address, follow=True).status_code == 200, address[:80]
+
+
+def test_staff_never_see_the_id_that_opens_an_anonymous_conversation(manager):
+    with Chat(app) as chat:
+        chat.say("staff")
+    for address in LIST, url("interrupt_changelist"), url("conversation_change", chat.conversation_id):
+        page = manager.browser.get(address).text
+        assert f"anonymous ({chat.user_id[-8:]})" in page
+        assert chat.user_id not in page
+
+
+def test_everything_reads_the_engines_database_whatever_a_router_says(
+    chat, customer, admin_client, client, settings, monkeypatch
+):
+    class ToAReplica:
+        def db_for_read(self, model, **hints):
+            return "replica" if model._meta.app_label == "mekik_django" else None
+
+    chat.say("staff")
+    row, id = latest(), chat.conversation_id
+    unusable = {**connections.settings["default"], "ENGINE": "django.db.backends.dummy"}
+    monkeypatch.setitem(connections.settings, "replica", unusable)
+    settings.DATABASE_ROUTERS = [ToAReplica()]
+    assert "The conversation continues" in words(answer(admin_client, row, _button=0))
+    chat.wait()
+    decided = url("interrupt_changelist") + "?show=decided"
+    for address in f"{LIST}?q=staff", f"{LIST}{id}/change/", decided, url("interrupt_change", row.pk):
+        assert "carla" in words(admin_client.get(address))
+    client.force_login(customer)
+    assert len(client.get(f"/api/conversations/{id}/frames/").json()["results"]) == 4
+    call_command("mekik_export", stdout=(out := StringIO()))
+    assert id in out.getvalue()
+    assert client.delete(f"/api/conversations/{id}/").status_code == 204

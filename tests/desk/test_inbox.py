@@ -1,13 +1,20 @@
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from types import ModuleType
 
 import pytest
+from django.contrib import admin
+from django.contrib.admin import AdminSite
 from django.contrib.admin.models import LogEntry
 from django.db import connections
 from django.test import Client
+from django.urls import path
 
-from mekik_django.models import Interrupt
+from mekik_django.admin import ConversationAdmin, InterruptAdmin
+from mekik_django.ilmek import codec
+from mekik_django.models import Conversation, Interrupt
 from mekik_django.testing import Chat
 from tests.desk import graphs
 from tests.desk.graphs import app, calls
@@ -205,3 +212,39 @@ def test_the_record_of_a_decision_cannot_be_edited_or_deleted(chat, admin_client
     admin_client.post(page.replace("change", "delete"), {"post": "yes"})
     admin_client.post(INBOX, {"action": "delete_selected", "_selected_action": latest().pk, "post": "yes"})
     assert latest().state == "open"
+
+
+def test_a_pause_with_a_check_translates_a_buttons_answer_or_says_why_not(chat, manager):
+    chat.say("choice")
+    row = latest()
+    document = codec.loads(row.document)
+    document["rules"]["check"] = "tests.desk.graphs.all_or_nothing"
+    Interrupt.objects.update(document=codec.dumps(document))
+    assert "Half is not on offer today." in words(answer(manager.browser, _button=0))
+    answer(manager.browser, _button=1)
+    chat.wait()
+    assert calls == [{"share": "all"}]
+
+
+def test_the_pages_work_on_a_site_of_the_projects_own(chat, manager, settings):
+    site = AdminSite(name="desk")
+    site.register(Conversation, ConversationAdmin)
+    site.register(Interrupt, InterruptAdmin)
+    settings.ROOT_URLCONF = urls = ModuleType("urls")
+    urls.urlpatterns = [path("admin/", admin.site.urls), path("desk/", site.urls)]
+    chat.say("staff")
+    inbox = "/desk/mekik_django/interrupt/"
+    for page in inbox, f"{inbox}{latest().pk}/change/":
+        assert '="/admin/' not in manager.browser.get(page).text
+    assert manager.browser.post(f"{inbox}{latest().pk}/answer/", {"_button": 0}).url == inbox
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [None, "Sure?", [1], {"title": 7}, {"$mekik": {"actions": ["Yes", {}]}}, {"$mekik": {"actions": 1}}],
+)
+def test_a_pause_written_by_hand_can_be_shown_and_answered(chat, admin_client, payload):
+    chat.say(f"raw {json.dumps(payload)}")
+    assert "Approve Cancel" in words(admin_client.get(INBOX))
+    answer(admin_client, _button=0)
+    assert (chat.wait().status, calls) == ("finished", ["Approve"])

@@ -28,10 +28,11 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         chosen = _choose(options)
+        interrupts = Interrupt.objects.using(chosen.db).select_related("answered_by")
         complete = chosen.order_by("id").prefetch_related(
-            Prefetch("turns", Turn.objects.defer("request").order_by("number")),
-            Prefetch("interrupts", Interrupt.objects.select_related("answered_by").order_by("id")),
-            Prefetch("batches", FrameBatch.objects.order_by("last_seq", "revision")),
+            Prefetch("turns", Turn.objects.using(chosen.db).defer("request").order_by("number")),
+            Prefetch("interrupts", interrupts.order_by("id")),
+            Prefetch("batches", FrameBatch.objects.using(chosen.db).order_by("last_seq", "revision")),
         )
         for ids in in_batches(chosen, BATCH_SIZE):
             for conversation in complete.filter(id__in=ids):
