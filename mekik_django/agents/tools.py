@@ -79,7 +79,8 @@ class Tool:
         elif isinstance(source, SimpleTool) and source.args_schema is None:
             fields = {"tool_input": (str, ...)}
         else:
-            self._injected = source.get_input_schema().model_fields
+            whole: Any = source.get_input_schema()
+            self._injected = whole.model_fields
             visible: Any = source.tool_call_schema
             fields = {
                 name: (field.annotation, field)

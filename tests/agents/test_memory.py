@@ -101,6 +101,17 @@ async def test_a_call_that_an_abort_meets_is_remembered_and_its_trace_is_closed(
     assert told(model) == [NO_RESULT, result]
 
 
+async def test_a_retry_continues_at_the_failed_round_and_is_remembered_once():
+    model = ScriptedChatModel([call("refund", order="A"), OSError(), "Done.", "Bye."])
+    async with AsyncChat(agent_app(model, [REFUND], app={"orm": True})) as chat:
+        await chat.say("refund A")
+        await chat.answer(APPROVED)
+        await asyncio.to_thread(chat.app._desk.retry, chat.conversation_id, 2)
+        assert (await chat.wait()).reply == "Done."
+        await chat.say("thanks")
+    assert said(model) == ["refund A", "", "refunded A", "Done.", "thanks"]
+
+
 async def test_a_refund_before_a_pause_is_remembered_when_the_resumed_turn_is_aborted():
     script = [call("refund", order="A"), call("refund", order="B"), "word " * 10_000, "ok"]
     model = ScriptedChatModel(script, delay=0.005)

@@ -31,20 +31,33 @@ async def test_an_mcp_tool_is_called_once_under_its_policy(site, server):
     assert (states(turn)[0], turns(site, "mcp") - before) == (("shop__desk", "completed"), 1)
 
 
-async def test_remote_failures_and_timeouts_go_to_the_model(server):
-    tools = [
-        McpServer("m", f"{server.url}/faulty/mcp", timeout=3),
-        a2a_agent("a", f"{server.url}/faulty", "Fails.", timeout=3),
-    ]
-    rounds = [[call(name, message=message) for name in ("m__act", "a")] for message in ("fail", "hang")]
-    model = ScriptedChatModel([*rounds, "ok"])
+async def test_remote_failures_go_to_the_model(server):
+    tools = [McpServer("m", f"{server.url}/faulty/mcp"), a2a_agent("a", f"{server.url}/faulty", "Fails.")]
+    model = ScriptedChatModel([[call("m__act", message="fail"), call("a", message="fail")], "ok"])
     async with AsyncChat(agent_app(model, tools), timeout=30) as chat:
         turn = await chat.say("go")
-    mcp_failed, a2a_failed, *late = told(model)
+    mcp_failed, a2a_failed = told(model)
     assert "something went wrong" in mcp_failed
     assert "a's task is failed" in a2a_failed
-    assert ["did not answer within 3 s. It may have taken effect" in text for text in late] == [True] * 2
-    assert (turn.status, {status for _, status in states(turn)}) == ("finished", {"error"})
+    assert (turn.status, states(turn)) == ("finished", [("m__act", "error"), ("a", "error")])
+
+
+async def test_remote_calls_time_out(server):
+    mcp = McpServer("m", f"{server.url}/faulty/mcp")
+
+    def script():
+        # Only now, so that a busy machine cannot make the listing time out.
+        object.__setattr__(mcp, "timeout", 0.5)
+        yield [call("m__act", message="hang"), call("a", message="hang")]
+        yield "ok"
+
+    model = ScriptedChatModel(script())
+    tools = [mcp, a2a_agent("a", f"{server.url}/faulty", "Hangs.", timeout=0.5)]
+    async with AsyncChat(agent_app(model, tools), timeout=30) as chat:
+        await chat.say("go")
+    assert ["did not answer within 0.5 s. It may have taken effect" in text for text in told(model)] == [
+        True
+    ] * 2
 
 
 async def test_an_mcp_server_that_is_down_costs_only_its_tools():

@@ -33,10 +33,11 @@ def chat_model(script: "Callable[[list[BaseMessage]], Any]") -> "BaseChatModel":
 
         return ScriptedChatModel(script, delay=SECONDS_PER_WORD, record=False)
     from langchain_anthropic import ChatAnthropic
+    from pydantic import SecretStr
 
     return ChatAnthropic(
         model_name=settings.ANTHROPIC_MODEL,
-        api_key=settings.ANTHROPIC_API_KEY,
+        api_key=SecretStr(settings.ANTHROPIC_API_KEY),
         max_tokens_to_sample=4096,
         timeout=60,
         stop=None,
