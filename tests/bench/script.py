@@ -1,0 +1,22 @@
+"""What the benchmark asks of a server. The user's text is a command:
+
+stream N MS   stream the tokens "0 ", "1 " and so on, N in all, each after a pause of MS milliseconds
+clock N MS    the same, but each token also says when it was emitted: "0@1767225600.123 "
+steps N       record N steps
+anything else is a short turn
+
+Each turn ends with a reply that repeats the command.
+"""
+
+import asyncio
+import time
+
+
+async def tokens(command):
+    verb, *arguments = command.split()
+    if verb in ("stream", "clock"):
+        count, milliseconds = map(int, arguments)
+        for number in range(count):
+            if milliseconds:
+                await asyncio.sleep(milliseconds / 1000)
+            yield f"{number} " if verb == "stream" else f"{number}@{time.time()} "

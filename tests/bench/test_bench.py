@@ -1,0 +1,99 @@
+"""The benchmark runs and cannot be fooled. Nothing here depends on speed."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+from websockets.asyncio.server import serve
+
+from tests.bench.client import WrongAnswer, clients
+from tests.servers import ROOT
+from tests.services import Postgres, Redis
+
+
+def bench(*arguments):
+    command = [sys.executable, "-m", "tests.bench", "--quick", *arguments]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def rows(done):
+    assert done.returncode == 0, done.stderr
+    names = [line.split(" | ")[0][2:] for line in done.stdout.splitlines() if line.startswith("| ")]
+    return [name for name in names if name not in ("work", "probe", "---")]
+
+
+def test_every_part_runs():
+    assert rows(bench("--database", "sqlite", "--server", "daphne")) == [
+        *("burst", "unjoined", "paced", "turns", "replay"),
+        "replay of 500 frames",
+        "idle server, short turn",
+        "idle server, emit to client",
+        "4 paced, emit to client, bare",
+        "4 paced, emit to client, same node",
+        "4 paced, emit to client, other node",
+        "flood of 5,000 tokens",
+        "20 idle sockets, ours",
+        "20 idle sockets, ours, cut off twice",
+        "20 idle sockets, bare",
+        "20 idle sockets, bare, cut off twice",
+        "from turn 50, against from turn 10",
+        "50 steps, against 5",
+        "50 conversations, against 5",
+    ]
+
+
+def test_it_runs_on_postgres_and_uvicorn():
+    Postgres(), Redis()  # These skip the test if a program is missing.
+    assert rows(bench("--database", "postgres", "--server", "uvicorn", "--only", "paced")) == ["paced"]
+
+
+@asynccontextmanager
+async def server_that_streams(*contents, seqs=range(1, 10), status="finished"):
+    async def answer(websocket):
+        async for message in websocket:
+            frame = json.loads(message)
+            frames = [{"type": "welcome", "data": {"conversationId": "c", "userId": "u"}}]
+            if frame["type"] == "text":
+                chunks = [{"type": "genui", "chunk": {"type": "text", "content": each}} for each in contents]
+                stored = zip([*chunks, {**frame, "from": "bot"}], seqs, strict=False)
+                frames = [{**each, "seq": seq} for each, seq in stored]
+                frames.append({"type": "run", "data": {"status": status}})
+            for each in frames:
+                await websocket.send(json.dumps(each))
+
+    async with serve(answer, "127.0.0.1", 0) as server:
+        yield f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+
+
+async def test_joined_tokens_count_unless_each_must_have_a_frame():
+    async with server_that_streams("0 1 ", "2 ") as url, clients(url, 1) as [client]:
+        assert await client.turn("stream 3 0") == 3
+        with pytest.raises(WrongAnswer, match="token 0 shares its frame"):
+            await client.turn("stream 3 0", joined=False)
+
+
+@pytest.mark.parametrize(
+    ("contents", "options", "complaint"),
+    [
+        (["0 ", "7 ", "2 "], {}, "token 1 was '7'"),
+        (["0 ", "0 ", "1 "], {}, "token 1 was '0'"),
+        (["0 ", "1 ", "2 x"], {}, "token 3 was 'x'"),
+        (["0 ", "1 "], {}, "gave 2 tokens"),
+        (["0 ", "1 ", "2 "], {"seqs": [1, 2, 4, 5]}, "seq 4 came after 2"),
+        (["0 ", "1 ", "2 "], {"status": "error"}, "ended in"),
+    ],
+)
+async def test_a_wrong_stream_is_caught(contents, options, complaint):
+    async with server_that_streams(*contents, **options) as url, clients(url, 1) as [client]:
+        with pytest.raises(WrongAnswer, match=complaint):
+            await client.turn("stream 3 0")
+
+
+async def test_a_wrong_token_from_another_server_fails_the_run():
+    async with server_that_streams("0 ", "7 ") as url:
+        done = await asyncio.to_thread(bench, "--url", url, "--pid", str(os.getpid()), "--only", "burst")
+    assert (done.returncode, done.stderr) == (1, "The server gave a wrong answer: token 1 was '7'\n")

@@ -1,0 +1,182 @@
+"""What the speed rests on, counted rather than timed: transactions, queries, queues and tasks."""
+
+import asyncio
+import json
+import threading
+from contextlib import AsyncExitStack
+
+import pytest
+from django.db.backends.signals import connection_created
+
+from mekik_django import MekikApp, mekik
+from mekik_django.engine import turnlog
+from mekik_django.engine.feed import PAGE, QUEUED_BATCHES, Feed
+from mekik_django.engine.host import stop_hosts
+from mekik_django.engine.records import Cursor
+from mekik_django.ilmek import START, Graph, channel
+from mekik_django.stores import InMemoryStorage, OrmStorage
+from mekik_django.testing import AsyncChat
+from tests.bench.agent import graph
+from tests.servers import eventually, streamed
+from tests.stores.support import create, post
+
+
+class Ledger:
+    """The statements of a storage's writer, by transaction, and those of its readers."""
+
+    def __init__(self):
+        self.storage = OrmStorage()
+        self.transactions, self.reads, self._open = [], [], []
+        publish = self.storage.publish
+
+        def committed(drafts):
+            self.transactions.append(self._open)
+            self._open = []
+            publish(drafts)
+
+        self.storage.publish = committed
+
+    def watch(self, connection, **kwargs):
+        if threading.current_thread().name in ("mekik-writer", "mekik-reader"):
+            connection.execute_wrappers.append(self._note)
+
+    def _note(self, execute, sql, *args):
+        if not sql.startswith("BEGIN"):
+            writer = threading.current_thread().name == "mekik-writer"
+            (self._open if writer else self.reads).append(sql.split()[0])
+        return execute(sql, *args)
+
+    def take(self):
+        taken, self.transactions = self.transactions, []
+        return taken
+
+
+@pytest.fixture
+async def ledger(transactional_db, settings):
+    settings.MEKIK = {"POLL_SECONDS": 3600, "LEASE_SECONDS": 3600, "JOIN_DELTAS": False}
+    before, ledger = set(threading.enumerate()), Ledger()
+    connection_created.connect(ledger.watch)
+    yield ledger
+    await stop_hosts(grace=0)
+    connection_created.disconnect(ledger.watch)
+    ledger.storage.release()
+    for thread in set(threading.enumerate()) - before:
+        if thread.name in ("mekik-writer", "mekik-reader"):
+            thread.join(60)
+
+
+@pytest.fixture
+async def memory():
+    yield InMemoryStorage()
+    await stop_hosts(grace=0)
+
+
+@pytest.mark.every_database
+async def test_a_short_turn_takes_two_transactions_however_old_its_conversation_is(ledger):
+    async with AsyncChat(MekikApp(graph, storage=ledger.storage)) as chat:
+        await chat.say("first")
+        ledger.take()
+        for _ in range(20):
+            await chat.say("hello")
+            assert ledger.take() == [
+                ["SELECT", "SELECT", "UPDATE", "INSERT", "INSERT"],
+                ["SELECT", "UPDATE", "UPDATE", "INSERT", "DELETE", "INSERT"],
+            ]
+    assert ledger.reads == []
+
+
+@pytest.mark.every_database
+async def test_a_thousand_tokens_take_the_queries_of_ten(ledger):
+    async with AsyncChat(MekikApp(graph, storage=ledger.storage)) as chat:
+        await chat.say("first")
+        ledger.take()
+        await chat.say("stream 10 0")
+        few = ledger.take()
+        turn = await chat.say("stream 1000 0")
+    assert streamed(turn.frames) == "".join(f"{number} " for number in range(1000))
+    assert ledger.take() == few
+    assert ledger.reads == []
+
+
+@pytest.mark.every_database
+async def test_writes_that_wait_together_share_three_statements(ledger):
+    storage, ids = ledger.storage, [f"conv-{number}" for number in range(50)]
+    await asyncio.gather(*(create(storage, id) for id in ids))
+    entered, release = threading.Event(), threading.Event()
+    holding = storage.commit(ids[0], lambda draft: (entered.set(), release.wait(60)))
+    await asyncio.to_thread(entered.wait, 60)
+    ledger.take()
+    waiting = [storage.commit(id, post("hi")) for id in ids]
+    release.set()
+    await asyncio.gather(holding, *waiting)
+    assert ledger.take()[1:] == [["SELECT", "UPDATE", "INSERT"]]
+
+
+@pytest.mark.every_database
+@pytest.mark.parametrize("sockets", [1, 50])
+async def test_a_poll_takes_two_queries_however_many_sockets_are_open(ledger, sockets):
+    app = MekikApp(graph, storage=ledger.storage)
+    async with AsyncExitStack() as exits:
+        for _ in range(sockets):
+            await exits.enter_async_context(AsyncChat(app))
+        await app._engine.host().watcher._poll()
+    assert ledger.reads == ["SELECT", "SELECT"]
+
+
+async def test_a_flood_waits_for_its_own_writes_and_lets_others_through(memory):
+    backlogs, over = [], asyncio.Event()
+
+    async def tokens():
+        log = app._engine.host().runner(flooder.conversation_id).log
+        while not over.is_set() or len(backlogs) < 5 * turnlog.DRAIN_FRAMES:
+            yield "x"
+            backlogs.append(log._pending.backlog.frames if log._pending else 0)
+
+    async def act(state, ctx):
+        if state["input"] == "flood":
+            await mekik.stream_text(ctx, tokens())
+
+    flood = Graph("flood").channel("input", channel.last_write("")).node("act", act).edge(START, "act")
+    app = MekikApp(flood.compile(), storage=memory)
+    async with AsyncChat(app) as flooder, AsyncChat(app) as other:
+        flooding = asyncio.create_task(flooder.say("flood"))
+        await eventually(lambda: backlogs)
+        assert (await other.say("hello")).status == "finished"
+        over.set()
+        assert streamed((await flooding).frames) == "x" * len(backlogs)
+    assert max(backlogs) == turnlog.DRAIN_FRAMES - 1
+
+
+async def test_a_stalled_reader_has_a_bounded_queue_and_then_gets_everything(memory):
+    host, reading, lines = MekikApp(graph, storage=memory)._engine.host(), asyncio.Event(), []
+
+    async def send(line):
+        await reading.wait()
+        lines.append(line)
+
+    await create(memory)
+    feed = Feed(host, "conv-a", Cursor(0, 0), send, gone=None)
+    feed.start()
+    texts = [str(number) for number in range(3 * PAGE)]
+    for text in texts:
+        await memory.commit("conv-a", post(text))
+    assert len(feed._queue) == QUEUED_BATCHES
+    reading.set()
+    await eventually(lambda: len(lines) >= len(texts))
+    assert [json.loads(line)["data"]["text"] for line in lines] == texts
+
+
+async def test_sockets_that_leave_in_mid_stream_leave_nothing_behind(memory):
+    app = MekikApp(graph, storage=memory)
+    host = app._engine.host()
+    before = asyncio.all_tasks()
+    async with AsyncExitStack() as exits:
+        for _ in range(50):
+            chat = await exits.enter_async_context(AsyncChat(app))
+            await chat.send_frame({"type": "text", "data": {"text": "stream 20 1"}})
+            await chat.receive()
+        assert len(host.feeds) == len(host.connections) == 50
+    assert host.feeds == host.connections == {}
+    loop = asyncio.get_running_loop()
+    await eventually(lambda: asyncio.all_tasks(loop) == before)
+    assert host.runners == {}
