@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 from urllib.parse import parse_qsl
 
+from channels.exceptions import StopConsumer
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.core.exceptions import ImproperlyConfigured
 
@@ -76,8 +77,11 @@ class MekikConsumer(AsyncWebsocketConsumer):
         await self.accept()
         self._later(mekik_settings().first_frame_seconds, lambda: self._hang_up(TOO_SLOW, "no first frame"))
 
-    async def disconnect(self, code: int) -> None:
+    async def websocket_disconnect(self, message: Any) -> None:
+        # Channels' own would visit the shared thread too.
         self._leave()
+        await self.disconnect(message.get("code", 1006))
+        raise StopConsumer
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         if self._outbox.closed:

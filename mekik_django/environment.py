@@ -23,6 +23,12 @@ from mekik_django.protocol.errors import Forbidden
 
 T = TypeVar("T")
 
+#: A pause names one of these and never a path of its own: a raw `ctx.interrupt` may carry a client's data.
+CHECKS = {
+    "decision": "mekik_django.langgraph.approvals.check_decision",
+    "schema": "mekik_django.langgraph.approvals.check_schema",
+}
+
 
 class DjangoEnvironment:
     @property
@@ -58,7 +64,7 @@ class DjangoEnvironment:
         if "form" in pause.rules:
             return forms.clean(pause, answer)
         if "check" in pause.rules:
-            return import_string(pause.rules["check"])(pause, answer)
+            return import_string(CHECKS[pause.rules["check"]])(pause, answer)
         return answer
 
     def describe_form(self, form: Any) -> Mapping[str, Any]:

@@ -33,16 +33,18 @@ def describe(form_class: type[forms.BaseForm]) -> dict[str, Any]:
             f"{path} must be at the top level of its module, so that it can be imported"
         )
     form = form_class()
-    if form.is_multipart():  # type: ignore[no-untyped-call]
+    if form.is_multipart():
         raise ImproperlyConfigured(f"{path} has a file field, and an answer cannot carry a file")
     return {"path": path, "ui": {"component": "genui-form", "props": {"fields": [_field(f) for f in form]}}}
 
 
 def form_class(pause: Pause) -> type[forms.BaseForm]:
     try:
-        found: type[forms.BaseForm] = import_string(pause.rules["form"])
+        found = import_string(pause.rules["form"])
     except ImportError as error:
         raise ImproperlyConfigured(f"an open pause needs the form {pause.rules['form']}: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, forms.BaseForm)):
+        raise ImproperlyConfigured(f"an open pause names {pause.rules['form']}, which is no Django form")
     return found
 
 

@@ -1,7 +1,6 @@
 """LangGraph's interrupts as the engine's pauses, and the answers on their way back.
 
-An answer that a node chokes on stays in its checkpoint, so each is checked before it is stored. An open
-pause names its check by dotted path: `check_decision` and `check_schema` must keep their names.
+An answer that a node chokes on stays in its checkpoint, so each is checked before it is stored.
 """
 
 import itertools
@@ -18,7 +17,7 @@ from langgraph.types import Interrupt
 from referencing import Registry
 
 from mekik_django.engine.records import Pause
-from mekik_django.mekik.pauses import _UNSET, _rules, action, is_approved
+from mekik_django.mekik.pauses import UNSET, action, is_approved, pause_rules
 from mekik_django.protocol.errors import InvalidAnswer
 from mekik_django.protocol.wire import to_wire
 
@@ -49,7 +48,7 @@ class ApprovalRule:
         self._pause_rules(None if callable(self.permission) else self.permission, None)
 
     def _pause_rules(self, permission: str | None, default: Any) -> dict[str, Any]:
-        return _rules(permission, self.timeout, _UNSET if self.timeout is None else default)
+        return pause_rules(permission, self.timeout, UNSET if self.timeout is None else default)
 
 
 def with_approvals(graph: G, approvals: Mapping[str, ApprovalRule]) -> G:
@@ -84,7 +83,7 @@ def pauses_for(interrupt: Interrupt, approvals: Mapping[str, ApprovalRule]) -> I
         allowed = [kind for kind in _DECISIONS if _accepts_type(schema, kind)]
         yield interrupt.id, _approval(fields, allowed, schema, approvals)
     elif schema:
-        rules = {"check": f"{__name__}.check_schema", "schema": schema}
+        rules = {"check": "schema", "schema": schema}
         shown = value if isinstance(value, dict) else {"title": value}
         yield interrupt.id, {**shown, "$mekik": {"rules": rules}}
     else:
@@ -162,7 +161,7 @@ def _approval(
     if approval.timeout is not None and refusal is None:
         raise ImproperlyConfigured(f"a timeout on {name!r} needs 'reject' among its allowed_decisions")
     rules = approval._pause_rules(permission, {"type": refusal, "message": _TOO_LATE})
-    rules |= {"check": f"{__name__}.check_decision", "decisions": allowed}
+    rules |= {"check": "decision", "decisions": allowed}
     if schema:
         rules["schema"] = schema
     buttons = {

@@ -18,13 +18,13 @@ __all__ = ["action", "approve", "choose", "is_approved", "on_event"]
 
 Data = Mapping[str, Any]
 
-_UNSET: Any = object()
+UNSET: Any = object()
 
 
-def action(label: str, value: Any = _UNSET) -> dict[str, Any]:
+def action(label: str, value: Any = UNSET) -> dict[str, Any]:
     """A button of a pause. Without a value, it answers with its label."""
     button = {"label": require_name(to_wire(label), "an action's label")}
-    return button if value is _UNSET else {**button, "value": to_wire(value)}
+    return button if value is UNSET else {**button, "value": to_wire(value)}
 
 
 def is_approved(answer: object) -> bool:
@@ -43,7 +43,7 @@ async def approve(
     key: str = "interrupt",
     permission: str | None = None,
     timeout: timedelta | None = None,
-    default: Any = _UNSET,
+    default: Any = UNSET,
     form: type | None = None,
 ) -> Any:
     """Pause until someone answers, and return the answer. The node then runs again from its first line.
@@ -52,7 +52,7 @@ async def approve(
     Django `form` the answer is its `cleaned_data`; without one it is whatever was sent, so test it strictly.
     """
     shown = _payload(payload)
-    rules = _rules(permission, timeout, default)
+    rules = pause_rules(permission, timeout, default)
     options: dict[str, Any] = {}
     scope = current_turn.get()
     if form is not None:
@@ -82,7 +82,7 @@ async def choose(
     key: str = "interrupt",
     permission: str | None = None,
     timeout: timedelta | None = None,
-    default: Any = _UNSET,
+    default: Any = UNSET,
     form: type | None = None,
 ) -> Any:
     """`approve` with a button for each option. A client may also send an answer that is none of them."""
@@ -145,13 +145,13 @@ def _actions(actions: Iterable[str | Data]) -> list[dict[str, Any]]:
     return buttons
 
 
-def _rules(permission: str | None, timeout: timedelta | None, default: Any) -> dict[str, Any]:
+def pause_rules(permission: str | None, timeout: timedelta | None, default: Any) -> dict[str, Any]:
     rules: dict[str, Any] = {}
     if permission is not None:
         if not isinstance(permission, str) or not re.fullmatch(r"\w+\.\S+", permission):
             raise ValueError(f"permission must look like 'app_label.codename', not {permission!r}")
         rules["permission"] = permission
-    if (timeout is None) != (default is _UNSET):
+    if (timeout is None) != (default is UNSET):
         raise TypeError("timeout= and default= go together: default is the answer once the time is up")
     if timeout is not None:
         if not isinstance(timeout, timedelta):

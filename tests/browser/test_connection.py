@@ -13,7 +13,7 @@ async def test_an_unconfirmed_message_is_sent_again_under_its_id_until_it_is_rep
     await server.message("text", {"text": "Hello"})
     await say(page, "refund")
     first = await server.next()
-    await server.socket.close(4503)
+    await server.socket.close(4500)
     hello = await server.welcome()
     assert hello == {"type": "hello", "userId": "user-1", "conversationId": "conv-1", "watermark": 1}
     assert await server.next() == first
@@ -117,7 +117,7 @@ async def test_pauses_are_answered_one_by_one_and_an_answer_outlives_its_socket(
     assert await server.next() == both
     await expect(page.locator(".error")).to_be_empty()
 
-    await server.socket.close(4503)
+    await server.socket.close(4500)
     await server.welcome(pending=[{"id": "a", "data": yes}, {"id": "b", "data": {}}])
     assert await server.next() == both
     for id, answer in both["answers"].items():
@@ -166,5 +166,5 @@ async def test_what_is_too_large_for_a_frame_is_refused_instead_of_being_sent_fo
 async def test_a_pages_token_function_is_asked_before_each_connection(page, server):
     hello = await server.open("let count = 0; chat.client.token = async () => `token-${++count}`")
     assert hello["token"] == "token-1"
-    await server.socket.close(4503)
+    await server.socket.close(4500)
     assert (await server.welcome())["token"] == "token-2"

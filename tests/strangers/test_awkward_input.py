@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from unittest.mock import Mock
 from uuid import UUID
 
 import pydantic
@@ -22,6 +23,8 @@ from tests.engine.test_turns import again, echo
 from tests.servers import of_type
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.every_database]
+
+tripwire = Mock()
 
 TEXTS = ["a\x00b", "half \ud83d", "👩‍👩‍👧 ﷽", "\u202eשלום\u2028", "\ufeff x\r\n\r\n%s {0} \\", "é" * 100_000]
 
@@ -144,3 +147,14 @@ async def test_credentials_reach_no_table(make_app):
     await environment.run_sync(lambda: call_command("dumpdata", "mekik_django", stdout=dump))
     assert "echo hello" in dump.getvalue()
     assert "s3cret" not in dump.getvalue()
+
+
+@pytest.mark.parametrize("rule", ["form", "check"])
+async def test_client_data_in_a_raw_interrupt_cannot_name_code_to_run(make_app, rule):
+    async def careless(state, ctx):
+        await ctx.interrupt(json.loads(state["input"]))
+
+    async with AsyncChat(make_app(careless)) as chat:
+        await chat.say(json.dumps({"$mekik": {"rules": {rule: f"{__name__}.tripwire"}}}))
+        assert (await chat.answer({"a": 1})).status == "internal"
+    tripwire.assert_not_called()

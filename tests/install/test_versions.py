@@ -1,0 +1,37 @@
+"""The quick tests again, on the oldest dependencies that we allow and on the newest Django."""
+
+import os
+import re
+import shutil
+import sys
+import tomllib
+
+import pytest
+
+from tests.install.conftest import install, run
+from tests.servers import ROOT
+
+QUICK = ["engine", "strangers", "desk", "doors", "live", "mekik", "agents"]
+
+
+def quick_tests(python):
+    paths = [f"tests/{folder}" for folder in QUICK]
+    assert " passed" in run(python, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *paths, cwd=ROOT)
+
+
+@pytest.mark.timeout(600)
+def test_the_lower_bounds(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    bounded = {*project["dependencies"], *extras["agents"], *extras["langgraph"]}
+    quick_tests(install(tmp_path, f"{ROOT}[test]", *(each.replace(">=", "==") for each in bounded)))
+
+
+@pytest.mark.timeout(600)
+def test_the_newest_django(tmp_path):
+    newer = os.environ.get("NEWER_PYTHON") or (sys.executable if sys.version_info >= (3, 12) else None)
+    if not (newer and shutil.which(newer)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("set NEWER_PYTHON to Python 3.12 or later")
+    python = install(tmp_path, f"{ROOT}[test]", "django>=6", python=newer)
+    assert not re.match(r"5\.", run(python, "-m", "django", "--version", cwd=tmp_path))
+    quick_tests(python)
