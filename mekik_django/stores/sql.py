@@ -92,9 +92,15 @@ class Table:
             )
 
     def delete(self, column: str, values: Collection[str]) -> None:
-        if values:
-            condition, params = self.among(column, values)
-            with self.connection.cursor() as cursor:
+        if not values:
+            return
+        condition, params = self.among(column, values)
+        with self.connection.cursor() as cursor:
+            if self.connection.vendor == "mysql":
+                # InnoDB waits for every locked row that it passes, and it scans a small table whole.
+                ids = self.select(f"SELECT id FROM {self.name} WHERE {condition}", params)
+                cursor.executemany(f"DELETE FROM {self.name} WHERE id = %s", ids)
+            else:
                 cursor.execute(f"DELETE FROM {self.name} WHERE {condition}", params)
 
     def among(self, column: str, values: Collection[str]) -> tuple[str, list[Any]]:

@@ -17,7 +17,7 @@ from mekik_django.stores.conversations import OrmConversationStore
 from mekik_django.stores.history import OrmHistoryStore
 from mekik_django.stores.tasks import OrmTaskStore
 from mekik_django.stores.threads import Readers
-from mekik_django.stores.transactions import connected, guard_step, writing
+from mekik_django.stores.transactions import connected, guard_step, guard_step_end, unguard_step, writing
 from mekik_django.stores.writer import Job, Writer
 
 T = TypeVar("T")
@@ -52,6 +52,8 @@ class OrmStorage:
         # A caller's own transaction may have slow work left to do, so it is not put on the clock.
         guard = not connections[self.alias].in_atomic_block or _in_step.get()
         with writing(self.alias):
+            if _in_step.get():
+                guard_step_end(connections[self.alias])
             rows = self.conversations.lock([conversation_id], wait=True, guard=guard)
             if conversation_id not in rows:
                 raise NotFound("no such conversation")
@@ -72,6 +74,7 @@ class OrmStorage:
                 yield
         finally:
             _in_step.reset(token)
+            unguard_step(connection)
 
     def on_commit(self, fn: Callable[[], None]) -> None:
         transaction.on_commit(fn, using=self.alias)

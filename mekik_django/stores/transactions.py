@@ -78,6 +78,24 @@ def guard_step(connection: BaseDatabaseWrapper) -> None:
             cursor.execute(f"SELECT {freeze_guard(connection, _step_idle_seconds())}")
 
 
+def guard_step_end(connection: BaseDatabaseWrapper) -> None:
+    """What `freeze_guard` does on PostgreSQL, for a step on MariaDB that locks its conversation."""
+    _limit_idling(connection, mekik_settings().lease_seconds)
+
+
+def unguard_step(connection: BaseDatabaseWrapper) -> None:
+    """MariaDB's limit is the session's, and would outlast the transaction."""
+    if connection.connection is not None:
+        with suppress(Error):
+            _limit_idling(connection, _step_idle_seconds())
+
+
+def _limit_idling(connection: Any, seconds: float) -> None:
+    if connection.vendor == "mysql" and connection.mysql_is_mariadb:
+        with connection.cursor() as cursor:
+            cursor.execute("SET SESSION idle_transaction_timeout = %s", [max(1, int(seconds))])
+
+
 def prepare(sender: Any, connection: Any, **kwargs: Any) -> None:
     """Set up a new connection. Others' are left alone, but for the in-memory database of a test run."""
     in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
@@ -90,10 +108,9 @@ def prepare(sender: Any, connection: Any, **kwargs: Any) -> None:
     if connection.vendor == "sqlite":
         connection.transaction_mode = "IMMEDIATE"
         connection.connection.execute(f"PRAGMA busy_timeout = {SQLITE_WAIT_SECONDS * 1000}")
-    elif connection.vendor == "mysql" and connection.mysql_is_mariadb:
+    else:
         seconds = mekik_settings().lease_seconds if name.endswith("writer") else _step_idle_seconds()
-        with connection.cursor() as cursor:
-            cursor.execute("SET SESSION idle_transaction_timeout = %s", [max(1, int(seconds))])
+        _limit_idling(connection, seconds)
 
 
 def is_contention(error: BaseException) -> bool:

@@ -132,10 +132,21 @@ graph = (
     .edge(START, "follow")
     .compile()
 )
+both = (
+    Graph("both")
+    .channel("input", channel.last_write(""))
+    .channel("reply", channel.last_write(""))
+    .node("left", follow)
+    .node("right", follow)
+    .edge(START, "left")
+    .edge(START, "right")
+    .compile()
+)
+routes = [
+    path("ws/", MekikConsumer.as_asgi(graph=graph)),
+    path("greeting/", MekikConsumer.as_asgi(graph=graph, name="greeting", greeting="Hello")),
+    path("both/", MekikConsumer.as_asgi(graph=both)),
+]
 application = ProtocolTypeRouter(
-    {
-        "http": django_application,
-        "websocket": URLRouter([path("ws/", MekikConsumer.as_asgi(graph=graph))]),
-        "lifespan": lifespan,
-    }
+    {"http": django_application, "websocket": URLRouter(routes), "lifespan": lifespan}
 )

@@ -1,0 +1,32 @@
+from functools import partial
+
+from mekik_django.engine import turns
+from mekik_django.engine.records import ConversationRecord, Cursor, Owner
+from mekik_django.protocol.frames import text_frame
+
+#: What databases and drivers like to refuse, change or take for syntax.
+AWKWARD = "nul \0, half \ud83d, 🙂, 'quotes\" %s %(x)s \\ ;--, lines \n\r\u2028, space "
+
+
+def nothing(draft):
+    pass
+
+
+async def create(storage, id="conv-a", change=nothing, app="desk"):
+    return await storage.commit(id, change, create=ConversationRecord(id, app, Owner("asserted", "ada")))
+
+
+def say(text="hi", **options):
+    return partial(turns.say, frame=text_frame("m", "user", text, 0), meta={}, door="socket", **options)
+
+
+def claim(seconds=60):
+    return partial(turns.claim, lease_seconds=seconds)
+
+
+def post(*texts):
+    return partial(turns.post, frames=[text_frame("m", "bot", text, 0) for text in texts])
+
+
+def lines(storage, id="conv-a"):
+    return [line for batch in storage.history.after(id, Cursor(0, 0), 1000) for line in batch.lines]
