@@ -30,7 +30,7 @@ class StateFilter(admin.SimpleListFilter):
 
 @admin.register(A2aTask)
 class A2aTaskAdmin(PartAdmin[A2aTask]):
-    list_display = ["id", "state", "subject", "caller", "app", "changed"]
+    list_display = ["id", "state", "context", "caller", "app", "changed"]
     list_display_links = None
     list_filter = [AppFilter, StateFilter]
     list_select_related = ["conversation__user"]
@@ -45,7 +45,7 @@ class A2aTaskAdmin(PartAdmin[A2aTask]):
         return STATES[task.status]
 
     @admin.display(description=_("conversation"))
-    def subject(self, task: A2aTask) -> str:
+    def context(self, task: A2aTask) -> str:
         page = reverse(
             "admin:mekik_django_conversation_change",
             args=[task.conversation_id],

@@ -8,6 +8,13 @@ import pytest
 from tests.doors.callers import failure, message, message_1_0, replies, request, state
 
 DOORS = pytest.mark.parametrize("door", ["a2a", "mcp"])
+AWKWARD = {
+    "nul": "a\x00b",
+    "surrogate": "half \ud83d pair",
+    "scripts": "👩‍👩‍👧 \u202eשלום\u2028x",
+    "lines": "line\r\ndata: x\n\n.",
+    "paste": "x" * 200_000,
+}
 
 
 def basic(name):
@@ -115,11 +122,7 @@ async def test_each_http_method_gets_its_status(caller, http):
         assert (accepted.status_code, accepted.content) == (202, b"")
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["a\x00b", "half \ud83d pair", "👩‍👩‍👧 \u202eשלום\u2028x", "line\r\ndata: x\n\n.", "x" * 200_000],
-    ids=["nul", "surrogate", "scripts", "lines", "paste"],
-)
+@pytest.mark.parametrize("text", AWKWARD.values(), ids=AWKWARD)
 async def test_awkward_text_comes_back_as_it_was_sent(caller, text):
     data = {text: text, "$t": "Decimal", "$decimal": "1", "$": ["uuid", "x"]}
     task = await caller.get(await caller.send(f"mirror {text}", data, messageId=text))
