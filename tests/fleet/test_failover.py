@@ -69,7 +69,8 @@ async def test_a_node_that_thaws_after_a_takeover_writes_nothing_and_starts_no_s
             assert outcome(await there.until_end()) == "finished"
         before = [fleet.lines(here.conversation_id) for here, _ in tabs]
         a.process.send_signal(signal.SIGCONT)
-        await eventually(lambda: a.log.read_text().count("Stopped a turn") == 2, PATIENCE)
+        stopped = [f"Stopped a turn of {here.conversation_id}" for here, _ in tabs]
+        await eventually(lambda: all(line in a.log.read_text() for line in stopped), PATIENCE)
         assert [fleet.lines(here.conversation_id) for here, _ in tabs] == before
         for (here, _), lines in zip(tabs, before, strict=True):
             assert await here.until_end() == lines[1:]

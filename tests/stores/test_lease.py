@@ -1,0 +1,49 @@
+"""The lease at the two moments that a test with real processes cannot hit on purpose."""
+
+import asyncio
+import threading
+
+import pytest
+
+from mekik_django import MekikApp
+from mekik_django.engine.errors import LeaseLost
+from mekik_django.engine.records import Owner
+from mekik_django.ilmek import START, Graph, channel
+from mekik_django.protocol.frames import text_frame
+from mekik_django.stores import InMemoryStorage
+
+TEXT = text_frame("m", "user", "hi", 0)
+
+
+async def hang(state, ctx):
+    await asyncio.Event().wait()
+
+
+@pytest.fixture
+def app():
+    graph = Graph("hang").channel("input", channel.last_write("")).node("hang", hang).edge(START, "hang")
+    return MekikApp(graph.compile(), storage=InMemoryStorage())._engine
+
+
+async def test_a_turn_that_is_being_claimed_at_shutdown_is_handed_over(app):
+    id = (await app.create(Owner("asserted", "ada"))).conversation.id
+    host = app.host()
+    await asyncio.gather(app.say(id, TEXT, {}, door="socket"), host.stop(0))
+    conversation = app.storage.conversations.get(id)
+    assert (conversation.state, conversation.holder, conversation.attempts) == ("running", "", 0)
+
+
+async def test_a_step_that_waited_for_a_thread_does_not_start_once_the_lease_is_lost(app, monkeypatch):
+    id = (await app.create(Owner("asserted", "ada"))).conversation.id
+    await app.say(id, TEXT, {}, door="socket")
+    host, ran, free = app.host(), [], threading.Event()
+    log = host.runner(id).log
+    monkeypatch.setattr(host.env, "run_sync", lambda fn: asyncio.to_thread(lambda: free.wait(60) and fn()))
+    step = asyncio.create_task(log.run_sync(lambda: ran.append("step")))
+    await asyncio.sleep(0)
+    log.lose(LeaseLost("it was taken over"))
+    free.set()
+    with pytest.raises(LeaseLost):
+        await step
+    assert ran == []
+    await host.stop(0)
