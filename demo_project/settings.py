@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import django
+
 BASE_DIR = Path(__file__).resolve().parent
 
 SECRET_KEY = "the-demo-is-not-a-secret"
@@ -55,5 +57,9 @@ ANTHROPIC_MODEL = os.environ.get("ANTHROPIC_MODEL", "claude-sonnet-5-6")
 # The SQL agent's own file. It is filled on first use.
 SALES_DATABASE = BASE_DIR / "sales.sqlite3"
 
-EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
-MANAGERS = [("Managers", "managers@shop.example")]
+# Mail goes to the console.
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.console.EmailBackend"}}
+else:
+    EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+SHOP_MANAGERS = ["managers@shop.example"]

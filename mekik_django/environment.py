@@ -92,9 +92,13 @@ def like_a_request(fn: Callable[[], T]) -> T:
     finally:
         close_old_connections()
         for connection in connections.all(initialized_only=True):
-            # Django keeps a connection to a test's in-memory database open, into tests that may not use it.
-            if isinstance(connection, SqliteWrapper) and connection.is_in_memory_db():
-                BaseDatabaseWrapper.close(connection)
+            leave_test_database(connection)
+
+
+def leave_test_database(connection: BaseDatabaseWrapper) -> None:
+    """Django never closes a connection to an in-memory database, so a thread's would outlive its test."""
+    if isinstance(connection, SqliteWrapper) and connection.is_in_memory_db():
+        BaseDatabaseWrapper.close(connection)
 
 
 def _close_broken_connections() -> None:

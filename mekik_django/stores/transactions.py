@@ -12,6 +12,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.errors import StorageUnavailable
+from mekik_django.environment import leave_test_database
 
 #: The names of the threads that this package owns begin with it.
 THREAD_PREFIX = "mekik"
@@ -50,6 +51,7 @@ def connected(alias: str) -> Iterator[None]:
 def disconnect(alias: str) -> None:
     with suppress(Error):
         connections[alias].close()
+    leave_test_database(connections[alias])
 
 
 @contextmanager

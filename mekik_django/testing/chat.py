@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from asgiref.sync import sync_to_async
-from channels.exceptions import StopConsumer
 from django.db import connections
 
 from mekik_django.app import MekikApp
@@ -48,14 +47,6 @@ class Turn:
     tool_calls: list[Frame]
 
 
-class _Consumer(MekikConsumer):
-    async def websocket_disconnect(self, message: Any) -> None:
-        if isinstance(self._app._engine.storage, InMemoryStorage):
-            # Channels would tidy the database's connections, which such a test may not touch.
-            raise StopConsumer
-        await super().websocket_disconnect(message)
-
-
 class AsyncChat:
     """One tab. Use it as `async with AsyncChat(app) as chat`. `app` may also be a compiled graph.
 
@@ -88,7 +79,7 @@ class AsyncChat:
         # An async method of a TestCase has its transaction on the thread that this call goes to.
         await sync_to_async(_refuse_test_transaction)(self.app)
         scope = {"type": "websocket", "path": "/", "headers": [], "query_string": b"", "user": self._user}
-        consumer = _Consumer(app=self.app)
+        consumer = MekikConsumer(app=self.app)
         self._consumer = asyncio.create_task(consumer(scope, self._to_server.get, self._from_server.put))
         self._to_server.put_nowait({"type": "websocket.connect"})
         try:

@@ -23,7 +23,8 @@ def quick_tests(python):
 def test_the_lower_bounds(tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    bounded = {*project["dependencies"], *extras["agents"], *extras["langgraph"]}
+    required = [*project["dependencies"], *(each for extra in extras.values() for each in extra)]
+    bounded = {each for each in required if ">=" in each}
     quick_tests(install(tmp_path, f"{ROOT}[test]", *(each.replace(">=", "==") for each in bounded)))
 
 
