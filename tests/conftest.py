@@ -1,4 +1,7 @@
+import threading
+
 import pytest
+from django.db.backends.signals import connection_created
 
 from mekik_django.engine.app import mounted
 
@@ -9,3 +12,18 @@ def _unmount_apps_of_the_test():
     yield
     mounted.clear()
     mounted.update(before)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _close_in_memory_connections():
+    """Django never closes those of threads that tests start, and Python 3.13 warns of dropped ones."""
+    opened = []
+
+    def keep(connection, **kwargs):
+        if connection.vendor == "sqlite" and threading.current_thread().name.startswith("ThreadPoolExecutor"):
+            opened.append(connection.connection)
+
+    connection_created.connect(keep)
+    yield
+    for connection in opened:
+        connection.close()

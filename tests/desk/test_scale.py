@@ -65,8 +65,10 @@ def queries(client, address):
     began = time.perf_counter()
     with CaptureQueriesContext(connection) as captured:
         assert client.get(address).status_code == 200
-    print(f"{time.perf_counter() - began:.2f} s, {len(captured)} queries: {address}")
-    return len(captured)
+    # Early Django 5.2 prefetches even a foreign key that is null in every row.
+    count = sum(not query["sql"].endswith("= NULL") for query in captured)
+    print(f"{time.perf_counter() - began:.2f} s, {count} queries: {address}")
+    return count
 
 
 @pytest.mark.parametrize("count", [60, ROWS])

@@ -11,11 +11,22 @@ import pytest
 from tests.install.conftest import install, run
 from tests.servers import ROOT
 
-QUICK = ["engine", "strangers", "desk", "doors", "live", "mekik", "agents"]
+QUICK = [
+    "engine",
+    "strangers",
+    "live",
+    "desk",
+    "probes",
+    "releases",
+    "doors/test_clients.py",
+    "doors/test_in_django.py",
+    "agents/test_remote.py",
+    "fleet/test_delivery.py",
+]
 
 
 def quick_tests(python):
-    paths = [f"tests/{folder}" for folder in QUICK]
+    paths = [f"tests/{name}" for name in QUICK]
     assert " passed" in run(python, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *paths, cwd=ROOT)
 
 
