@@ -16,6 +16,7 @@ from langchain_core.tools import ToolException
 
 from mekik_django import mekik
 from mekik_django.agents.memory import note_call
+from mekik_django.agents.model import require_ilmek
 from mekik_django.agents.policy import Approval, Policy, redacted
 from mekik_django.agents.text import MAX_RESULT, as_text
 from mekik_django.agents.tools import BadArguments, Tool, as_tool, from_the_turn
@@ -36,6 +37,7 @@ async def call_tool(ctx: Context, tool: Any, arguments: Mapping[str, Any] | None
     The message's `status` is `"error"` if the call was malformed, declined or failed. Otherwise its
     `artifact` is the result.
     """
+    require_ilmek(ctx)
     tool, arguments = as_tool(tool), dict(arguments or {})
     # The arguments are in the key, so that concurrent calls cannot swap approvals or results on a replay.
     key = f"{tool.name}:{digest(as_text(dict(sorted(arguments.items()))))[:12]}"
@@ -80,12 +82,20 @@ class Call:
         if rule["result"] is None:
             return None
         approval = Approval(**rule["result"])
-        is_approved = await self._ask(approval, approval_key)
-        return None if is_approved else refusal(self._request, approval.declined)
+        # Answers go by their order, and a replay may refuse a call that was asked about: its skill failed to
+        # load, say. So each question records whose it is, and another call's answer is passed over.
+        while True:
+            asker = await self._ctx.step(f"asker:{approval_key}", self._own_key)
+            is_approved = await self._ask(approval, approval_key)
+            if asker == self._key:
+                return None if is_approved else refusal(self._request, approval.declined)
 
     def start(self) -> Awaitable[ToolMessage]:
         """Take the trace id now, so that concurrent calls get the same ids on every pass."""
         return self._traced(Trace(self._ctx, self._tool.name))
+
+    async def _own_key(self) -> str:
+        return self._key
 
     async def _question(self) -> dict[str, Any] | None:
         rule: Any = self._policy.approve
@@ -112,15 +122,12 @@ class Call:
             self._ctx,
             {"title": approval.title or f"Run {name}?", "tool": name, "params": self._shown},
             ui=ui,
-            actions=[
-                mekik.action(approval.approve_label, {"approved": True}),
-                mekik.action(approval.reject_label, {"approved": False}),
-            ],
+            actions=approval.actions,
             key=key,
             permission=approval.permission,
             **deadline,
         )
-        return mekik.is_approved(given) or given == approval.approve_label
+        return approval._is_given_by(given)
 
     async def _traced(self, trace: Trace) -> ToolMessage:
         policy = self._policy

@@ -8,7 +8,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from mekik_django.agents.calls import refusal
-from mekik_django.agents.memory import MAX_EXCHANGES, Exchange, recall
+from mekik_django.agents.memory import MAX_EXCHANGES, Exchange, calls_as_text, recall
 from mekik_django.agents.model import Speaker
 from mekik_django.agents.policy import Policy
 from mekik_django.agents.toolbox import Offer, open_toolbox
@@ -59,7 +59,8 @@ async def run_agent(
     memory = await recall(ctx, history, input, key=key)
     toolbox = await open_toolbox(ctx, tools, policy=policy, skills=skills, client_tools=client_tools, key=key)
     prompt = "\n\n".join(filter(None, [str(system), toolbox.prompt]))
-    opening = [SystemMessage(prompt), *memory.messages] if prompt else memory.messages
+    earlier = memory.messages if toolbox.schemas else list(calls_as_text(memory.messages))
+    opening = [SystemMessage(prompt), *earlier] if prompt else earlier
     speaker, prefix = Speaker(ctx, stream), f"{key}:" if key else ""
     messages: list[BaseMessage] = []
     rounds = calls = 0

@@ -68,6 +68,18 @@ async def recall(ctx: Context, history: Sequence[Exchange] | None, input: str, *
     return Memory(_bounded(earlier, len(earlier)), ctx.task_id, found["turn"], text)
 
 
+def calls_as_text(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
+    """For a request that offers no tools, in which some providers refuse calls and results."""
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            yield AIMessage(f"[{message.name} returned: {message.text}]")
+        elif isinstance(message, AIMessage) and message.tool_calls:
+            calls = [f"[Called {call['name']} with {as_text(call['args'])}]" for call in message.tool_calls]
+            yield AIMessage("\n".join([message.text, *calls]).strip())
+        else:
+            yield message
+
+
 def note_call(ctx: Context, name: str, arguments: Mapping[str, Any], result: ToolMessage | None) -> None:
     """From inside a call's step, note that it began, and later how it ended."""
     short = {

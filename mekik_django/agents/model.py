@@ -41,10 +41,17 @@ async def ask_model(
     return await Speaker(ctx, stream).ask(model, messages, tools, key)
 
 
+def require_ilmek(ctx: object) -> None:
+    """LangGraph would stream and trace everything a second time, and its pauses would pass for failures."""
+    if not isinstance(ctx, Context):
+        raise TypeError("mekik_django.agents needs an ilmek node's ctx: in LangGraph, use create_agent")
+
+
 class Speaker:
     """Shows the text of successive rounds, each as a paragraph of its own."""
 
     def __init__(self, ctx: Context, stream: bool) -> None:
+        require_ilmek(ctx)
         self._ctx = ctx
         self._stream = stream
         self._has_spoken = False

@@ -1,12 +1,13 @@
 """What is shown of a tool's calls, who must approve them, and which kind of step runs them."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from mekik_django.mekik.pauses import is_approved
 from mekik_django.protocol.wire import to_wire
 
 REDACTED = "«redacted»"
@@ -23,14 +24,27 @@ class Approval:
     permission: str | None = None
     #: After this long, the call is declined.
     timeout: timedelta | None = None
-    approve_label: str = "Approve"
-    reject_label: str = "Reject"
+    #: The buttons, as for `mekik.approve`. One approves if `mekik.is_approved` holds for its value.
+    actions: Sequence[str | Mapping[str, Any]] = (
+        {"label": "Approve", "value": {"approved": True}},
+        {"label": "Reject", "value": {"approved": False}},
+    )
     #: What the model is told if the call is not approved.
     declined: str = "The call was not approved and did not run. Do not try it again unless you are asked to."
 
     def __post_init__(self) -> None:
-        if self.reject_label in (self.approve_label, "Approve"):
-            raise ValueError(f"reject_label={self.reject_label!r} would approve the call: choose another")
+        if not any(is_approved(value) for _, value in self._buttons()):
+            raise ValueError("no action approves: give one the value {'approved': True}")
+
+    def _buttons(self) -> list[tuple[Any, Any]]:
+        given = [each if isinstance(each, Mapping) else {"label": each} for each in self.actions]
+        return [(each["label"], each.get("value", each["label"])) for each in given]
+
+    def _is_given_by(self, answer: Any) -> bool:
+        if not isinstance(answer, str):
+            return is_approved(answer)
+        meant = [value for label, value in self._buttons() if answer in (label, value)]
+        return bool(meant) and all(map(is_approved, meant))
 
 
 @dataclass(frozen=True, kw_only=True)

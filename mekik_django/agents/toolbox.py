@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from mekik_django import mekik
 from mekik_django.agents.calls import Call, answer, refusal
-from mekik_django.agents.model import MALFORMED
+from mekik_django.agents.model import MALFORMED, require_ilmek
 from mekik_django.agents.policy import Policy
 from mekik_django.agents.skills import LOAD, READ, Shelf
 from mekik_django.agents.tools import NAME, Tool, as_tool, function_schema
@@ -156,6 +156,7 @@ async def open_toolbox(
     `policy` is for tools that have none. `skills` and `client_tools` take `False`, `True` or tags. Raises
     `ValueError` if two tools share a name.
     """
+    require_ilmek(ctx)
     prefix = f"{key}:" if key else ""
     own: list[Tool] = []
     unreachable = []

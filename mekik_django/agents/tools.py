@@ -35,11 +35,12 @@ class Tool:
     """A typed function or a LangChain tool, with its policy.
 
     `parameters` is a JSON Schema for a function that takes `**arguments`, and must check them itself.
+    A `Tool` that is wrapped again keeps its first policy.
     """
 
     def __init__(
         self,
-        source: Callable[..., Any] | BaseTool,
+        source: "Callable[..., Any] | BaseTool | Tool",
         policy: Policy | None = None,
         *,
         name: str | None = None,
@@ -47,11 +48,20 @@ class Tool:
         parameters: Mapping[str, Any] | None = None,
     ) -> None:
         if isinstance(source, Tool):
-            raise TypeError(f"{source.name} is a Tool already: wrap its `source` to give it another policy")
+            if source.policy and policy and policy.approve not in (False, source.policy.approve):
+                raise ValueError(
+                    f"{source.name} keeps its first policy, so this approval would never be asked: "
+                    "wrap its `source` instead"
+                )
+            shown = source.schema["function"]
+            name, description = name or source.name, description or shown["description"]
+            if parameters is None and source._model is None:
+                parameters = shown["parameters"]
+            policy, source = source.policy or policy, source.source
         if not isinstance(source, BaseTool) and not callable(source):
             raise TypeError(f"a tool is a function or a LangChain tool, not {source!r}")
-        self.source = source
-        self.policy = policy
+        self.source: Callable[..., Any] | BaseTool = source
+        self.policy: Policy | None = policy
         is_langchain = isinstance(source, BaseTool)
         self.name: str = name or str(getattr(source, "name" if is_langchain else "__name__", ""))
         if not NAME.fullmatch(self.name):
@@ -62,7 +72,7 @@ class Tool:
         self._injected: Collection[str] = ()
         if parameters is None:
             parameters = self._read_parameters()
-        self.schema = function_schema(self.name, description, parameters)
+        self.schema: dict[str, Any] = function_schema(self.name, description, parameters)
         if policy is not None and policy.atomic and _is_async(source):
             raise ValueError(f"the atomic tool {self.name} must be a plain `def`: a transaction cannot await")
 

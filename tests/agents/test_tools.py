@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import pytest
 from django.utils.translation import gettext_lazy
 from langchain_core.tools import BaseTool, InjectedToolArg, tool
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from demo_project.shop.models import Order
 from mekik_django import mekik
@@ -94,10 +94,12 @@ async def test_constraints_and_fixed_arguments_hold():
             (answer, False)
             for answer in (None, 1, "Cancel", "yes", "ok", "Stop", {"approved": "false"}, {"approved": 1})
         ),
+        ("Approve", False),
     ],
 )
 async def test_only_an_exact_approval_runs_the_call(answer, runs):
-    approval = Approval(approve_label=gettext_lazy("Pay"), reject_label="Stop", declined="They said no.")
+    actions = ["Stop", {"label": gettext_lazy("Pay"), "value": APPROVED}, mekik.action("Approve", "later")]
+    approval = Approval(actions=actions, declined="They said no.")
     model = ScriptedChatModel([call("pay", to="Ada"), "ok"])
     async with AsyncChat(
         agent_app(model, [Tool(lambda to: "paid", Policy(approve=approval), name="pay")])
@@ -106,7 +108,11 @@ async def test_only_an_exact_approval_runs_the_call(answer, runs):
         turn = await chat.answer(answer)
     assert pending.data == {
         "payload": {"title": "Run pay?", "tool": "pay", "params": {"to": "Ada"}},
-        "actions": [{"label": "Pay", "value": APPROVED}, {"label": "Stop", "value": {"approved": False}}],
+        "actions": [
+            {"label": "Stop"},
+            {"label": "Pay", "value": APPROVED},
+            {"label": "Approve", "value": "later"},
+        ],
     }
     assert told(model) == ["paid" if runs else "They said no."]
     assert states(turn) == ([("pay", "completed")] if runs else [])
@@ -120,6 +126,58 @@ async def test_two_calls_of_one_tool_each_get_their_own_answer():
         assert (await chat.answer(False)).pending[0].payload["params"] == {"to": "Bob"}
         await chat.answer(True)
     assert told(model) == ["no", "Bob"]
+
+
+async def test_an_answer_does_not_pass_to_the_next_call_when_a_replay_refuses_its_own():
+    closed, paid = set(), []
+
+    def is_open(account):
+        if account in closed:
+            raise ValueError("closed")
+        return account
+
+    def pay(to: Annotated[str, AfterValidator(is_open)]):
+        paid.append(to)
+
+    model = ScriptedChatModel([[call("pay", to="Ada"), call("pay", to="Bob")], "ok"])
+    async with AsyncChat(agent_app(model, [Tool(pay, Policy(approve=True))])) as chat:
+        [first] = (await chat.say("go")).pending
+        closed.add("Ada")
+        turn = await chat.answer("Approve")
+        assert (paid, [each.payload["params"] for each in turn.pending]) == ([], [{"to": "Bob"}])
+        await chat.answer("Approve")
+    assert (first.id, paid) == ("agent:approve:pay#0", ["Bob"])
+    assert [action["value"] for action in first.data["actions"]] == [APPROVED, {"approved": False}]
+
+
+async def test_a_tool_that_is_wrapped_twice_is_traced_once_under_its_first_policy():
+    def pay(card: str):
+        """Pay."""
+
+    first = Tool(Tool(pay, name="charge"), Policy(redact=["card"]))
+    again = Tool(first, Policy(show=False))
+    model = ScriptedChatModel([call("charge", card="4242"), "ok"])
+    async with AsyncChat(agent_app(model, [again, first])) as chat:
+        turn = await chat.say("go")
+    traces = [frame["data"] for frame in turn.frames if frame["type"] == "tool_call"]
+    assert [trace["status"] for trace in traces] == ["running", "completed"]
+    assert (traces[0]["params"], again.schema) == ({"card": "«redacted»"}, first.schema)
+
+
+async def test_an_agent_with_no_tools_is_told_of_earlier_calls_as_text():
+    tools = [Tool(lambda to: "paid", name="pay")]
+    model = ScriptedChatModel([call("pay", to="Ada"), "Done.", "ok"])
+    async with AsyncChat(agent_app(model, tools)) as chat:
+        await chat.say("go")
+        tools.clear()
+        await chat.say("and?")
+    assert [(message.type, message.text) for message in model.requests[-1].messages] == [
+        ("human", "go"),
+        ("ai", '[Called pay with {"to": "Ada"}]'),
+        ("ai", "[pay returned: paid]"),
+        ("ai", "Done."),
+        ("human", "and?"),
+    ]
 
 
 async def test_a_rule_sees_the_checked_arguments_once_and_can_demand_staff():
@@ -232,9 +290,9 @@ def test_a_tool_that_cannot_work_is_refused_when_it_is_made():
         Tool(lambda: 1)
     with pytest.raises(TypeError, match=r"\*\*options"):
         Tool(lambda **options: 1, name="any")
-    with pytest.raises(TypeError, match="is a Tool already"):
-        Tool(Tool(plain), Policy(approve=True))
+    with pytest.raises(ValueError, match="would never be asked"):
+        Tool(Tool(plain, Policy(show=False)), Policy(approve=True))
     with pytest.raises(TypeError, match="list of names"):
         Policy(redact="number")
-    with pytest.raises(ValueError, match="would approve"):
-        Approval(approve_label="Go", reject_label="Approve")
+    with pytest.raises(ValueError, match="no action approves"):
+        Approval(actions=["Yes", "No"])
