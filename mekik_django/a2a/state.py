@@ -83,8 +83,7 @@ class TaskState:
                 if key.startswith(ARTIFACT):
                     id = self._id("artifact", key)
                     by_id[id] = {"artifactId": id, "name": key.removeprefix(ARTIFACT), "parts": parts}
-            # While a turn runs, its reply is what it has streamed: that only ever grows at its end.
-            if text := "".join(result.deltas) if result.status == "running" else result.reply:
+            if text := result.streamed.so_far if result.status == "running" else result.reply:
                 reply = self.reply_artifact(text, turn)
                 by_id[reply["artifactId"]] = reply
         return list(by_id.values())

@@ -8,7 +8,6 @@ from mekik_django.a2a.state import TaskState
 from mekik_django.a2a.tasks import Tasks
 from mekik_django.doors.door import Stream
 from mekik_django.doors.following import following, is_run_frame
-from mekik_django.doors.results import delta_of
 from mekik_django.doors.rpc import Json
 
 #: Proxies close a response that is silent for long, most of them after a minute.
@@ -23,21 +22,27 @@ async def events(tasks: Tasks, current: TaskState, history_length: int | None, *
         yield _status_update(current)
         return
     sent = {artifact["artifactId"]: artifact for artifact in opening["artifacts"]}
+    clock = asyncio.get_running_loop().time
     while True:
+        # From the last thing sent, since most kinds of frame send nothing.
+        last_sent = clock()
         with following(tasks.engine, current.conversation) as next_line:
             while True:
                 try:
-                    async with asyncio.timeout(QUIET_SECONDS):
+                    async with asyncio.timeout_at(last_sent + QUIET_SECONDS):
                         line = await next_line()
                 except TimeoutError:
                     yield None
+                    last_sent = clock()
                     continue
                 if is_run_frame(line):
                     break
-                if current.working and (text := delta_of(json.loads(line))):
-                    chunk = current.reply_artifact(text, current.turns[-1][0])
+                turn, result = current.turns[-1]
+                if current.working and (text := result.streamed.add(json.loads(line))):
+                    chunk = current.reply_artifact(text, turn)
                     yield _artifact_update(current, chunk, append=chunk["artifactId"] in sent, last=False)
                     sent[chunk["artifactId"]] = {}
+                    last_sent = clock()
         current = await tasks.get(current.task.id)
         for update in _changes(current, sent):
             yield update

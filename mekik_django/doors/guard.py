@@ -3,7 +3,7 @@
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.core.handlers.asgi import ASGIRequest
 from django.db import connections
 from django.http import Http404, HttpRequest
@@ -81,8 +81,11 @@ async def caller_of(request: HttpRequest, document: Any, door: Door, policy: Pol
         if door.app.authenticator:
             query = request.GET.dict()
             return credential_from(request.headers, query, request.GET.get("token"), session_user)
+        if user and user.pk is None:
+            # All such callers would be one owner.
+            raise ImproperlyConfigured(f"an authentication class gave a {type(user).__name__} without a pk")
         # Token libraries may give a stand-in that is no row of the user table.
-        return user and Identity(str(user.pk), user=user if hasattr(user, "_meta") else None)
+        return user and Identity(str(user.pk), user=user)
 
     try:
         found = await sync_to_async(check)()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mekik_django.doors.rpc import Json, quote, without_none
+from mekik_django.doors.streamed import Streamed
 from mekik_django.engine.feed import PAGE
 from mekik_django.engine.ports import Storage
 from mekik_django.engine.records import STAFF_EVENT, Cursor, TurnRecord
@@ -22,7 +23,7 @@ ABORTED = "The run was aborted; the conversation can be continued."
 class TurnResult:
     status: str = "running"
     texts: list[str] = field(default_factory=list)
-    deltas: list[str] = field(default_factory=list)
+    streamed: Streamed = field(default_factory=Streamed)
     pending: list[Json] = field(default_factory=list)
     tool_calls: dict[str, Json] = field(default_factory=dict)
     skills: list[str] = field(default_factory=list)
@@ -34,7 +35,7 @@ class TurnResult:
 
     @property
     def reply(self) -> str:
-        return "\n".join(self.texts) or "".join(self.deltas)
+        return "\n".join(self.texts) or self.streamed.whole
 
     def add(self, frame: Frame) -> None:
         kind, data = frame["type"], frame.get("data", {})
@@ -50,8 +51,8 @@ class TurnResult:
             self.tool_calls[str(data.get("id"))] = {key: data.get(key) for key in ("id", "name", "status")}
         elif kind == "skill" and data.get("status") == "loaded":
             self.skills.append(data.get("name"))
-        elif delta := delta_of(frame):
-            self.deltas.append(delta)
+        else:
+            self.streamed.add(frame)
 
 
 def read_turn(storage: Storage, turn: TurnRecord, *, until_revision: int | None = None) -> TurnResult:
@@ -72,13 +73,6 @@ def _frames(storage: Storage, turn: TurnRecord, until_revision: int | None) -> I
                 return
             yield from map(json.loads, batch.lines)
         cursor = Cursor(page[-1].last_seq, page[-1].revision)
-
-
-def delta_of(frame: Frame) -> str:
-    """The streamed text that a frame holds, if any."""
-    chunk = frame["chunk"] if frame["type"] == "genui" else {}
-    content = chunk.get("content") if chunk.get("type") == "text" else None
-    return content if isinstance(content, str) else ""
 
 
 def pending_entry(interrupt_id: str, shown: Frame) -> Json:

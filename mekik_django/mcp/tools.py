@@ -1,7 +1,7 @@
 """The two tools: one starts a turn, and one answers its pauses."""
 
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from typing import Any
 
@@ -119,7 +119,9 @@ class Tools:
             return conversation_id, TurnResult.refused(NotFound("no such conversation"))
         actions = {pause.id: pause.shown.get("actions", ()) for pause in found.pauses}
         values = {id: _value(actions.get(id, ()), answer) for id, answer in answers.items()}
-        return conversation_id, await self._outcome(self._answer(found, values, caller))
+        return conversation_id, await self._outcome(
+            self._answer(found, values, caller), answering.unanswered(found.pauses)
+        )
 
     async def _take_responses(self, params: Json, caller: Caller, *, elicits: bool) -> Json:
         conversation_id, asked = elicitation.read_state(params["requestState"], caller.owner)
@@ -158,9 +160,15 @@ class Tools:
             raise IncompleteResume(draft.unanswered)
         return draft
 
-    async def _outcome(self, start: Awaitable[Draft]) -> TurnResult:
+    async def _outcome(self, start: Awaitable[Draft], pending: Sequence[Json] = ()) -> TurnResult:
         try:
             return await self._wait(await start)
+        except IncompleteResume as rest:
+            left = [entry for entry in pending if entry["id"] in rest.missing_ids]
+            # A caller that has done its part is not told to answer for staff.
+            if left and awaits_only_staff(left):
+                return TurnResult("interrupted", pending=left)
+            return TurnResult.refused(rest)
         except RateLimited:
             raise
         except Refusal as refusal:
@@ -199,7 +207,9 @@ class Tools:
             return result.reply or ("the run failed" if result.status == "error" else "(no reply)")
         lines = describe_pauses(result.pending, lambda action: quote(answering.value_of(action)))
         advice = (
-            f"The conversation {quote(conversation_id)} continues by itself once staff have decided."
+            f"The conversation {quote(conversation_id)} continues by itself once staff have decided. "
+            f"You are not sent the outcome. Later, call {self._name} with this conversationId and ask for "
+            "it; until staff decide, that call is refused."
             if awaits_only_staff(result.pending)
             else f"Call {self._resume_name} with conversationId {quote(conversation_id)} and an answers "
             "object keyed by those ids."

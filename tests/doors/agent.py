@@ -55,6 +55,10 @@ async def act(state, ctx):
             await until_file(rest)
             mekik.text(ctx, "after")
             return None
+        case "busy":
+            while True:
+                mekik.event(ctx, "tick")
+                await asyncio.sleep(0.01)
         case "who":
             user = await mekik.user(ctx)
             return {"reply": f"{user} {ctx.meta.get('auth')}"}

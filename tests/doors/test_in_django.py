@@ -1,5 +1,8 @@
 """The doors under WSGI, which Django's test client is, and in the rest of a Django project."""
 
+import asyncio
+from contextlib import aclosing
+
 import pytest
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
@@ -7,6 +10,7 @@ from django.test import Client
 
 from mekik_django import MekikApp
 from mekik_django.a2a import a2a_urls
+from mekik_django.engine.host import stop_hosts
 from mekik_django.mcp import mcp_urls
 from mekik_django.models import A2aTask, Conversation
 from tests.doors.agent import make_graph
@@ -78,6 +82,26 @@ def test_a_fault_in_an_authenticator_is_logged_and_not_shown(client, monkeypatch
     reference = error["message"].removeprefix("the server failed (reference ").removesuffix(")")
     assert (error["code"], len(reference)) == (-32603, 12)
     assert reference in caplog.text and "a secret" in caplog.text
+
+
+def test_users_without_a_primary_key_do_not_become_one_owner(client, monkeypatch, django_user_model, caplog):
+    unsaved = django_user_model(username="ada"), None
+    monkeypatch.setattr("rest_framework.authentication.BasicAuthentication.authenticate", lambda *_: unsaved)
+    assert post(client, "/basic/a2a", "ListTasks").json()["error"]["code"] == -32603
+    assert "gave a User without a pk" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["hang", "busy"])
+async def test_a_stream_with_nothing_to_send_carries_comments(async_client, monkeypatch, text):
+    monkeypatch.setattr("mekik_django.a2a.streams.QUIET_SECONDS", 0.3)
+    headers = {"Authorization": "Bearer ada-token"}
+    try:
+        response = await post(async_client, "/memory/a2a", "message/stream", headers, message=message(text))
+        async with asyncio.timeout(20), aclosing(response.streaming_content) as parts:
+            assert b'"working"' in await anext(parts)
+            assert [await anext(parts), await anext(parts)] == [b": waiting\n\n"] * 2
+    finally:
+        await stop_hosts(grace=0)
 
 
 def test_the_admin_lists_tasks_and_an_answer_there_moves_one_on(client, admin_client):

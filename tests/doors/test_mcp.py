@@ -85,6 +85,16 @@ async def test_no_call_answers_a_staff_pause_or_sees_its_controls(caller):
     assert (left["status"], [entry["id"] for entry in left["pending"]]) == ("interrupted", [BESIDE])
 
 
+async def test_a_caller_that_has_done_its_part_is_told_how_to_learn_what_staff_decide(caller):
+    paused = await caller.talk("both")
+    for answers in {ASK: "Approve"}, {}:
+        left = await caller.resume(paused, answers)
+        status, text, is_error = summary(left)
+        assert (status, is_error) == ("interrupted", False)
+        assert [entry["id"] for entry in left["structuredContent"]["pending"]] == [BESIDE]
+        assert "Later, call desk with this conversationId and ask for it" in text
+
+
 async def test_a_pause_is_an_elicitation_only_for_a_client_that_takes_one(caller):
     for capabilities in {}, {"elicitation": {"url": {}}}:
         assert summary(await elicit(caller, "ask", capabilities=capabilities))[0] == "interrupted"
