@@ -1,14 +1,15 @@
 """Where sync nodes and tools run, and how they reach the turn's loop.
 
 LangChain hands them to the loop's default executor, and has no option for another. That pool has a handful
-of threads, which the server needs too, and nobody closes their database connections. So the loop gets a
-default executor that sends a graph's work to a pool of its own, and all other work where it went before.
+of threads, which the server needs too, and nobody closes their database connections. So the loop's
+`run_in_executor` is wrapped, to send a graph's work to a pool of its own. The default executor itself stays
+the host's: uvloop does not let it be read, so it could not be wrapped, only lost.
 """
 
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -33,7 +34,7 @@ def use_graph_pool() -> None:
     loop = asyncio.get_running_loop()
     if loop not in _routed:
         _routed.add(loop)
-        loop.set_default_executor(_Router(getattr(loop, "_default_executor", None)))
+        loop.run_in_executor = partial(_route, loop.run_in_executor)  # type: ignore[method-assign,assignment]
     _in_graph.set(True)
 
 
@@ -49,7 +50,12 @@ def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], misus
     if on_loop(loop):
         work.close()
         raise RuntimeError(misuse)
-    return asyncio.run_coroutine_threadsafe(work, loop).result()
+    # This thread is held meanwhile. With every thread so held, work that needed one more would never start.
+    token = _in_graph.set(False)
+    try:
+        return asyncio.run_coroutine_threadsafe(work, loop).result()
+    finally:
+        _in_graph.reset(token)
 
 
 def close_stray_connections() -> None:
@@ -78,15 +84,7 @@ def _pool() -> Executor:
     return ThreadPoolExecutor(mekik_settings().threads, thread_name_prefix=f"{THREAD_PREFIX}-langgraph")
 
 
-class _Router(ThreadPoolExecutor):
-    def __init__(self, former: Executor | None) -> None:
-        super().__init__()
-        self._former = former or ThreadPoolExecutor(thread_name_prefix="asyncio")
-
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        if _in_graph.get():
-            return _pool().submit(_run, partial(fn, *args, **kwargs))
-        return self._former.submit(fn, *args, **kwargs)
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._former.shutdown(wait, cancel_futures=cancel_futures)
+def _route(submit: Callable[..., T], executor: Executor | None, func: Callable[..., Any], *args: Any) -> T:
+    if executor is None and _in_graph.get():
+        return submit(_pool(), _run, partial(func, *args))
+    return submit(executor, func, *args)

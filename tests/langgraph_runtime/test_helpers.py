@@ -1,6 +1,7 @@
 import asyncio
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection, connections
@@ -11,6 +12,8 @@ from langgraph.types import RetryPolicy, interrupt
 
 from demo_project.shop.models import Order
 from mekik_django import MekikApp, mekik
+from mekik_django.agents import run_agent
+from mekik_django.conf import mekik_settings
 from mekik_django.environment import environment
 from mekik_django.langgraph import get_context
 from mekik_django.testing import AsyncChat
@@ -86,6 +89,41 @@ async def test_a_client_tool_is_called_from_a_node():
             "running",
         )
         assert (await chat.answer({"ok": True, "result": "UTC"})).reply == "UTC"
+
+
+async def test_the_agent_loop_says_that_it_is_not_for_a_langgraph_node(caplog):
+    async def node(state):
+        await run_agent(get_context(), calling(), "hi")
+
+    async with chat_with(one_node(node)) as chat:
+        assert (await chat.say("go")).status == "error"
+    assert "in LangGraph, use create_agent" in caplog.text
+
+
+async def test_the_loops_default_executor_stays_the_hosts():
+    def thread():
+        return threading.current_thread().name.rpartition("_")[0]
+
+    async with chat_with(one_node(lambda state: {"messages": [AIMessage(thread())]})) as chat:
+        for name in "before", "after":
+            with ThreadPoolExecutor(thread_name_prefix=name) as own:
+                asyncio.get_running_loop().set_default_executor(own)
+                assert (await chat.say("go")).reply == "mekik-langgraph"
+                assert await asyncio.to_thread(thread) == name
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
+
+
+async def test_sync_tools_that_hold_every_thread_can_still_wait_for_work_on_another():
+    together = threading.Barrier(mekik_settings().threads)
+
+    def fetch(number: int) -> int:
+        """Needs a thread, as resolving a host's name does."""
+        together.wait(20)
+        return get_context().wait(asyncio.wait_for(asyncio.to_thread(int), 10))
+
+    agent = create_agent(calling(*(call("fetch", number=n) for n in range(together.parties))), [fetch])
+    async with chat_with(agent) as chat:
+        assert (await chat.say("go")).reply == " | ".join("0" * together.parties)
 
 
 def test_there_is_no_context_outside_a_turn():
