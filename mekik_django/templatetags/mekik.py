@@ -56,6 +56,7 @@ _STRINGS = (
     gettext_noop("That is too long to send."),
     gettext_noop("The assistant is still working. Try again in a moment."),
     gettext_noop("This part of the message could not be shown."),
+    gettext_noop("Too many chats or messages at once. Trying again shortly."),
     gettext_noop("Too many messages. Wait a moment and try again."),
     gettext_noop("Try again"),
     gettext_noop("Waiting for staff"),

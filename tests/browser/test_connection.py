@@ -82,6 +82,35 @@ async def test_it_backs_off_and_stops_for_good_after_4401(page, server):
     assert server.connections == 4
 
 
+async def test_after_4429_it_says_why_tries_again_and_keeps_an_answer(page, server):
+    await server.open()
+    await server.pause("a", payload="Refund?")
+    await button(page, "Approve").click()
+    answer = await server.next()
+    await server.socket.close(4500)
+    assert (await server.next())["type"] == "hello"
+    await server.send("error", data={"code": "rate_limited", "message": "100 sockets open already"})
+    await server.socket.close(4429)
+    await expect(page.locator(".error")).to_contain_text("Too many chats or messages at once.")
+    await server.welcome(pending=[{"id": "a", "data": {"payload": "Refund?"}}])
+    assert await server.next() == answer
+    await expect(page.locator(".error")).to_be_empty()
+
+
+@pytest.mark.parametrize("key", ["params", "args"])
+async def test_an_agents_approval_shows_its_form_or_its_arguments_and_folds_the_call_away(page, server, key):
+    await server.open()
+    call = {"tool": "refund_order", key: {"order_id": "ORD-42"}}
+    form = {"component": "approval-form", "props": {"amount": 20}}
+    await server.pause("a", payload={"title": "With a form?", **call}, ui=form)
+    await server.pause("b", payload={"title": "Without?", **call})
+    with_form, without = (page.get_by_role("region", name=name) for name in ("With a form?", "Without?"))
+    await expect(without.locator(".facts > *")).to_have_text(["Order id", "ORD-42"])
+    await expect(with_form.get_by_text("ORD-42")).to_be_hidden()
+    await with_form.get_by_text("refund_order").click()
+    await expect(with_form.get_by_text("ORD-42")).to_be_visible()
+
+
 async def test_a_deleted_conversation_and_the_button_both_start_afresh(page, server):
     await server.open()
     for start_afresh in (lambda: server.socket.close(4404), button(page, "New conversation").click):

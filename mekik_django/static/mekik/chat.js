@@ -12,6 +12,7 @@ function explain({ code, message }) {
   if (code === "busy") return t("The assistant is still working. Try again in a moment.");
   if (code === "interrupted") return t("An open request has to be answered first.");
   if (code === "rate_limited") return t("Too many messages. Wait a moment and try again.");
+  if (code === "over_a_limit") return t("Too many chats or messages at once. Trying again shortly.");
   if (code === "too_large") return t("That is too long to send.");
   if (code === "forbidden") return t("You are not allowed to do that.");
   if (code === "internal") return t("Something went wrong on our side.");

@@ -7,12 +7,14 @@
 
 const UNAUTHORIZED = 4401;
 const CONVERSATION_DELETED = 4404;
+const OVER_A_LIMIT = 4429;
 const FIRST_RETRY_MS = 400;
 const LONGEST_RETRY_MS = 15000;
 const STABLE_AFTER_MS = 5000;
 // daphne drops a socket whose frame is over 1 MiB, and sending it again would never end.
 const MOST_BYTES = 1_000_000;
 const TOO_LARGE = { code: "too_large", message: "it is too large to send" };
+const LIMITED = { code: "over_a_limit", message: "the server closed the socket at one of its limits" };
 const isTooLarge = (value) => new Blob([JSON.stringify(value)]).size > MOST_BYTES;
 const ANSWER_ERRORS = ["incomplete_resume", "not_interrupted", "invalid_answer"];
 
@@ -243,6 +245,8 @@ export class MekikClient extends EventTarget {
   #error(error) {
     if (error.code === "unauthorized") return this.#closed(UNAUTHORIZED);
     if (error.code === "incomplete_resume") return;
+    // Before the welcome it is the socket that is refused, and not the answers that wait for one.
+    if (this.#welcomedAt === null) return this.#emit("error", error);
     if (this.#inFlight && !ANSWER_ERRORS.includes(error.code)) {
       const { id, text } = this.#inFlight;
       // After a reconnect, news of a running turn comes only after the replay: wait for its end.
@@ -324,6 +328,7 @@ export class MekikClient extends EventTarget {
     const ceiling = Math.min(FIRST_RETRY_MS * 2 ** this.#failures++, LONGEST_RETRY_MS);
     this.#timer = setTimeout(() => this.connect(), ceiling * (0.5 + Math.random() / 2));
     this.#setStatus("reconnecting");
+    if (code === OVER_A_LIMIT) this.#emit("error", LIMITED);
   }
 
   #drop() {

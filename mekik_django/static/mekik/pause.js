@@ -2,6 +2,7 @@
 
 import { facts } from "./cards.js";
 import { h, icon, isObject, list, optional, records, t, text } from "./dom.js";
+import { heldCall } from "./traces.js";
 
 const QUESTION_KEYS = ["title", "message", "question", "text"];
 const CONTROLS = "button, input, select, textarea, [component-event], [mekik-event], [data-event]";
@@ -14,6 +15,15 @@ const same = (one, other) => JSON.stringify(one, sortKeys) === JSON.stringify(ot
 function controlsIn(root) {
   const hosts = [...root.querySelectorAll("*")].filter((element) => element.shadowRoot);
   return [...root.querySelectorAll(CONTROLS), ...hosts.flatMap((host) => controlsIn(host.shadowRoot))];
+}
+
+/** The rest of a payload, around the pause's component. An agent's approval names a tool and its arguments. */
+function around(shown, fields) {
+  const key = ["params", "args"].find((name) => isObject(fields[name]));
+  if (!key || typeof fields.tool !== "string") return [facts(fields), shown];
+  const { tool, [key]: params, ...rest } = fields;
+  // A component need not show every argument, so the call stays within reach of whoever approves it.
+  return [facts(rest), shown || facts(params), heldCall(tool, params)];
 }
 
 export class Pause {
@@ -76,7 +86,7 @@ export class Pause {
         text(label),
       );
     const buttons = this.#actions.length > 0 && h("div.choices.actions", null, this.#actions.map(button));
-    this.#body = h("fieldset", null, optional("h3.title", question), facts(rest), shown, buttons);
+    this.#body = h("fieldset", null, optional("h3.title", question), ...around(shown, rest), buttons);
     this.#footer = h("p.outcome");
     this.element.classList.toggle("bare", !this.#body.hasChildNodes());
     this.element.setAttribute("aria-label", question || t("Approval required"));

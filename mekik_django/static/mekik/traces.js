@@ -24,6 +24,16 @@ export function toolTrace({ name, status, params, result, error }, open) {
   );
 }
 
+/** A call that waits for approval, and so has no status yet. */
+export function heldCall(name, params) {
+  return h(
+    "details.trace",
+    null,
+    h("summary", null, h("code", null, name), icon("chevron")),
+    h("div.trace-body", null, detail(t("Input"), params)),
+  );
+}
+
 export function skillTrace({ name, status, error }) {
   const failed = status === "error";
   const label = failed ? text(error) || t("Failed") : t("Skill loaded");
