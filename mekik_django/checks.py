@@ -1,4 +1,4 @@
-"""System checks. Their ids are stable, and docs/server-side.md lists them. None touches a database."""
+"""System checks. Their ids are stable, and docs/reference.md lists them. None touches a database."""
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -8,6 +8,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from channels.auth import AuthMiddleware
 from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.core.checks import CheckMessage, Error, Warning, register
 from django.db import connections, router
 from django.utils.module_loading import import_string
@@ -78,10 +79,24 @@ def _check_aliases(given: Mapping[str, Any]) -> Iterator[CheckMessage]:
     elif not router.allow_migrate(alias, "mekik_django", model_name="conversation"):
         hint = "Set MEKIK['DATABASE'] to the alias that DATABASE_ROUTERS gives mekik_django."
         yield Error(f"A router keeps mekik_django's tables out of {alias!r}.", hint, id="mekik.E005")
+    elif not _holds_users(alias):
+        message = f"The users are not in {alias!r}, so a login cannot own a conversation or decide a pause."
+        hint = "Conversations have foreign keys to the user. Route both to one database."
+        yield Warning(message, hint, id="mekik.W005")
     layer = given.get("CHANNEL_LAYER")
     if layer not in (None, "default", *getattr(settings, "CHANNEL_LAYERS", {})):
         hint = "Add it to CHANNEL_LAYERS, or set the key to None to do without."
         yield Error(f"MEKIK['CHANNEL_LAYER'] names no channel layer: {layer!r}.", hint, id="mekik.E006")
+
+
+def _holds_users(alias: str) -> bool:
+    user = get_user_model()
+    home = router.db_for_write(user)
+    if home == alias:
+        return router.allow_migrate_model(alias, user)
+    # Two aliases may lead to one database, each with its own options.
+    ours, theirs = (connections.settings.get(each, {}) for each in (alias, home))
+    return all(ours.get(key) == theirs.get(key) for key in ("ENGINE", "HOST", "PORT", "NAME"))
 
 
 def _check_loose_settings() -> Iterator[CheckMessage]:

@@ -6,6 +6,7 @@ from channels.auth import AuthMiddlewareStack
 from channels.routing import ProtocolTypeRouter, URLRouter
 from channels.security.websocket import AllowedHostsOriginValidator
 from django.core.checks import run_checks
+from django.db import connections
 from django.urls import include, path
 
 from mekik_django import MekikApp, mekik
@@ -93,6 +94,25 @@ def test_a_loose_setting_a_router_and_a_broken_asgi_path(settings):
     settings.DATABASE_ROUTERS = [Elsewhere()]
     settings.ASGI_APPLICATION = "demo_project.asgi:application"
     assert problems().keys() == {"mekik.E005", "mekik.W002", "mekik.W003"}
+
+
+def test_the_users_must_be_in_the_conversations_database(settings, monkeypatch):
+    class UsersElsewhere:
+        def db_for_write(self, model, **hints):
+            return "people" if model._meta.app_label == "auth" else None
+
+    class NoUserTable:
+        def allow_migrate(self, db, app_label, **hints):
+            return app_label != "auth"
+
+    settings.DATABASE_ROUTERS = [NoUserTable()]
+    assert list(problems()) == ["mekik.W005"]
+    settings.DATABASE_ROUTERS = [UsersElsewhere()]
+    with monkeypatch.context() as patch:
+        patch.setitem(connections.settings, "people", {**connections.settings["default"]})
+        assert problems() == {}
+        connections.settings["people"]["NAME"] = "people"
+        assert "The users are not in 'default'" in problems()["mekik.W005"]
 
 
 def test_an_unsupported_database(monkeypatch):
