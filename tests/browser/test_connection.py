@@ -133,6 +133,17 @@ async def test_what_one_user_left_unsent_is_not_sent_as_the_next(page, server):
     await expect(page.locator(".bubble")).to_have_text(["mine"])
 
 
+async def test_a_message_sent_before_the_first_welcome_after_a_login_is_not_lost(page, server):
+    await server.open()
+    await say(page, "private")
+    await server.next()
+    await page.reload()
+    await say(page, "early")
+    await server.welcome(userId="user-2", conversationId="conv-2")
+    assert (await server.next())["data"] == {"text": "early"}
+    await expect(page.locator(".bubble")).to_have_text(["early"])
+
+
 async def test_pauses_are_answered_one_by_one_and_an_answer_outlives_its_socket(page, server):
     await server.open()
     yes = {"actions": [{"label": "Yes", "value": False}]}

@@ -65,6 +65,9 @@ export class MekikClient extends EventTarget {
   #replayEnd = 0;
   #historyEnd = null;
   #outbox;
+  /** The ids of what this page sent before any welcome, and so as whoever is logged in now. */
+  #sentEarly = new Set();
+  #everWelcomed = false;
   #inFlight = null;
   #lastSentId = null;
   #answers = new Map();
@@ -118,6 +121,7 @@ export class MekikClient extends EventTarget {
       return id;
     }
     this.#setOutbox([...this.#outbox.filter((message) => message.id !== id), { id, text, meta }]);
+    if (!this.#everWelcomed) this.#sentEarly.add(id);
     this.#emit("message", { id, text, state: "queued" });
     this.#flush();
     return id;
@@ -199,7 +203,9 @@ export class MekikClient extends EventTarget {
   #welcome({ conversationId, userId, watermark, pending }) {
     // What one person left unsent must not go out as the next person to log in.
     const otherUser = this.userId && userId !== this.userId;
-    if (otherUser) this.#setOutbox([]);
+    if (otherUser) this.#setOutbox(this.#outbox.filter(({ id }) => this.#sentEarly.has(id)));
+    this.#sentEarly.clear();
+    this.#everWelcomed = true;
     if (otherUser || (this.conversationId && conversationId !== this.conversationId)) this.#forgetConversation();
     this.userId = userId;
     this.conversationId = conversationId;
