@@ -25,6 +25,8 @@ _MAX_DIGITS = 4300
 _TOO_MANY_DIGITS = 10**_MAX_DIGITS
 
 _ID = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{MAX_ID_LENGTH}}}")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_MAY_HOLD_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 _dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -119,6 +121,7 @@ def decode(text: str, *, max_depth: int = MAX_DEPTH) -> Any:
     """Parse untrusted JSON, in which arrays and objects may nest `max_depth` deep.
 
     Raises `ValueError` with the cause, and nothing else; the subclass `OverLimit` if it was depth or size.
+    Half a surrogate pair becomes U+FFFD: it has no UTF-8, so a query or a model call would fail on it.
     """
     try:
         value = _loads(text)
@@ -128,6 +131,8 @@ def decode(text: str, *, max_depth: int = MAX_DEPTH) -> Any:
         too_deep = _deeper_than(max_depth, value)
     if too_deep:
         raise OverLimit(f"the nesting is deeper than {max_depth} levels")
+    if _MAY_HOLD_SURROGATE.search(text):
+        return _loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
     return value
 
 

@@ -163,7 +163,7 @@ def test_export_writes_a_line_for_each_conversation(chat, customer, manager):
     [line] = export("--user=carla")
     assert export("--days=7") == [line]
     assert line["owner"] == {"kind": "user", "id": chat.user_id, "user": customer.pk}
-    assert line["frames"][0]["data"]["text"] == text
+    assert line["frames"][0]["data"]["text"] == text.replace("\ud83d", "\ufffd")
     assert line["frames"][1:] == [frame for frame in chat.frames if "seq" in frame]
     assert [(t["door"], t["status"]) for t in line["turns"]] == [
         ("socket", "interrupted"),

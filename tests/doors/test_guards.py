@@ -124,14 +124,15 @@ async def test_each_http_method_gets_its_status(caller, http):
 
 @pytest.mark.parametrize("text", AWKWARD.values(), ids=AWKWARD)
 async def test_awkward_text_comes_back_as_it_was_sent(caller, text):
-    data = {text: text, "$t": "Decimal", "$decimal": "1", "$": ["uuid", "x"]}
-    task = await caller.get(await caller.send(f"mirror {text}", data, messageId=text))
-    assert [part.get("text") or part["data"] for part in task["artifacts"][0]["parts"]] == [text, data]
-    assert replies(await caller.send(text, task=task)) == [f"echo mirror {text}"]
-    assert (await caller.talk(text))["structuredContent"]["reply"] == f"echo {text}"
+    back, tags = text.replace("\ud83d", "\ufffd"), {"$t": "Decimal", "$decimal": "1", "$": ["uuid", "x"]}
+    task = await caller.get(await caller.send(f"mirror {text}", {text: text, **tags}, messageId=text))
+    parts = [part.get("text") or part["data"] for part in task["artifacts"][0]["parts"]]
+    assert parts == [back, {back: back, **tags}]
+    assert replies(await caller.send(text, task=task)) == [f"echo mirror {back}"]
+    assert (await caller.talk(text))["structuredContent"]["reply"] == f"echo {back}"
     async with caller.stream("message/stream", message=message(text)) as events:
         *_, reply, end = [event async for event in events]
-    assert (reply["artifact"]["parts"][0]["text"], state(end)) == (f"echo {text}", "completed")
+    assert (reply["artifact"]["parts"][0]["text"], state(end)) == (f"echo {back}", "completed")
 
 
 async def test_an_id_that_is_nearly_right_opens_nothing(caller_at):

@@ -79,7 +79,8 @@ def test_a_body_is_read_as_json_reads_it_or_is_a_parse_error(body):
     except rpc.RpcError as error:
         assert (error.code, error.status) == (-32700, 400)
     else:
-        assert document == json.loads(body.decode("utf-8-sig"))
+        plain = json.dumps(json.loads(body.decode("utf-8-sig")), ensure_ascii=False)
+        assert document == json.loads(plain.replace("\ud800", "\ufffd"))
 
 
 @quick
