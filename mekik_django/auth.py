@@ -70,9 +70,7 @@ class DrfAuthenticator:
             except APIException:
                 return None
             if found and found[0].is_authenticated:
-                user = found[0]
-                # Token libraries may give a stand-in that is no row of the user table.
-                return Identity(str(user.pk), user=user if hasattr(user, "_meta") else None)
+                return Identity(str(found[0].pk), user=found[0])
         return None
 
 

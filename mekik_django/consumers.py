@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 from urllib.parse import parse_qsl
 
+from channels.consumer import get_handler_name
 from channels.exceptions import StopConsumer
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.core.exceptions import ImproperlyConfigured
@@ -16,9 +17,10 @@ from mekik_django.app import MekikApp, mount
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.connection import Connection
 from mekik_django.engine.records import Owner
+from mekik_django.engine.scope import UserError
 from mekik_django.identity import SocketLogin, credential_from, owner_of
 from mekik_django.protocol import parsing
-from mekik_django.protocol.errors import BadRequest, Internal, NotFound, RateLimited, Refusal, Unauthorized
+from mekik_django.protocol.errors import BadRequest, Internal, RateLimited, Refusal, Unauthorized
 from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import encode
 from mekik_django.sockets import Outbox
@@ -34,15 +36,13 @@ TOO_SLOW = 4408
 OVER_A_LIMIT = 4429
 SERVER_FAILURE = 4500
 
-_MAY_START_A_TURN = parsing.Text | parsing.Resume | parsing.GenuiEvent
+_COUNTED_AS_A_TURN = parsing.Text | parsing.Resume | parsing.GenuiEvent | parsing.Survey
 
 
 class MekikConsumer(AsyncWebsocketConsumer):
-    # The process listens to the channel layer once. A socket needs no channel of its own.
-    channel_layer_alias = ""
-
     _connection: Connection | None = None
     _login: SocketLogin | None = None
+    _hung_up = False
     #: Before the handshake, the wait for the first frame. After it, the next check of the login.
     _timer: asyncio.TimerHandle | None = None
 
@@ -59,6 +59,9 @@ class MekikConsumer(AsyncWebsocketConsumer):
         super().__init__()
         self._app = app
         self._frames = limits.Window(1)
+        if not self.groups:
+            # The process listens to the channel layer once. Only a subclass with groups needs a channel.
+            self.channel_layer_alias = ""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         self._outbox = Outbox(send, self._stalled)
@@ -70,7 +73,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
 
     async def dispatch(self, message: Any) -> None:
         # Channels would first visit its one shared thread, where any slow call holds up all sockets.
-        await getattr(self, message["type"].replace(".", "_"))(message)
+        await getattr(self, get_handler_name(message))(message)
 
     async def connect(self) -> None:
         self._app._engine.serve()
@@ -80,11 +83,14 @@ class MekikConsumer(AsyncWebsocketConsumer):
     async def websocket_disconnect(self, message: Any) -> None:
         # Channels' own would visit the shared thread too.
         self._leave()
+        for group in self.groups or ():
+            await self.channel_layer.group_discard(group, self.channel_name)
         await self.disconnect(message.get("code", 1006))
         raise StopConsumer
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
-        if self._outbox.closed:
+        # What a client sent before it left still counts, though nothing can be sent back.
+        if self._hung_up:
             return
         limit = mekik_settings().frames_per_second
         if limit is not None and not self._frames.count(None, limit):
@@ -98,8 +104,8 @@ class MekikConsumer(AsyncWebsocketConsumer):
                 await self._handshake(frame)
                 shaking_hands = False
             await self._handle(frame)
-        except NotFound:
-            await self._deleted()
+        except UserError as error:
+            await self._refuse(Internal(str(error)), SERVER_FAILURE if shaking_hands else None)
         except Refusal as refusal:
             await self._refuse(refusal, OVER_A_LIMIT if shaking_hands else None)
         except Exception:
@@ -138,7 +144,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
         await self._connection.open(hello, found)
 
     async def _handle(self, frame: parsing.ClientFrame) -> None:
-        if isinstance(frame, _MAY_START_A_TURN):
+        if isinstance(frame, _COUNTED_AS_A_TURN):
             limits.admit("turn", self._owner, self._address)
             await self._check_login()
         if self._connection:
@@ -173,6 +179,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
 
     async def _hang_up(self, code: int, reason: str) -> None:
         # A stalled reader holds up the close too, so its place in the conversation is given up first.
+        self._hung_up = True
         self._disconnect()
         await self._outbox.close(code, reason)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -67,8 +68,11 @@ class DjangoEnvironment:
             return import_string(CHECKS[pause.rules["check"]])(pause, answer)
         return answer
 
-    def describe_form(self, form: Any) -> Mapping[str, Any]:
-        return forms.describe(form)
+    def form_path(self, form: Any) -> str:
+        return forms.path_of(form)
+
+    def form_ui(self, pause: Pause) -> Mapping[str, Any]:
+        return forms.describe(pause)
 
     def restore_form(self, cleaned: Any) -> Any:
         return forms.restore(cleaned)
@@ -112,3 +116,7 @@ def _close_broken_connections() -> None:
 
 
 environment = DjangoEnvironment()
+
+if hasattr(os, "register_at_fork"):
+    # A child has none of its parent's threads, and the pool would wait for them for ever.
+    os.register_at_fork(after_in_child=lambda: vars(environment).pop("_pool", None))

@@ -10,9 +10,11 @@ from django.db import models
 from django.utils.module_loading import import_string
 
 from mekik_django.engine.records import Pause
+from mekik_django.ilmek import GraphChanged, Unstorable, codec
 from mekik_django.protocol.errors import InvalidAnswer
 
 _CLEANED = "$cleaned"
+_BROKEN = "$broken"
 #: Django shows these as text, in the local format. A browser's own inputs send ISO, which Django reads too.
 _INPUT_TYPES = {
     forms.DateTimeInput: "datetime-local",
@@ -23,8 +25,7 @@ _INPUT_TYPES = {
 }
 
 
-def describe(form_class: type[forms.BaseForm]) -> dict[str, Any]:
-    """The form's dotted path, by which any process finds it again, and a `genui-form` that shows it."""
+def path_of(form_class: type[forms.BaseForm]) -> str:
     if not (isinstance(form_class, type) and issubclass(form_class, forms.BaseForm)):
         raise ImproperlyConfigured(f"form= takes a Django form class, not {form_class!r}")
     path = f"{form_class.__module__}.{form_class.__qualname__}"
@@ -32,10 +33,15 @@ def describe(form_class: type[forms.BaseForm]) -> dict[str, Any]:
         raise ImproperlyConfigured(
             f"{path} must be at the top level of its module, so that it can be imported"
         )
-    form = form_class()
+    return path
+
+
+def describe(pause: Pause) -> dict[str, Any]:
+    """A `genui-form` that shows the pause's form."""
+    form = form_class(pause)()
     if form.is_multipart():
-        raise ImproperlyConfigured(f"{path} has a file field, and an answer cannot carry a file")
-    return {"path": path, "ui": {"component": "genui-form", "props": {"fields": [_field(f) for f in form]}}}
+        raise ImproperlyConfigured(f"{pause.rules['form']} has a file field, which no answer can carry")
+    return {"component": "genui-form", "props": {"fields": [_field(bound) for bound in form]}}
 
 
 def form_class(pause: Pause) -> type[forms.BaseForm]:
@@ -49,10 +55,18 @@ def form_class(pause: Pause) -> type[forms.BaseForm]:
 
 
 def clean(pause: Pause, answer: Any) -> dict[str, Any]:
-    """`cleaned_data` in a shape that can be stored: model instances become references."""
+    """`cleaned_data` in a shape that can be stored: model instances become references.
+
+    A fault of the form's own is stored too, for `restore` to raise. Raised here, it would leave a pause that
+    nobody can answer.
+    """
+    try:
+        cls = form_class(pause)
+    except ImproperlyConfigured:
+        return {_BROKEN: f"the form {pause.rules['form']} no longer exists"}
     if not isinstance(answer, Mapping):
         raise InvalidAnswer(pause.id, {"__all__": ["The answer must be an object with the form's fields."]})
-    form = form_class(pause)({name: _as_posted(value) for name, value in answer.items()})
+    form = cls({name: _as_posted(value) for name, value in answer.items()})
     try:
         valid = form.is_valid()
     except (TypeError, AttributeError) as error:
@@ -69,12 +83,17 @@ def clean(pause: Pause, answer: Any) -> dict[str, Any]:
         elif isinstance(value, models.QuerySet):
             references[name] = {"model": value.model._meta.label, "pks": [row.pk for row in value]}
         else:
-            values[name] = value
+            try:
+                values[name] = codec.loads(codec.dumps(value))
+            except Unstorable as error:
+                return {_BROKEN: f"the field {name!r} of {pause.rules['form']}: {error}"}
     return {_CLEANED: values, "references": references}
 
 
 def restore(stored: Any) -> Any:
     """The inverse of `clean`. A timeout's default never went through the form, and passes as it is."""
+    if isinstance(stored, Mapping) and _BROKEN in stored:
+        raise GraphChanged(stored[_BROKEN])
     if not (isinstance(stored, Mapping) and _CLEANED in stored):
         return stored
     cleaned = dict(stored[_CLEANED])

@@ -81,7 +81,8 @@ def owner_of(identity: Identity) -> Owner:
         raise ImproperlyConfigured(
             "an Identity's user_id is 1 to 200 characters, none of them a control character"
         )
-    if identity.user is None:
+    # Token libraries may give a stand-in that is no row of the user table.
+    if not isinstance(identity.user, auth.get_user_model()):
         return Owner("verified", user_id)
     return Owner("user", user_id, str(identity.user.pk))
 

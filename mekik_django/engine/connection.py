@@ -104,7 +104,9 @@ class Connection:
             case parsing.Survey():
                 about = {"app": self._app.name, "conversation_id": self._id, "user_id": self._owner.id}
                 survey = {"rating": frame.rating, "comment": frame.comment, "kind": frame.kind}
-                self._host.announce([Notice("survey_received", about | survey)])
+                # Awaited, so that a client cannot queue surveys faster than their receivers take them.
+                env = self._app.env
+                await call(env, env.announce, [Notice("survey_received", about | survey)])
 
     async def _say(self, text: parsing.Text) -> None:
         meta = await self._meta(text.meta)

@@ -13,6 +13,7 @@ from mekik_django.engine import turns
 from mekik_django.engine.draft import Draft
 from mekik_django.engine.ports import Environment
 from mekik_django.engine.records import ConversationRecord, Decision, Pause
+from mekik_django.engine.terms import seal
 from mekik_django.protocol.errors import Busy, Forbidden, NotInterrupted
 from mekik_django.protocol.frames import interrupt_data, interrupt_frame, resolved_frame
 from mekik_django.protocol.wire import encode, to_wire
@@ -90,14 +91,19 @@ def answer(
     """Keep these answers, and resume once all are in. With no `meta`, the paused turn's carries over."""
     require_paused(draft.conversation)
     pauses = {pause.id: pause for pause in draft.storage.conversations.pauses(draft.conversation.id)}
+    too_late = None
     for interrupt_id, decision in decisions.items():
         pause = pauses.get(interrupt_id)
         if pause is None or (pause.decision and (pause.decision.final or decision.final)):
-            raise NotInterrupted(f"{interrupt_id} is already answered")
-        if pause.decision is None and _expired(pause, draft.now):
-            raise NotInterrupted(f"the time to answer {interrupt_id} has run out")
-        pauses[interrupt_id] = replace(pause, decision=decision)
-        draft.decided.append(pauses[interrupt_id])
+            too_late = NotInterrupted(f"{interrupt_id} is already answered")
+        elif pause.decision is None and _expired(pause, draft.now):
+            too_late = NotInterrupted(f"the time to answer {interrupt_id} has run out")
+        else:
+            pauses[interrupt_id] = replace(pause, decision=decision)
+            draft.decided.append(pauses[interrupt_id])
+    # A client answers all that its welcome listed, and cannot know that a deadline has settled one of them.
+    if too_late and (not draft.decided or any(decision.final for decision in decisions.values())):
+        raise too_late
     _settle(draft, list(pauses.values()), meta, door)
 
 
@@ -134,7 +140,7 @@ def _settle(draft: Draft, pauses: Sequence[Pause], meta: Mapping[str, Any] | Non
         )
     if meta is None:
         meta = {key: value for key, value in turns.latest(draft).request["meta"].items() if key != "mekik"}
-    answers = {pause.source_id: decision.value for pause, decision in decided}
+    answers = {pause.source_id: seal(pause.rules, decision.value) for pause, decision in decided}
     turns.begin(draft, {"answers": answers, "meta": meta}, door=door, start=before)
 
 

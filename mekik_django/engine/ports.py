@@ -33,6 +33,9 @@ class ConversationStore(Protocol):
     def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
         """One query, however many ids. A deleted conversation is left out."""
 
+    def moved(self, revisions: Mapping[str, int]) -> dict[str, int | None]:
+        """The revision of each conversation that is past the given one, or `None` if deleted. One query."""
+
     def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
         """The id and app of conversations whose `due` has passed, the longest overdue first."""
 
@@ -175,7 +178,10 @@ class Environment(Protocol):
     def clean_answer(self, pause: Pause, answer: Any) -> Any:
         """The value for the node, or `InvalidAnswer`."""
 
-    def describe_form(self, form: Any) -> Mapping[str, Any]: ...
+    def form_path(self, form: Any) -> str: ...
+
+    def form_ui(self, pause: Pause) -> Mapping[str, Any]:
+        """The component that shows the pause's form."""
 
     def restore_form(self, cleaned: Any) -> Any: ...
 

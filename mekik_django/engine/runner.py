@@ -4,7 +4,8 @@ import asyncio
 import logging
 import secrets
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from mekik_django.engine.callbacks import ConversationInfo, TurnInfo, call
 from mekik_django.engine.draft import Change, Draft, Grant
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.ports import Run
-from mekik_django.engine.records import TurnRecord
+from mekik_django.engine.records import Pause, TurnRecord
 from mekik_django.engine.scope import UserError, current_turn
 from mekik_django.engine.skills import SkillSource
 from mekik_django.engine.tasks import TaskRecord
@@ -33,6 +34,10 @@ logger = logging.getLogger("mekik_django")
 
 #: Their texts hold nothing but names from the graph, or were written for the user.
 ALWAYS_SHOWN = (UserError, GraphChanged, RecursionLimitError)
+
+
+class _Aborted(Exception):
+    """The turn was aborted outside its runtime."""
 
 
 class Runner:
@@ -64,8 +69,6 @@ class Runner:
                 await self.log.finish(*self._failure(error))
         except LeaseLost as error:
             logger.warning("Stopped a turn of %s: %s", self.conversation_id, error)
-        finally:
-            self.log.close()
 
     async def hand_over(self, task: "asyncio.Task[None]") -> None:
         """Stop the run where it is, keep what it emitted, and let another node continue."""
@@ -82,15 +85,19 @@ class Runner:
         seconds = self._env.settings.max_turn_seconds
         try:
             async with asyncio.timeout(seconds) as limit:
-                end = await self._drive()
+                return await self._ending(await self._drive())
+        except _Aborted:
+            return await self._ending({"status": "aborted"})
         except TimeoutError:
             if limit.expired():
                 raise UserError(f"the turn was stopped after {seconds:g} seconds") from None
             raise
+
+    async def _ending(self, end: Event) -> tuple[list[Frame], Change]:
         if self.log.failure:
             raise self.log.failure
         if end["status"] == "interrupted":
-            opened = [pauses.from_runtime(self.conversation_id, pending) for pending in end["pending"]]
+            opened = [await self._pause(pending) for pending in end["pending"]]
             return [], partial(pauses.open_all, pauses=opened)
         if end["status"] == "aborted":
             return self._close_tools("aborted"), partial(turns.end, status="aborted")
@@ -103,8 +110,26 @@ class Runner:
             frames = self._close_tools("the run failed") + self._frames(shown)
             return frames, partial(turns.end, status="error", error=text)
         app = self._app
-        reply = await self.call(app.reply, end["state"]) if app.reply else app.runtime.default_reply(end)
+        reply = await self._callback(app.reply, end["state"]) if app.reply else app.runtime.default_reply(end)
         return self._frames(end, to_wire(reply)), partial(turns.end, status="finished")
+
+    async def _pause(self, pending: Mapping[str, Any]) -> Pause:
+        pause = pauses.from_runtime(self.conversation_id, pending)
+        if "form" not in pause.rules:
+            return pause
+        ui = await self.call(lambda: to_wire(self._env.form_ui(pause)))
+        return pause if "ui" in pause.data else replace(pause, data={**pause.data, "ui": ui})
+
+    async def _callback(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Call one of the app's callbacks, which an abort does not wait for."""
+        task = asyncio.create_task(self.call(fn, *args))
+        try:
+            with self.abort.calling(task.cancel):
+                return await task
+        except asyncio.CancelledError:
+            if (runner := asyncio.current_task()) and runner.cancelling():
+                raise
+            raise _Aborted from None
 
     def _failure(self, error: Exception) -> tuple[list[Frame], Change]:
         frames = [*self._close_tools("the run failed"), turns.warning(self.describe(error), now_ms())]
@@ -115,7 +140,7 @@ class Runner:
         meta = request["meta"]
         if app.context and "mekik" not in meta:
             about = ConversationInfo(conversation.id, conversation.owner.id)
-            context = await self.call(
+            context = await self._callback(
                 app.context, about, TurnInfo(request.get("text", ""), meta.get("client", {}))
             )
             if context:
@@ -132,7 +157,7 @@ class Runner:
         if "input" in request:
             return await app.runtime.start(request["input"], run)
         text = request["text"]
-        input = await self.call(app.input, text) if app.input else app.runtime.default_input(text)
+        input = await self._callback(app.input, text) if app.input else app.runtime.default_input(text)
         return await app.runtime.start(input, run)
 
     def _emit(self, event: Event) -> None:
@@ -194,11 +219,11 @@ class Runner:
     async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
         return await call(self._env, fn, *args)
 
-    async def drain(self) -> None:
-        await self.log.drain()
+    def drain(self) -> Coroutine[Any, Any, None]:
+        return self.log.drain()
 
-    def describe_form(self, form: Any) -> Mapping[str, Any]:
-        return self._env.describe_form(form)
+    def form_path(self, form: Any) -> str:
+        return self._env.form_path(form)
 
     def restore_form(self, cleaned: Any) -> Any:
         return self._env.restore_form(cleaned)

@@ -1,6 +1,6 @@
 """The running turn, as the `mekik.*` helpers see it from inside a node of any runtime."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -37,8 +37,8 @@ class TurnScope(Protocol):
     def describe(self, error: BaseException) -> str:
         """Log the error, once, and return the text that a client may see."""
 
-    def describe_form(self, form: Any) -> Mapping[str, Any]:
-        """A Django form class as `{"path": its dotted path, "ui": the component that shows it}`."""
+    def form_path(self, form: Any) -> str:
+        """The dotted path of a Django form class, by which any process finds it again."""
 
     def restore_form(self, cleaned: Any) -> Any:
         """Turn a stored form answer back into `cleaned_data`. It may query, so use `call`."""

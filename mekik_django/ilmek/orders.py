@@ -1,6 +1,7 @@
 """What a caller can ask of a run: how it begins, and that it stops."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,15 @@ class Abort:
     @property
     def is_set(self) -> bool:
         return self.reason is not None
+
+    @contextmanager
+    def calling(self, listener: Callable[[], object]) -> Iterator[None]:
+        """Call `listener`, on the thread that aborts, if that happens inside the block."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
 
     def set(self, reason: str = "aborted") -> None:
         if self.reason is None:

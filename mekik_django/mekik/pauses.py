@@ -11,6 +11,7 @@ from typing import Any
 
 from mekik_django.engine.components import ComponentType, require_name, wire_object
 from mekik_django.engine.scope import current_turn
+from mekik_django.engine.terms import terms_of, unseal
 from mekik_django.mekik.context import Context
 from mekik_django.protocol.wire import to_wire
 
@@ -58,19 +59,21 @@ async def approve(
     if form is not None:
         if scope is None:
             raise RuntimeError("form= needs a graph that a MekikApp runs: nothing else validates the answer")
-        described = await scope.call(scope.describe_form, form)
-        rules["form"] = described["path"]
-        ui = described["ui"] if ui is None else ui
+        rules["form"] = scope.form_path(form)
     if ui is not None:
         options["ui"] = _ui(ui)
     if actions is not None:
         options["actions"] = _actions(actions)
     if rules:
         options["rules"] = rules
-    answer = await ctx.interrupt({**shown, "$mekik": options} if options else shown, key=key)
-    if form is not None and scope is not None:
-        return await scope.call(scope.restore_form, answer)
-    return answer
+    question = {**shown, "$mekik": options} if options else shown
+    if scope is None:
+        return await ctx.interrupt(question, key=key)
+    terms, answer = unseal(await ctx.interrupt(question, key=key))
+    while terms != terms_of(rules):
+        # That answered an earlier pass's question, which had another permission or form.
+        terms, answer = unseal(await ctx.interrupt(question, key=f"{key}:again"))
+    return answer if form is None else await scope.call(scope.restore_form, answer)
 
 
 async def choose(

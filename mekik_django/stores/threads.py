@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -36,11 +37,14 @@ class Threads(Generic[T]):
         self._count = count
         self._work = work
         self._lock = threading.Lock()
+        self._process = 0
         self._queue: SimpleQueue[T | None] | None = None
 
     def put(self, job: T) -> None:
         with self._lock:
-            if self._queue is None:
+            # After a fork, the parent's threads are not there to serve its queue.
+            if self._queue is None or self._process != os.getpid():
+                self._process = os.getpid()
                 self._queue = SimpleQueue()
                 for _ in range(self._count):
                     threading.Thread(

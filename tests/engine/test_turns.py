@@ -215,3 +215,39 @@ async def test_what_a_node_sees_in_meta(make_app):
     ) as chat:
         await chat.say("two", meta={"locale": "en"})
     assert seen == [{}, {"mekik": {"of": "u", "text": "two"}, "client": {"locale": "en", "page": "/"}}]
+
+
+@pytest.mark.parametrize("option", ["input", "reply", "context"])
+async def test_an_abort_does_not_wait_for_a_callback(make_app, option):
+    began = asyncio.Event()
+
+    async def hang(*args):
+        began.set()
+        await asyncio.Event().wait()
+
+    async with AsyncChat(make_app(echo, **{option: hang})) as chat:
+        await chat.send_frame({"type": "text", "data": {"text": "x"}})
+        await began.wait()
+        await chat.send_frame({"type": "abort"})
+        assert (await chat.wait()).status == "aborted"
+
+
+async def test_a_step_may_be_atomic_and_at_most_once(make_app):
+    async def work(state, ctx):
+        return {"reply": await mekik.tool(ctx, "pay", {}, lambda: "paid", atomic=True, at_most_once=True)}
+
+    async with AsyncChat(make_app(work)) as chat:
+        assert (await chat.say("go")).reply == "paid"
+
+
+async def test_waiting_for_the_first_token_is_no_backlog(make_app, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("mekik_django.engine.turnlog.monotonic", lambda: now[0])
+
+    async def talk(state, ctx):
+        now[0] += 1
+        await mekik.stream_text(ctx, ["a", "b", "c"])
+
+    async with AsyncChat(make_app(talk)) as chat:
+        frames = of_type((await chat.say("go")).frames, "genui")
+    assert [frame["chunk"].get("content") for frame in frames] == ["a", "b", "c", None]

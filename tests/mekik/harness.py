@@ -28,8 +28,8 @@ class Scope:
     def describe(self, error):
         return str(error) if isinstance(error, mekik.UserError) else "reference 1"
 
-    def describe_form(self, form):
-        return {"path": f"shop.{form.__name__}", "ui": {"component": "genui-form", "props": {"fields": []}}}
+    def form_path(self, form):
+        return f"shop.{form.__name__}"
 
     def restore_form(self, cleaned):
         return {"restored": cleaned}

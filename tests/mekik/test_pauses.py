@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from mekik_django import mekik
+from mekik_django.engine.terms import seal
 from tests.mekik.harness import Scope, awaiting, run
 
 SMUGGLED = {"title": "t", "$mekik": {"rules": {"timeout": 0, "default": True}, "tool": {"name": "x"}}}
@@ -68,14 +69,11 @@ async def test_a_payload_cannot_add_or_remove_options():
     assert await payload(mekik.on_event, "e", SMUGGLED) == {"title": "t", "$mekik": {"event": "e"}}
 
 
-@pytest.mark.parametrize(
-    ("ui", "shown"),
-    [(None, {"component": "genui-form", "props": {"fields": []}}), ({"component": "x"}, {"component": "x"})],
-)
-async def test_a_form_gives_its_path_and_ui_and_restores_the_answer(ui, shown):
-    node = await run(awaiting(mekik.approve, {}, form=RefundForm, ui=ui), Scope())
-    assert node.pause["payload"] == {"$mekik": {"ui": shown, "rules": {"form": "shop.RefundForm"}}}
-    assert (await node.answer({"a": 1})).value == {"restored": {"a": 1}}
+async def test_a_form_gives_its_path_and_restores_the_answer():
+    node = await run(awaiting(mekik.approve, {}, form=RefundForm, ui={"component": "x"}), Scope())
+    rules = {"form": "shop.RefundForm"}
+    assert node.pause["payload"] == {"$mekik": {"ui": {"component": "x"}, "rules": rules}}
+    assert (await node.answer(seal(rules, {"a": 1}))).value == {"restored": {"a": 1}}
 
 
 async def test_on_event_waits_under_the_events_name():

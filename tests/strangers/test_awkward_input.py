@@ -26,7 +26,7 @@ pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.every_databas
 
 tripwire = Mock()
 
-TEXTS = ["a\x00b", "half \ud83d", "👩‍👩‍👧 ﷽", "\u202eשלום\u2028", "\ufeff x\r\n\r\n%s {0} \\", "é" * 100_000]
+TEXTS = ["a\x00b", "👩‍👩‍👧 ﷽", "\u202eשלום\u2028", "\ufeff x\r\n\r\n%s {0} \\", "é" * 100_000]
 
 
 async def test_text_comes_back_as_it_was_sent(make_app):
@@ -155,6 +155,19 @@ async def test_client_data_in_a_raw_interrupt_cannot_name_code_to_run(make_app, 
         await ctx.interrupt(json.loads(state["input"]))
 
     async with AsyncChat(make_app(careless)) as chat:
-        await chat.say(json.dumps({"$mekik": {"rules": {rule: f"{__name__}.tripwire"}}}))
-        assert (await chat.answer({"a": 1})).status == "internal"
+        turn = await chat.say(json.dumps({"$mekik": {"rules": {rule: f"{__name__}.tripwire"}}}))
+        if turn.pending:
+            turn = await chat.answer({"a": 1})
+    assert turn.status == {"form": "error", "check": "internal"}[rule]
     tripwire.assert_not_called()
+
+
+async def test_half_a_surrogate_pair_is_replaced_before_any_code_sees_it(make_app):
+    async def work(state, ctx):
+        answer = await mekik.approve(ctx, {})
+        return {"reply": f"{state['input']} {json.dumps(answer, ensure_ascii=False)}".encode().decode()}
+
+    async with AsyncChat(make_app(work)) as chat:
+        await chat.say("half \ud83d, whole 😀, spelt \\ud83d")
+        turn = await chat.answer({"\udc00": ["\ud83d"]})
+    assert turn.reply == 'half \ufffd, whole 😀, spelt \\ud83d {"\ufffd": ["\ufffd"]}'
