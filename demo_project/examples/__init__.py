@@ -87,7 +87,7 @@ EXAMPLES = [
         "langgraph-agent",
         "LangGraph agent",
         "The refund desk as a LangChain create_agent, with LangChain's own approval middleware.",
-        ["Where is ORD-43?", "Refund it", "Refund ORD-78"],
+        ["Where is ORD-46?", "Refund it", "Refund ORD-78"],
         model_notice(),
     ),
 ]

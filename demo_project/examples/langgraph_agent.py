@@ -54,7 +54,7 @@ agent = create_agent(
             {
                 "refund_order": {
                     "allowed_decisions": ["approve", "reject"],
-                    "description": "Refund this order?",
+                    "description": lambda call, state, runtime: f"Refund {call['args'].get('order_id')}?",
                 }
             }
         )

@@ -10,6 +10,9 @@ ORDERS = [
     ("ORD-43", "Linen apron", "34.00"),
     ("ORD-44", "Cast-iron pan", "79.50"),
     ("ORD-45", "Copper kettle", "119.00"),
+    ("ORD-46", "Chef's knife", "96.00"),
+    ("ORD-47", "Pepper mill", "28.00"),
+    ("ORD-48", "Salad bowl", "41.50"),
     ("ORD-77", "Dual-boiler espresso machine", "1890.00"),
     ("ORD-78", "Stand mixer", "649.00"),
 ]
