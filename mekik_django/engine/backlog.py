@@ -19,6 +19,8 @@ class _Deltas:
         self.characters = 0
 
     def bodies(self, join: bool) -> list[str]:
+        if len(self.texts) == 1:
+            return [encode(self.first)]
         # The frames differ only in their content, so the rest is encoded once.
         rest = {key: value for key, value in self.first.items() if key != "chunk"}
         chunk = {"type": "text", "id": self.first["chunk"]["id"], "content": ""}
@@ -55,6 +57,17 @@ class Backlog:
         last.texts.append(chunk["content"])
         last.characters += len(chunk["content"])
         self.characters += len(chunk["content"])
+
+    def extend(self, text: str) -> bool:
+        """Add a delta like the last frame, if that is one and its run has room."""
+        last = self._items[-1] if self._items else None
+        if not isinstance(last, _Deltas) or last.characters + len(text) > JOINED_CHARACTERS:
+            return False
+        last.texts.append(text)
+        last.characters += len(text)
+        self.characters += len(text)
+        self.frames += 1
+        return True
 
     def bodies(self, *, join: bool, behind: bool) -> list[str]:
         """The encoded frames. `behind` says that they have waited long enough to join even a few."""

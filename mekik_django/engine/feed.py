@@ -30,6 +30,7 @@ class Feed:
         "_host",
         "_known",
         "_live",
+        "_news",
         "_pump",
         "_queue",
         "_send",
@@ -56,6 +57,7 @@ class Feed:
         self._known = cursor.revision
         self._queue: deque[Batch] | None = None
         self._pump: asyncio.Task[None] | None = None
+        self._news: asyncio.Future[None] | None = None
         self._live = False
         self._sent = 0
         host.feeds.setdefault(conversation_id, []).append(self)
@@ -95,7 +97,13 @@ class Feed:
         self._known = max(self._known, revision)
         self._run(False)
 
+    def wake(self) -> None:
+        """Have a pump that waits for a turn's next batch look again."""
+        if self._news and not self._news.done():
+            self._news.set_result(None)
+
     def _run(self, catch_up: bool) -> None:
+        self.wake()
         if self._live and not self._pump and (catch_up or self._known > self.cursor.revision):
             self._pump = self._host.spawn(self._send_news(catch_up))
 
@@ -111,10 +119,15 @@ class Feed:
                 for batch in batches:
                     await self._send_all(batch.lines)
                     self.cursor = Cursor(batch.last_seq, batch.revision)
+                caught_up = self._live and not catch_up and self._known <= self.cursor.revision
+                if caught_up and self._host.runner(self.conversation_id):
+                    # More is on its way, and waiting for it is cheaper than a new task.
+                    self._news = self._host.loop.create_future()
+                    await self._news
         except StorageUnavailable as error:
             logger.warning("Could not read %s, and will try again: %s", self.conversation_id, error)
         finally:
-            self._pump = self._queue = None
+            self._pump = self._queue = self._news = None
 
     def _queued(self) -> list[Batch]:
         while self._queue:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from mekik_django.engine import turns
 from mekik_django.engine.draft import Change, Draft
 from mekik_django.engine.feed import Feed
+from mekik_django.engine.pacer import Pacer
 from mekik_django.engine.ports import Backplane, Environment, Hint, Storage
 from mekik_django.engine.records import ConversationRecord, Notice
 from mekik_django.engine.relay import Relay
@@ -57,6 +58,7 @@ class Host:
         #: Each conversation's latest announcement, which waits for the one before it.
         self._announcing: dict[str, asyncio.Task[None]] = {}
         self._relays: dict[Backplane, Relay] = {}
+        self.pacer = Pacer(self.loop)
         self.watcher = Watcher(self)
         storage.listeners.add(self._hear)
         self.spawn(self.watcher.run()).add_done_callback(self._forget)
@@ -154,6 +156,8 @@ class Host:
         del self.runners[runner]
         if self._latest_runner.get(runner.conversation_id) is runner:
             del self._latest_runner[runner.conversation_id]
+        for feed in self.feeds.get(runner.conversation_id, ()):
+            feed.wake()
 
     def _hear(self, drafts: Sequence[Draft]) -> None:
         with suppress(RuntimeError):  # The loop has closed.

@@ -4,13 +4,13 @@ import asyncio
 import threading
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
 from mekik_django.engine.draft import Change, Draft
-from mekik_django.engine.records import Batch, ConversationRecord, Cursor, Head, Pause, TurnRecord
+from mekik_django.engine.records import Batch, ConversationRecord, Cursor, Head, Pause, TurnRecord, moved
 from mekik_django.engine.tasks import InMemoryTaskStore
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.errors import NotFound
@@ -47,6 +47,9 @@ class InMemoryConversationStore:
     def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
         found = (self._conversations.get(conversation_id) for conversation_id in conversation_ids)
         return {c.id: Head(c.revision, c.holder, c.abort) for c in found if c}
+
+    def moved(self, revisions: Mapping[str, int]) -> dict[str, int | None]:
+        return moved(revisions, self.heads(revisions))
 
     def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
         now = now_ms()
@@ -125,7 +128,7 @@ class InMemoryStorage:
             future.set_exception(error)
         else:
             # Like a database, it answers only after the listeners have heard.
-            loop.call_soon(lambda: future.done() or future.set_result(draft))
+            loop.call_soon(lambda: None if future.done() else future.set_result(draft))
         return future
 
     def commit_now(self, conversation_id: str, change: Change) -> Draft:

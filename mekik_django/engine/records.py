@@ -78,6 +78,15 @@ class Head(NamedTuple):
     abort: bool
 
 
+def moved(revisions: Mapping[str, int], heads: Mapping[str, Head]) -> dict[str, int | None]:
+    """`ConversationStore.moved`, worked out from the heads of the same conversations."""
+    return {
+        id: heads[id].revision if id in heads else None
+        for id, revision in revisions.items()
+        if id not in heads or heads[id].revision > revision
+    }
+
+
 class Batch(NamedTuple):
     """Frames that were committed together, each as the JSON text that goes on the wire.
 

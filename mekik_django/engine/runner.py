@@ -164,6 +164,8 @@ class Runner:
         # The turn's start and end are written with the changes of state that they report.
         if event["type"] != "custom":
             return
+        if (text := self._mapper.continuation(event)) and self.log.extend(text):
+            return
         try:
             for frame in self._mapper.map(event):
                 self.log.add(frame)

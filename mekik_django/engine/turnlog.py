@@ -1,12 +1,14 @@
 """A running turn's only way to the storage.
 
 Frames, journal entries and checkpoints are committed in the order they came, each write under the lease.
-One write is in flight at a time: the first goes at once, and the next carries all that came meanwhile.
+One write is in flight at a time, and the next carries all that came meanwhile. One that the run waits for
+goes at once, and any other when the host's pacer says.
 """
 
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,7 +37,8 @@ MAX_CHARACTERS = 32_000_000
 
 @dataclass(slots=True)
 class _Write:
-    since: float = field(default_factory=monotonic)
+    #: When its first frame came.
+    since: float = 0
     backlog: Backlog = field(default_factory=Backlog)
     checkpoints: list[str] = field(default_factory=list)
     drop_journal: bool = False
@@ -43,7 +46,14 @@ class _Write:
     replaces_entries: bool = False
     turn_changes: dict[str, Any] = field(default_factory=dict)
     last: Change | None = None
-    done: asyncio.Event = field(default_factory=asyncio.Event)
+    #: Its time has come, and only the write before it holds it up.
+    due: bool = False
+    #: Made only when someone waits, which for most writes nobody does.
+    done: asyncio.Event | None = None
+
+    def end(self) -> None:
+        if self.done:
+            self.done.set()
 
 
 class TurnLog:
@@ -62,7 +72,6 @@ class TurnLog:
         self._remember(grant.journal)
         self._pending: _Write | None = None
         self._in_flight: _Write | None = None
-        self._writer: asyncio.Task[None] | None = None
         self._writes = 0
         self._finishing = False
         self._safe_until = 0.0
@@ -71,12 +80,19 @@ class TurnLog:
     def add(self, frame: Frame) -> None:
         if self.failure:
             return
-        backlog = self._next().backlog
+        write = self._next()
+        backlog = write.backlog
+        if not backlog.frames:
+            write.since = monotonic()
         backlog.add(frame)
         if backlog.frames > MAX_FRAMES or backlog.characters > MAX_CHARACTERS:
             self.fail(StorageError("the turn emitted more than can be stored at once; use mekik.stream_text"))
-        elif not self._writer:
-            self._start()
+        elif backlog.frames == 1:
+            self._host.pacer.soon(self._conversation_id, self._start)
+
+    def extend(self, text: str) -> bool:
+        """A short cut for the next delta of a backlog. If it returns `False`, `add` the frame."""
+        return not self.failure and self._pending is not None and self._pending.backlog.extend(text)
 
     def change_turn(self, **fields: Any) -> None:
         """Set fields of the turn's record, with the next write."""
@@ -85,15 +101,14 @@ class TurnLog:
     async def flush(self) -> None:
         """Return once all that came so far is committed."""
         if write := self._pending or self._in_flight:
-            self._start()
-            await write.done.wait()
+            await self._push(write)
         if self.failure:
             raise self.failure
 
     async def settle(self) -> None:
-        """Wait for the writes under way, however they end."""
-        if self._writer:
-            await asyncio.wait([self._writer])
+        """Wait for all writes, however they end."""
+        while write := self._pending or self._in_flight:
+            await self._push(write)
 
     async def drain(self) -> None:
         if self._pending and self._pending.backlog.frames >= DRAIN_FRAMES:
@@ -124,7 +139,7 @@ class TurnLog:
         """Store nothing more, and stop the run."""
         self.failure = self.failure or error
         if self._pending:
-            self._pending.done.set()
+            self._pending.end()
             self._pending = None
         self._stop()
 
@@ -205,7 +220,7 @@ class TurnLog:
         self._record(entries)
         # The first checkpoint holds only what the turn's record does, so it can wait for company.
         if self._begun:
-            self._start()
+            self._host.pacer.soon(self._conversation_id, self._start)
         self._begun = True
 
     async def read_journal(self, thread_id: str, task_id: str) -> dict[str, str]:
@@ -223,7 +238,11 @@ class TurnLog:
             await self.flush()
 
     async def atomically(self, thread_id: str, work: Callable[[], Entry]) -> Entry:
-        entry = await self.fenced(work, lambda draft, entry: draft.entries.append(entry))
+        def record(draft: Draft, entry: Entry) -> None:
+            draft.entries.append(entry)
+            draft.replaces_entries = entry.key in self._journal.get(entry.task_id, ())
+
+        entry = await self.fenced(work, record)
         self._remember([entry])
         return entry
 
@@ -252,28 +271,27 @@ class TurnLog:
             self._next()
             self._start()
 
+    async def _push(self, write: _Write) -> None:
+        # After the other tasks that are ready, so that parallel steps share the write.
+        self._host.loop.call_soon(self._start)
+        write.done = write.done or asyncio.Event()
+        await write.done.wait()
+
     def _start(self) -> None:
-        if not self._writer:
-            self._writer = self._host.spawn(self._write_all())
-
-    async def _write_all(self) -> None:
-        while write := self._pending:
-            self._pending, self._in_flight = None, write
-            try:
-                await self._commit(write)
-            except NotFound:
-                self.fail(LeaseLost("the conversation was deleted"))
-            except Exception as error:
-                self.fail(error)
-            finally:
-                self._in_flight = None
-                write.done.set()
-        self._writer = None
-
-    async def _commit(self, write: _Write) -> None:
-        settings = self._settings
-        sent = first_sent = monotonic()
-        bodies = write.backlog.bodies(join=settings.join_deltas, behind=sent - write.since > BEHIND_SECONDS)
+        write, settings = self._pending, self._settings
+        if write is None:
+            return
+        if self._in_flight:
+            write.due = True
+            return
+        now = monotonic()
+        behind = now - write.since > BEHIND_SECONDS
+        try:
+            bodies = write.backlog.bodies(join=settings.join_deltas, behind=behind)
+        except Exception as error:
+            self.fail(error)
+            return
+        self._pending, self._in_flight = None, write
         self._writes = number = self._writes + 1
 
         def change(draft: Draft) -> None:
@@ -282,18 +300,38 @@ class TurnLog:
                 draft.conversation.writes = number
                 _apply(draft, write, bodies, settings.keep_checkpoints)
 
-        while True:
-            try:
-                draft = await self._host.commit(self._conversation_id, change)
-                break
-            except StorageUnavailable:
-                if monotonic() - first_sent > PATIENCE_SECONDS:
-                    raise
-                await asyncio.sleep(RETRY_SECONDS)
-                sent = monotonic()
-        self.confirm(sent)
-        if draft.conversation.abort:
-            self._stop()
+        self._commit(change, now)
+
+    def _commit(self, change: Change, first_sent: float) -> None:
+        # A callback, since a task for each write would cost more than sending its token does.
+        committed = partial(self._committed, change, first_sent, monotonic())
+        self._host.commit(self._conversation_id, change).add_done_callback(committed)
+
+    async def _retry(self, change: Change, first_sent: float) -> None:
+        await asyncio.sleep(RETRY_SECONDS)
+        self._commit(change, first_sent)
+
+    def _committed(
+        self, change: Change, first_sent: float, sent: float, outcome: "asyncio.Future[Draft]"
+    ) -> None:
+        try:
+            draft = outcome.result()
+        except NotFound:
+            self.fail(LeaseLost("the conversation was deleted"))
+        except Exception as error:
+            if isinstance(error, StorageUnavailable) and monotonic() - first_sent <= PATIENCE_SECONDS:
+                self._host.spawn(self._retry(change, first_sent))
+                return
+            self.fail(error)
+        else:
+            self.confirm(sent)
+            if draft.conversation.abort:
+                self._stop()
+        assert self._in_flight
+        self._in_flight.end()
+        self._in_flight = None
+        if self._pending and self._pending.due:
+            self._start()
 
 
 def _apply(draft: Draft, write: _Write, bodies: Sequence[str], keep_checkpoints: bool) -> None:

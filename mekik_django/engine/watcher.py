@@ -1,4 +1,4 @@
-"""The poll that makes up for lost hints and dead nodes. Two queries, however many sockets there are."""
+"""The poll that makes up for lost hints and dead nodes. At most three queries, for any number of sockets."""
 
 import asyncio
 import logging
@@ -56,16 +56,20 @@ class Watcher:
         if host.apps and (self._tidying is None or self._tidying.done()):
             self._tidying = host.spawn(host.env.tidy())
         # Taken before the read: the answer says nothing of a feed or a turn that began after it.
-        followed, runners = list(host.feeds), list(host.runners)
-        ids = {*followed, *(runner.conversation_id for runner in runners)}
+        followed, runners = self._followed(), list(host.runners)
+        running = {runner.conversation_id for runner in runners}
         apps = [] if host.stopping or monotonic() < self._claim_after else list(host.apps)
-        if not ids and not apps:
+        if not followed and not running and not apps:
             return
         store = host.storage.conversations
-        heads, due = await host.storage.read(
-            lambda: (store.heads(ids) if ids else {}, store.due(apps, CLAIMS_PER_POLL) if apps else [])
+        moved, heads, due = await host.storage.read(
+            lambda: (
+                store.moved(followed) if followed else {},
+                store.heads(running) if running else {},
+                store.due(apps, CLAIMS_PER_POLL) if apps else [],
+            )
         )
-        self._check_feeds(followed, heads)
+        self._check_feeds(moved)
         self._check_runners(runners, heads)
         for conversation_id, app in due:
             # A turn that runs here is late with its renewal, not dead.
@@ -74,15 +78,21 @@ class Watcher:
                 self._claiming.add(conversation_id)
                 host.spawn(self._claim(conversation_id, app, more=len(due) == CLAIMS_PER_POLL))
 
-    def _check_feeds(self, followed: Sequence[str], heads: Mapping[str, Head]) -> None:
-        for conversation_id in followed:
-            head = heads.get(conversation_id)
+    def _followed(self) -> dict[str, int]:
+        """For each conversation with feeds, the revision of the one that is furthest behind."""
+        return {
+            id: feeds[0].cursor.revision if len(feeds) == 1 else min(feed.cursor.revision for feed in feeds)
+            for id, feeds in self._host.feeds.items()
+        }
+
+    def _check_feeds(self, moved: Mapping[str, int | None]) -> None:
+        for conversation_id, revision in moved.items():
             for feed in tuple(self._host.feeds.get(conversation_id, ())):
-                if head is None:
+                if revision is None:
                     feed.close()
                     self._host.spawn(feed.gone())
-                elif head.revision > feed.cursor.revision:
-                    feed.learn(head.revision)
+                elif revision > feed.cursor.revision:
+                    feed.learn(revision)
 
     def _check_runners(self, runners: Sequence[Runner], heads: Mapping[str, Head]) -> None:
         for runner in runners:

@@ -46,6 +46,14 @@ class Mapper:
             return self._run_end(event, reply)
         return []
 
+    def continuation(self, event: Mapping[str, Any]) -> str | None:
+        """The text of a `custom` event whose frame would differ from the last `genui` only in its content."""
+        payload = event.get("payload")
+        if self._in_text and isinstance(payload, dict) and payload.get("type") == "token":
+            text = payload.get("text")
+            return text if type(text) is str else None
+        return None
+
     def _custom(self, payload: dict[str, Any]) -> list[Frame]:
         if payload.get("type") == "token" and isinstance(text := payload.get("text"), str):
             return [self._genui({"type": "text", "content": text})]

@@ -1,17 +1,27 @@
 """Conversations, with their lease, their turns and their pauses."""
 
+import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.utils import timezone
 
 from mekik_django.engine.draft import Draft
-from mekik_django.engine.records import ConversationRecord, Cursor, Head, Owner, Pause, TurnRecord, digest
+from mekik_django.engine.records import (
+    ConversationRecord,
+    Cursor,
+    Head,
+    Owner,
+    Pause,
+    TurnRecord,
+    digest,
+    moved,
+)
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Interrupt, Turn
-from mekik_django.stores.sql import Table
+from mekik_django.stores.sql import JSON_PAIRS, Table
 from mekik_django.stores.transactions import freeze_guard
 
 #: What a running turn's writes change, and what else a change of state does.
@@ -68,6 +78,18 @@ class OrmConversationStore:
             f"SELECT id, revision, holder, abort_requested FROM {self._table.name} WHERE {condition}", params
         )
         return {id: Head(revision, holder, bool(abort)) for id, revision, holder, abort in rows}
+
+    def moved(self, revisions: Mapping[str, int]) -> dict[str, int | None]:
+        # Compared in the database: fetching a row for each idle socket would be most of what it costs.
+        pairs = JSON_PAIRS.get(self._table.connection.vendor)
+        if pairs is None:
+            return moved(revisions, self.heads(revisions))
+        rows = self._table.select(
+            f"SELECT k.key, c.revision FROM {pairs} k LEFT JOIN {self._table.name} c ON c.id = k.key"
+            " WHERE c.revision IS NULL OR c.revision > CAST(k.value AS BIGINT)",
+            [json.dumps(revisions)],
+        )
+        return dict(rows)
 
     def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
         table = self._table

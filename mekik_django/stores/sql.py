@@ -19,9 +19,13 @@ NOW = {
     "postgresql": "(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
     "mysql": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
 }
+#: A parameter that holds a JSON object, as a table of `key` and `value`.
+JSON_PAIRS = {"sqlite": "json_each(%s)", "postgresql": "json_each_text(%s)"}
 #: Below every supported database's limits on parameters and on a statement's size.
 ROWS_PER_INSERT = 200
 CHARACTERS_PER_INSERT = 1_000_000
+#: Above so many characters, escaping a row's text as JSON costs more than its parameters do.
+SMALL_ROW = 1000
 
 
 class Table:
@@ -44,15 +48,20 @@ class Table:
         for index, row in enumerate(rows, 1):
             size += len(row[-1])
             if index == len(rows) or index - first == ROWS_PER_INSERT or size > CHARACTERS_PER_INSERT:
-                self._insert(columns, rows[first:index])
+                self._insert(columns, rows[first:index], size)
                 first, size = index, 0
 
-    def _insert(self, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    def _insert(self, columns: Sequence[str], rows: Sequence[Sequence[Any]], size: int) -> None:
         connection = self.connection
         names = ", ".join(map(connection.ops.quote_name, columns))
-        values = ", ".join([f"({', '.join(['%s'] * len(columns))})"] * len(rows))
+        if len(rows) > 1 and size < len(rows) * SMALL_ROW and connection.vendor == "postgresql":
+            source, params = self._as_json(columns, rows)
+            values = f"SELECT {names} FROM {source}"
+        else:
+            values = "VALUES " + ", ".join([f"({', '.join(['%s'] * len(columns))})"] * len(rows))
+            params = list(chain(*rows))
         with connection.cursor() as cursor:
-            cursor.execute(f"INSERT INTO {self.name} ({names}) VALUES {values}", list(chain(*rows)))
+            cursor.execute(f"INSERT INTO {self.name} ({names}) {values}", params)
 
     def update(self, columns: Sequence[str], keys: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         """Each row holds the new values of `columns`, then the values of `keys`."""
@@ -60,7 +69,7 @@ class Table:
             return
         connection = self.connection
         if len(rows) > 1 and connection.vendor == "postgresql":
-            self._update_from_values(columns, keys, rows)
+            self._update_from_json(columns, keys, rows)
             return
         quote = connection.ops.quote_name
         assignments = ", ".join(f"{quote(column)} = %s" for column in columns)
@@ -73,23 +82,21 @@ class Table:
             else:
                 cursor.executemany(sql, rows)
 
-    def _update_from_values(
+    def _update_from_json(
         self, columns: Sequence[str], keys: Sequence[str], rows: Sequence[Sequence[Any]]
     ) -> None:
         """`executemany` is a pipeline, and PostgreSQL never times out a client frozen inside one."""
-        connection = self.connection
-        names = [connection.ops.quote_name(name) for name in (*columns, *keys)]
-        # The first row matches nothing. It gives each column its type, which a NULL or a string lacks.
-        typed = ", ".join(f"(NULL::{self.name}).{name}" for name in names)
-        values = f", ({', '.join(['%s'] * len(names))})" * len(rows)
-        assignments = ", ".join(f"{name} = v.{name}" for name in names[: len(columns)])
-        matching = " AND ".join(f"t.{name} = v.{name}" for name in names[len(columns) :])
-        with connection.cursor() as cursor:
-            cursor.execute(
-                f"UPDATE {self.name} t SET {assignments}"
-                f" FROM (VALUES ({typed}){values}) v ({', '.join(names)}) WHERE {matching}",
-                list(chain(*rows)),
-            )
+        assignments = ", ".join(f'"{column}" = v."{column}"' for column in columns)
+        matching = " AND ".join(f't."{key}" = v."{key}"' for key in keys)
+        source, params = self._as_json((*columns, *keys), rows)
+        with self.connection.cursor() as cursor:
+            cursor.execute(f"UPDATE {self.name} t SET {assignments} FROM {source} v WHERE {matching}", params)
+
+    def _as_json(self, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> tuple[str, list[str]]:
+        """Rows for PostgreSQL as one parameter. psycopg spends more on each parameter than JSON on a row."""
+        records = [dict(zip(columns, row, strict=True)) for row in rows]
+        document = json.dumps(records, default=str, ensure_ascii=False, separators=(",", ":"))
+        return f"json_populate_recordset(NULL::{self.name}, %s)", [document]
 
     def delete(self, column: str, values: Collection[str]) -> None:
         if not values:

@@ -62,6 +62,8 @@ class Writer:
             done = self._write(batch) if batch else set()
             waiting = [job for job in waiting if job not in done]
             stuck = bool(waiting) and not done
+            # Kept through the next commit, their drafts would grow old and bring on full garbage collections.
+            del batch, done
             if connections[self._alias].vendor == "sqlite":
                 rest = max(0, rest - (began - idle_since)) + (time.monotonic() - began) * SQLITE_REST
                 if rest > SQLITE_MIN_REST_SECONDS:

@@ -2,9 +2,9 @@
 
 import asyncio
 import gc
+import json
 
 import django
-from channels.generic.websocket import AsyncJsonWebsocketConsumer
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.urls import path
 
@@ -16,20 +16,21 @@ from tests.bench.agent import graph  # noqa: E402
 from tests.bench.bare import BareConsumer  # noqa: E402
 
 
-class CensusConsumer(AsyncJsonWebsocketConsumer):
-    channel_layer_alias = ""
-
-    async def connect(self):
-        await self.accept()
-        gc.collect()
-        objects = gc.get_objects()
-        feeds = sum(type(each) is Feed for each in objects)
-        await self.send_json({"tasks": len(asyncio.all_tasks()), "feeds": feeds, "objects": len(objects)})
+async def census(scope, receive, send):
+    # No consumer, which would queue for Channels' one thread behind thousands of disconnects.
+    await receive()
+    await send({"type": "websocket.accept"})
+    gc.collect()
+    objects = gc.get_objects()
+    feeds = sum(type(each) is Feed for each in objects)
+    counts = {"tasks": len(asyncio.all_tasks()), "feeds": feeds, "objects": len(objects)}
+    await send({"type": "websocket.send", "text": json.dumps(counts)})
+    await send({"type": "websocket.close"})
 
 
 routes = [
     path("ws/", MekikConsumer.as_asgi(graph=graph)),
     path("bare/", BareConsumer.as_asgi()),
-    path("census/", CensusConsumer.as_asgi()),
+    path("census/", census),
 ]
 application = ProtocolTypeRouter({"websocket": URLRouter(routes)})

@@ -20,7 +20,8 @@ class Sizes:
     paced: int = 100
     replay: int = 100_000
     sockets: int = 5000
-    idle_seconds: float = 10
+    #: Both servers ping each socket this often.
+    idle_seconds: float = 20
     #: The smaller side of each comparison of sizes. The larger is ten times as much.
     scale: int = 100
 

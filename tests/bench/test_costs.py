@@ -4,8 +4,10 @@ import asyncio
 import json
 import threading
 from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
+from django.db import connection
 from django.db.backends.signals import connection_created
 
 from mekik_django import MekikApp, mekik
@@ -18,7 +20,7 @@ from mekik_django.stores import InMemoryStorage, OrmStorage
 from mekik_django.testing import AsyncChat
 from tests.bench.agent import graph
 from tests.servers import eventually, streamed
-from tests.stores.support import create, post
+from tests.stores.support import AWKWARD, create, lines, post, say
 
 
 class Ledger:
@@ -65,6 +67,21 @@ async def ledger(transactional_db, settings):
             thread.join(60)
 
 
+async def together(ledger, change):
+    """Make the change to 50 new conversations in one transaction."""
+    storage, ids = ledger.storage, [f"conv-{number}" for number in range(50)]
+    await asyncio.gather(*(create(storage, id) for id in ids))
+    entered, release = threading.Event(), threading.Event()
+    holding = storage.commit(ids[0], lambda draft: (entered.set(), release.wait(60)))
+    await asyncio.to_thread(entered.wait, 60)
+    ledger.take()
+    waiting = [storage.commit(id, change) for id in ids]
+    release.set()
+    _, *drafts = await asyncio.gather(holding, *waiting)
+    assert len(ledger.transactions) == 2
+    return drafts
+
+
 @pytest.fixture
 async def memory():
     yield InMemoryStorage()
@@ -73,6 +90,7 @@ async def memory():
 
 @pytest.mark.every_database
 async def test_a_short_turn_takes_two_transactions_however_old_its_conversation_is(ledger):
+    delete = ["SELECT", "DELETE"] if connection.vendor == "mysql" else ["DELETE"]
     async with AsyncChat(MekikApp(graph, storage=ledger.storage)) as chat:
         await chat.say("first")
         ledger.take()
@@ -80,7 +98,7 @@ async def test_a_short_turn_takes_two_transactions_however_old_its_conversation_
             await chat.say("hello")
             assert ledger.take() == [
                 ["SELECT", "SELECT", "UPDATE", "INSERT", "INSERT"],
-                ["SELECT", "UPDATE", "UPDATE", "INSERT", "DELETE", "INSERT"],
+                ["SELECT", "UPDATE", "UPDATE", "INSERT", *delete, "INSERT"],
             ]
     assert ledger.reads == []
 
@@ -100,21 +118,23 @@ async def test_a_thousand_tokens_take_the_queries_of_ten(ledger):
 
 @pytest.mark.every_database
 async def test_writes_that_wait_together_share_three_statements(ledger):
-    storage, ids = ledger.storage, [f"conv-{number}" for number in range(50)]
-    await asyncio.gather(*(create(storage, id) for id in ids))
-    entered, release = threading.Event(), threading.Event()
-    holding = storage.commit(ids[0], lambda draft: (entered.set(), release.wait(60)))
-    await asyncio.to_thread(entered.wait, 60)
-    ledger.take()
-    waiting = [storage.commit(id, post("hi")) for id in ids]
-    release.set()
-    await asyncio.gather(holding, *waiting)
-    assert ledger.take()[1:] == [["SELECT", "UPDATE", "INSERT"]]
+    await together(ledger, post("hi"))
+    assert ledger.take()[-1] == ["SELECT", "UPDATE", "INSERT"]
+
+
+@pytest.mark.every_database
+async def test_any_text_comes_back_from_statements_that_carry_many_rows(ledger):
+    storage = ledger.storage
+    for draft in await together(ledger, say(AWKWARD, client_id=AWKWARD)):
+        id = draft.conversation.id
+        assert await storage.read(partial(storage.conversations.get, id)) == draft.conversation
+        assert await storage.read(partial(storage.conversations.turn, id, 1)) == draft.new_turn
+        assert await storage.read(partial(lines, storage, id)) == list(draft.batches[0].lines)
 
 
 @pytest.mark.every_database
 @pytest.mark.parametrize("sockets", [1, 50])
-async def test_a_poll_takes_two_queries_however_many_sockets_are_open(ledger, sockets):
+async def test_an_idle_poll_takes_two_queries_however_many_sockets_are_open(ledger, sockets):
     app = MekikApp(graph, storage=ledger.storage)
     async with AsyncExitStack() as exits:
         for _ in range(sockets):
@@ -147,12 +167,29 @@ async def test_a_flood_waits_for_its_own_writes_and_lets_others_through(memory):
     assert max(backlogs) == turnlog.DRAIN_FRAMES - 1
 
 
+async def test_a_backlog_keeps_each_delta_with_its_own_chunk_and_in_its_place(memory):
+    async def act(state, ctx):
+        await mekik.stream_text(ctx, ["a", "b"])
+        mekik.message(ctx, "note", {})
+        await mekik.stream_text(ctx, ["c", "d"])
+        ctx.emit({"$mekik": "genui", "chunk": {"type": "text", "content": "e", "id": "own"}})
+        await mekik.stream_text(ctx, ["f", "g"])
+
+    mixed = Graph("mixed").channel("input", channel.last_write("")).node("act", act).edge(START, "act")
+    async with AsyncChat(MekikApp(mixed.compile(), storage=memory)) as chat:
+        frames = (await chat.say("go")).frames[1:-2]
+    shown = [(f["chunk"]["id"], f["chunk"]["content"]) if "chunk" in f else (f["type"], "-") for f in frames]
+    assert [(id, letter) for id, content in shown for letter in content] == list(
+        zip([1, 1, "note", 1, 1, "own", 2, 2], "ab-cdefg", strict=True)
+    )
+
+
 async def test_a_stalled_reader_has_a_bounded_queue_and_then_gets_everything(memory):
-    host, reading, lines = MekikApp(graph, storage=memory)._engine.host(), asyncio.Event(), []
+    host, reading, sent = MekikApp(graph, storage=memory)._engine.host(), asyncio.Event(), []
 
     async def send(line):
         await reading.wait()
-        lines.append(line)
+        sent.append(line)
 
     await create(memory)
     feed = Feed(host, "conv-a", Cursor(0, 0), send, gone=None)
@@ -162,8 +199,8 @@ async def test_a_stalled_reader_has_a_bounded_queue_and_then_gets_everything(mem
         await memory.commit("conv-a", post(text))
     assert len(feed._queue) == QUEUED_BATCHES
     reading.set()
-    await eventually(lambda: len(lines) >= len(texts))
-    assert [json.loads(line)["data"]["text"] for line in lines] == texts
+    await eventually(lambda: len(sent) >= len(texts))
+    assert [json.loads(line)["data"]["text"] for line in sent] == texts
 
 
 async def test_sockets_that_leave_in_mid_stream_leave_nothing_behind(memory):

@@ -5,4 +5,4 @@ from tests.fleet.asgi import application
 
 __all__ = ["application"]
 
-Watcher._check_feeds = lambda watcher, followed, heads: None
+Watcher._check_feeds = lambda watcher, moved: None

@@ -64,6 +64,15 @@ async def test_only_the_exact_id_finds_a_conversation(storage):
     assert heads == {ID: Head(0, "", False)}
 
 
+async def test_only_conversations_that_moved_on_or_are_gone_are_reported(storage):
+    revisions = {"behind": 1, "level": 2, "ahead": 3}
+    for id in revisions:
+        await create(storage, id, post("one"))
+        await storage.commit(id, post("two"))
+    moved = await read(storage, storage.conversations.moved, {**revisions, "gone": 0})
+    assert moved == {"behind": 2, "gone": None}
+
+
 async def test_any_text_comes_back_from_the_transcript_and_the_turn(storage):
     await create(storage)
     draft = await storage.commit(ID, say(AWKWARD, client_id=AWKWARD))
