@@ -92,7 +92,11 @@ class TurnLog:
 
     def extend(self, text: str) -> bool:
         """A short cut for the next delta of a backlog. If it returns `False`, `add` the frame."""
-        return not self.failure and self._pending is not None and self._pending.backlog.extend(text)
+        if self.failure or self._pending is None:
+            return False
+        backlog = self._pending.backlog
+        within_limits = backlog.frames < MAX_FRAMES and backlog.characters + len(text) <= MAX_CHARACTERS
+        return within_limits and backlog.extend(text)
 
     def change_turn(self, **fields: Any) -> None:
         """Set fields of the turn's record, with the next write."""
