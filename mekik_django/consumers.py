@@ -61,7 +61,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
         self._frames = limits.Window(1)
         if not self.groups:
             # The process listens to the channel layer once. Only a subclass with groups needs a channel.
-            self.channel_layer_alias = ""
+            self.channel_layer_alias = ""  # type: ignore[misc]
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         self._outbox = Outbox(send, self._stalled)
