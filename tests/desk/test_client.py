@@ -1,11 +1,12 @@
 """`mekik_django.testing`, as a project would use it."""
 
 import re
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from asgiref.sync import async_to_sync
-from django.core.management import call_command
 from django.test import TestCase, TransactionTestCase
 
 from mekik_django import MekikApp
@@ -44,15 +45,22 @@ def test_a_refused_credential_and_a_silent_run_raise():
         chat.say("hang")
 
 
+def python_blocks(path):
+    return re.findall(r"```python\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
+
+
 @pytest.mark.django_db(transaction=True)
-def test_the_examples_of_the_docs_pass():
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.DOTALL):
+def test_the_examples_of_the_docs_pass(monkeypatch, admin_user):
+    readme_agent, agent, names = python_blocks(DOCS.parent / "README.md")[0], ModuleType("mysite.agent"), {}
+    exec(readme_agent, vars(agent))
+    monkeypatch.setitem(sys.modules, "mysite.agent", agent)
+    for example in python_blocks(DOCS / "testing.md"):
         exec(example, names)
-    call_command("seed_demo", verbosity=0)
-    names["test_a_small_refund"]()
-    names["test_a_manager_decides_a_large_refund"]()
-    async_to_sync(names["test_small_talk"])()
+    names["RefundTests"]().test_an_approved_refund()
+    names["test_cancel_refunds_nothing"]()
+    async_to_sync(names["test_the_desk_asks_first"])()
+    exec(readme_agent.replace('?"})', '?"}, permission="shop.approve_refund")'), names)
+    names["test_only_staff_decide"](admin_user)
 
 
 class UnderDjangosRunner(TransactionTestCase):
