@@ -14,7 +14,6 @@ from django.urls import path
 
 from mekik_django.admin import ConversationAdmin, InterruptAdmin
 from mekik_django.environment import CHECKS
-from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Interrupt
 from mekik_django.testing import Chat
 from tests.desk import graphs
@@ -217,11 +216,9 @@ def test_the_record_of_a_decision_cannot_be_edited_or_deleted(chat, admin_client
 
 def test_a_pause_with_a_check_translates_a_buttons_answer_or_says_why_not(chat, manager, monkeypatch):
     monkeypatch.setitem(CHECKS, "share", "tests.desk.graphs.all_or_nothing")
-    chat.say("choice")
-    row = latest()
-    document = codec.loads(row.document)
-    document["rules"]["check"] = "share"
-    Interrupt.objects.update(document=codec.dumps(document))
+    actions = [{"label": "Half", "value": 1}, {"label": "All", "value": True}]
+    rules = {"permission": "shop.approve_refund", "check": "share"}
+    chat.say("raw " + json.dumps({"$mekik": {"actions": actions, "rules": rules}}))
     assert "Half is not on offer today." in words(answer(manager.browser, _button=0))
     answer(manager.browser, _button=1)
     chat.wait()
