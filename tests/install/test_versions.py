@@ -21,7 +21,7 @@ QUICK = [
     "doors/test_clients.py",
     "doors/test_in_django.py",
     "agents/test_remote.py",
-    "fleet/test_delivery.py",
+    "fleet/test_delivery.py::test_turns_that_alternate_between_nodes_have_gapless_seq",
 ]
 
 
