@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any
 from urllib.parse import parse_qsl
@@ -21,7 +20,7 @@ from mekik_django.engine.scope import UserError
 from mekik_django.identity import SocketLogin, credential_from, owner_of
 from mekik_django.protocol import parsing
 from mekik_django.protocol.errors import BadRequest, Internal, RateLimited, Refusal, Unauthorized
-from mekik_django.protocol.ids import mint
+from mekik_django.protocol.ids import mint, mint_reference
 from mekik_django.protocol.wire import encode
 from mekik_django.sockets import Outbox
 
@@ -109,7 +108,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
         except Refusal as refusal:
             await self._refuse(refusal, OVER_A_LIMIT if shaking_hands else None)
         except Exception:
-            reference = secrets.token_hex(6)
+            reference = mint_reference()
             logger.exception("Error %s on a socket of the app %r", reference, self._app.name)
             failure = Internal(f"the server failed (reference {reference})")
             await self._refuse(failure, SERVER_FAILURE if shaking_hands else None)

@@ -84,7 +84,7 @@ def clean(pause: Pause, answer: Any) -> dict[str, Any]:
             references[name] = {"model": value.model._meta.label, "pks": [row.pk for row in value]}
         else:
             try:
-                values[name] = codec.loads(codec.dumps(value))
+                values[name] = codec.copy(value)
             except Unstorable as error:
                 return {_BROKEN: f"the field {name!r} of {pause.rules['form']}: {error}"}
     return {_CLEANED: values, "references": references}

@@ -97,7 +97,7 @@ async def caller_of(request: HttpRequest, document: Any, door: Door, policy: Pol
     address = limits.address_of(request.META)
     if identity is None:
         return Caller(door.anonymous, {}, address, lasting)
-    meta = {"auth": codec.loads(codec.dumps(identity.claims))} if identity.claims else {}
+    meta = {"auth": codec.copy(identity.claims)} if identity.claims else {}
     return Caller(owner_of(identity), meta, address, lasting)
 
 

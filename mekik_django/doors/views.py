@@ -1,7 +1,6 @@
 """A door over HTTP: one JSON-RPC message in, and a response or a stream of them out (PROTOCOL.md §13)."""
 
 import logging
-import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Any
@@ -21,6 +20,7 @@ from mekik_django.doors.policy import Policy
 from mekik_django.doors.rpc import RpcError
 from mekik_django.identity import origin_is_trusted
 from mekik_django.protocol.errors import RateLimited
+from mekik_django.protocol.ids import mint_reference
 from mekik_django.protocol.wire import encode
 
 logger = logging.getLogger("mekik_django")
@@ -132,7 +132,7 @@ def _as_rpc_error(error: Exception, door: Door) -> RpcError:
         return error
     if isinstance(error, RateLimited):
         return refusal(429, error)
-    reference = secrets.token_hex(6)
+    reference = mint_reference()
     logger.error("Error %s at the %s door of the app %r", reference, door.kind, door.app.name, exc_info=error)
     shown = str(error) if settings.DEBUG else ""
     return RpcError(rpc.INTERNAL_ERROR, shown or f"the server failed (reference {reference})")

@@ -143,7 +143,7 @@ class Connection:
             )
             input = await call(app.env, app.on_genui_event, about)
             if input is not None:
-                change = partial(turns.start, input=_stored(input), meta=await self._meta(None), door=DOOR)
+                change = partial(turns.start, input=codec.copy(input), meta=await self._meta(None), door=DOOR)
                 await self._host.commit_and_run(app, self._id, change)
 
     async def _meta(self, frame_meta: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -160,7 +160,7 @@ class Connection:
             siblings = self._host.connections.get(self._id, ())
             if declared := sorted(c._declared[kind] for c in siblings if kind in c._declared):
                 meta[kind] = snapshot(entries for _, entries in declared)
-        return {key: _stored(value) for key, value in meta.items() if value}
+        return {key: codec.copy(value) for key, value in meta.items() if value}
 
     async def _declare(self, kind: str, raw: list[Any]) -> None:
         tools = kind == "client_tools"
@@ -196,8 +196,3 @@ class Connection:
             del self._typed[0]
         else:
             await self._send_text(line)
-
-
-def _stored(value: Any) -> Any:
-    """The value as a node that takes the turn over would read it."""
-    return codec.loads(codec.dumps(value))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
@@ -22,7 +21,7 @@ from mekik_django.engine.turnlog import TurnLog
 from mekik_django.ilmek import Abort, GraphChanged, RecursionLimitError, codec
 from mekik_django.ilmek.events import Event
 from mekik_django.protocol.frames import Frame, is_persistent
-from mekik_django.protocol.ids import now_ms
+from mekik_django.protocol.ids import mint_reference, now_ms
 from mekik_django.protocol.mapper import Mapper
 from mekik_django.protocol.wire import to_wire
 
@@ -145,7 +144,7 @@ class Runner:
             )
             if context:
                 # Through the codec now, so that a node which takes over sees the same.
-                meta = {**meta, "mekik": codec.loads(codec.dumps(context))}
+                meta = {**meta, "mekik": codec.copy(context)}
                 self.log.change_turn(request={**request, "meta": meta})
         run = Run(
             conversation.id, meta, app.recursion_limit, self.abort, self._emit, self.log, self.log.run_sync
@@ -194,7 +193,7 @@ class Runner:
 
     def _reference(self, error: BaseException) -> str:
         if id(error) not in self._references:
-            reference = secrets.token_hex(6)
+            reference = mint_reference()
             self._references[id(error)] = error, reference
             level = logging.INFO if isinstance(error, UserError) else logging.ERROR
             logger.log(level, "Error %s in %s", reference, self.conversation_id, exc_info=error)
@@ -237,7 +236,7 @@ class Runner:
         return [*await storage.read(lambda: [read(number) for number in numbers]), current]
 
     def note(self, key: str, value: Any) -> None:
-        value = codec.loads(codec.dumps(value))
+        value = codec.copy(value)
         if threading.get_ident() == self._thread:
             self._note(key, value)
         else:

@@ -21,7 +21,7 @@ from zoneinfo import ZoneInfo
 
 from .errors import Unstorable
 
-__all__ = ["Unstorable", "dumps", "loads", "simplify"]
+__all__ = ["Unstorable", "copy", "dumps", "loads", "simplify"]
 
 _TAG = "$ilmek"
 _MAX_DEPTH = 150  # Well inside the interpreter's stack, so that whatever was stored can be loaded.
@@ -37,6 +37,11 @@ def dumps(value: Any) -> str:
 def loads(text: str) -> Any:
     """Return a new copy of the value that `dumps` wrote."""
     return _from_tagged_text(text) if _TAG in text else json.loads(text)
+
+
+def copy(value: Any) -> Any:
+    """The value as it will be read back, so that this pass sees what a later one does."""
+    return loads(dumps(value))
 
 
 @singledispatch

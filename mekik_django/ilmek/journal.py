@@ -105,7 +105,7 @@ class Journal:
         if key in self._entries:
             return self._replay(key)
         try:
-            self.questions[key] = codec.loads(codec.dumps(payload))
+            self.questions[key] = codec.copy(payload)
         except Unstorable as error:
             raise Unstorable(f"the payload of the interrupt {key!r}: {error}") from error
         raise Pause(key)

@@ -3,12 +3,17 @@
 import secrets
 import time
 
-__all__ = ["mint", "now_ms"]
+__all__ = ["mint", "mint_reference", "now_ms"]
 
 
 def mint(prefix: str) -> str:
     """A new id with 128 random bits: knowing an anonymous conversation's ids is what opens it."""
     return f"{prefix}-{secrets.token_hex(16)}"
+
+
+def mint_reference() -> str:
+    """What a client is told in place of an error's text, and the log repeats beside the traceback."""
+    return secrets.token_hex(6)
 
 
 def now_ms() -> int:
