@@ -55,6 +55,14 @@ class Connection:
         """Send the welcome, the catalogs and the replay, and go live (PROTOCOL.md §2)."""
         conversation = found.conversation
         self._hello_meta = hello.meta or {}
+        # Before the welcome, so that a turn which any tab starts after it has these in its snapshot.
+        refusals = []
+        for kind, declared in ("client_tools", hello.tools), ("client_skills", hello.skills):
+            try:
+                if declared is not None:
+                    await self._declare(kind, declared)
+            except Refusal as error:
+                refusals.append(error)
         await self._send(
             welcome_frame(
                 conversation_id=self._id,
@@ -71,12 +79,8 @@ class Connection:
         self._feed.start(catch_up=not found.created)
         if not found.created:
             await self._app.greet(found)
-        for kind, declared in ("client_tools", hello.tools), ("client_skills", hello.skills):
-            try:
-                if declared is not None:
-                    await self._declare(kind, declared)
-            except Refusal as refusal:
-                await self._send(refusal.frame())
+        for refusal in refusals:
+            await self._send(refusal.frame())
 
     def close(self) -> None:
         self._feed.close()
