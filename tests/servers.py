@@ -3,24 +3,35 @@
 import asyncio
 import json
 import os
+import random
 import signal
 import socket
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from websockets.asyncio.client import connect
 
 ROOT = Path(__file__).parent.parent
+#: Below those that the system gives to outgoing connections, which could take a restarting server's.
+PORTS = range(20_000, 32_000)
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A TCP port that no other test gets while this process lives, even when nothing listens on it.
+
+    The claim is the UDP port of the same number, which is left open.
+    """
+    for port in random.SystemRandom().sample(PORTS, len(PORTS)):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim, socket.socket() as probe, suppress(OSError):
+            claim.bind(("127.0.0.1", port))
+            probe.bind(("127.0.0.1", port))
+            claim.detach()
+            return port
+    raise RuntimeError(f"no free port in {PORTS}")
 
 
 def wait_for_port(port, process, log, seconds=90):
