@@ -6,9 +6,9 @@ so it touches nothing but its draft.
 """
 
 from asyncio import AbstractEventLoop
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mekik_django.engine.records import Batch, ConversationRecord, Notice, Pause, TurnRecord, numbered
 from mekik_django.engine.tasks import TaskRecord
@@ -31,6 +31,18 @@ class Grant:
     turn: TurnRecord
     checkpoint: str | None
     journal: list[Entry]
+
+
+class News(NamedTuple):
+    """What a storage's listeners hear of one conversation's commit. The fields are those of `Draft`."""
+
+    conversation_id: str
+    batches: Sequence[Batch]
+    revision: int
+    wake: bool = False
+    created: bool = False
+    notices: Sequence[Notice] = ()
+    committer: AbstractEventLoop | None = None
 
 
 @dataclass(slots=True)
@@ -98,6 +110,10 @@ class Draft:
                 Batch(self.conversation.revision, self.conversation.last_seq, tuple(self._lines))
             )
             self._lines, self._characters = [], 0
+
+    def news(self) -> News:
+        id, revision = self.conversation.id, self.conversation.revision
+        return News(id, self.batches, revision, self.wake, self.created, self.notices, self.committer)
 
 
 Change = Callable[[Draft], None]

@@ -10,7 +10,8 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from mekik_django.engine import turns
-from mekik_django.engine.draft import Change, Draft
+from mekik_django.engine.appends import Appender
+from mekik_django.engine.draft import Change, Draft, News
 from mekik_django.engine.feed import Feed
 from mekik_django.engine.pacer import Pacer
 from mekik_django.engine.ports import Backplane, Environment, Hint, Storage
@@ -59,6 +60,7 @@ class Host:
         self._announcing: dict[str, asyncio.Task[None]] = {}
         self._relays: dict[Backplane, Relay] = {}
         self.pacer = Pacer(self.loop)
+        self.appender = Appender(self.loop, storage)
         self.watcher = Watcher(self)
         storage.listeners.add(self._hear)
         self.spawn(self.watcher.run()).add_done_callback(self._forget)
@@ -159,23 +161,22 @@ class Host:
         for feed in self.feeds.get(runner.conversation_id, ()):
             feed.wake()
 
-    def _hear(self, drafts: Sequence[Draft]) -> None:
+    def _hear(self, commits: Sequence[News]) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            self.loop.call_soon_threadsafe(self._deliver, drafts, context=contextvars.Context())
+            self.loop.call_soon_threadsafe(self._deliver, commits, context=contextvars.Context())
 
-    def _deliver(self, drafts: Sequence[Draft]) -> None:
+    def _deliver(self, commits: Sequence[News]) -> None:
         hints = []
-        for draft in drafts:
-            conversation = draft.conversation
-            if draft.batches:
-                for feed in self.feeds.get(conversation.id, ()):
-                    feed.offer(draft.batches)
-            if draft.wake:
+        for id, batches, revision, wake, created, notices, committer in commits:
+            if batches:
+                for feed in self.feeds.get(id, ()):
+                    feed.offer(batches)
+            if wake:
                 self.watcher.wake()
-            if draft.notices and draft.committer is self.loop:
-                self.announce(draft.notices)
-            if self._relays and (draft.batches or draft.wake) and not draft.created:
-                hints.append(Hint(conversation.id, conversation.revision, draft.wake))
+            if notices and committer is self.loop:
+                self.announce(notices)
+            if self._relays and (batches or wake) and not created:
+                hints.append(Hint(id, revision, wake))
         for relay in self._relays.values():
             relay.add(hints)
 

@@ -9,7 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
-from mekik_django.engine.draft import Change, Draft
+from mekik_django.engine.appends import Append
+from mekik_django.engine.draft import Change, Draft, News
 from mekik_django.engine.records import Batch, ConversationRecord, Cursor, Head, Pause, TurnRecord, moved
 from mekik_django.engine.tasks import InMemoryTaskStore
 from mekik_django.ilmek.checkpoint import Entry
@@ -110,7 +111,7 @@ class InMemoryStorage:
         self.conversations = InMemoryConversationStore()
         self.checkpoints = InMemoryCheckpointStore()
         self.tasks = InMemoryTaskStore()
-        self.listeners: set[Callable[[Sequence[Draft]], None]] = set()
+        self.listeners: set[Callable[[Sequence[News]], None]] = set()
         self._lock = threading.RLock()
 
     async def read(self, fn: Callable[[], T]) -> T:
@@ -131,6 +132,11 @@ class InMemoryStorage:
             loop.call_soon(lambda: None if future.done() else future.set_result(draft))
         return future
 
+    def append(self, appends: Sequence[Append]) -> "asyncio.Future[Sequence[bool]]":
+        future: asyncio.Future[Sequence[bool]] = asyncio.get_running_loop().create_future()
+        future.set_result([self._append(append) for append in appends])
+        return future
+
     def commit_now(self, conversation_id: str, change: Change) -> Draft:
         return self._apply(conversation_id, change, None, None)
 
@@ -142,6 +148,18 @@ class InMemoryStorage:
 
     def release(self) -> None:
         """There are no threads or connections to give back."""
+
+    def _append(self, append: Append) -> bool:
+        def change(draft: Draft) -> None:
+            draft.conversation.writes = append.number
+            draft.append(append.bodies)
+
+        with self._lock:
+            conversation = self.conversations.get(append.conversation_id)
+            if conversation is None or not append.allowed(conversation.holder, conversation.abort):
+                return False
+            self.commit_now(append.conversation_id, change)
+        return True
 
     def _apply(
         self,
@@ -160,5 +178,5 @@ class InMemoryStorage:
             for store in self.history, self.checkpoints, self.tasks, self.conversations:
                 store.save([draft])
             for listener in tuple(self.listeners):
-                listener([draft])
+                listener([draft.news()])
         return draft

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from mekik_django.engine.draft import Change, Draft
+from mekik_django.engine.appends import Append
+from mekik_django.engine.draft import Change, Draft, News
 from mekik_django.engine.records import Batch, ConversationRecord, Cursor, Head, Notice, Pause, TurnRecord
 from mekik_django.engine.settings import Settings
 from mekik_django.engine.tasks import A2aTaskStore
@@ -86,6 +87,12 @@ class Storage(Protocol):
         Fails with what the change raised, with `NotFound`, or with `StorageUnavailable`.
         """
 
+    def append(self, appends: Sequence[Append]) -> "asyncio.Future[Sequence[bool]]":
+        """Store those whose holder has the lease and was not asked to abort, and say which they were.
+
+        It renews no lease. It may pass over any of them, as it does for a row that is locked.
+        """
+
     def commit_now(self, conversation_id: str, change: Change) -> Draft:
         """Apply a change on this thread, as part of the caller's transaction if there is one."""
 
@@ -99,7 +106,7 @@ class Storage(Protocol):
         """Give back threads and connections. The next use takes new ones."""
 
     @property
-    def listeners(self) -> set[Callable[[Sequence[Draft]], None]]:
+    def listeners(self) -> set[Callable[[Sequence[News]], None]]:
         """Called after each commit, on the thread that made it."""
 
 

@@ -8,8 +8,10 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.utils import timezone
 
+from mekik_django.engine.appends import Append
 from mekik_django.engine.draft import Draft
 from mekik_django.engine.records import (
+    Batch,
     ConversationRecord,
     Cursor,
     Head,
@@ -52,10 +54,32 @@ class OrmConversationStore:
         Without `wait`, rows that someone else has locked are left out. With `guard`, the database ends the
         transaction if this process freezes while it holds the locks.
         """
+        rows = self._lock(f"{COLUMNS}, {self._table.clock()}", conversation_ids, wait=wait, guard=guard)
+        return {row[0]: (_record(row[:-2]), row[-2]) for row in rows}
+
+    def advance(self, appends: Sequence[Append]) -> list[Batch | None]:
+        """Lock the rows, and move them on by a batch each. `None` for an append that has to be left out."""
+        ids = [append.conversation_id for append in appends]
+        columns = "id, holder, abort_requested, last_seq, revision"
+        rows = {row[0]: row for row in self._lock(columns, ids, wait=False, guard=True)}
+        batches: list[Batch | None] = []
+        changes = []
+        for append in appends:
+            row, batch = rows.get(append.conversation_id), None
+            if row and append.allowed(row[1], row[2]):
+                del rows[row[0]]
+                batch = append.batch(row[3], row[4])
+                changes.append((batch.last_seq, batch.revision, append.number, row[0]))
+            batches.append(batch)
+        self._table.update(("last_seq", "revision", "writes"), ["id"], changes)
+        return batches
+
+    def _lock(self, columns: str, ids: Collection[str], *, wait: bool, guard: bool) -> list[tuple[Any, ...]]:
+        """Each row has one more value at its end, which means nothing."""
         table = self._table
         connection = table.connection
         features = connection.features
-        condition, params = table.among("id", conversation_ids)
+        condition, params = table.among("id", ids)
         locking = ""
         if features.has_select_for_update:
             locking = connection.ops.for_update_sql(
@@ -63,11 +87,9 @@ class OrmConversationStore:
                 no_key=features.has_select_for_no_key_update,
             )
         guarding = freeze_guard(connection) if guard else "0"
-        rows = table.select(
-            f"SELECT {COLUMNS}, {table.clock()}, {guarding} FROM {table.name} WHERE {condition} {locking}",
-            params,
+        return table.select(
+            f"SELECT {columns}, {guarding} FROM {table.name} WHERE {condition} {locking}", params
         )
-        return {row[0]: (_record(row[:-2]), row[-2]) for row in rows}
 
     def now(self) -> int:
         return int(self._table.select(f"SELECT {self._table.clock()}", [])[0][0])

@@ -23,11 +23,11 @@ class OrmHistoryStore:
         return [Batch(revision, last_seq, tuple(text.split("\n"))) for revision, last_seq, text in rows]
 
     def save(self, drafts: Sequence[Draft]) -> None:
+        self.add([(draft.conversation.id, batch) for draft in drafts for batch in draft.batches])
+
+    def add(self, batches: Sequence[tuple[str, Batch]]) -> None:
+        """Each with its conversation's id."""
         self._table.insert(
             ("conversation_id", "revision", "last_seq", "lines"),
-            [
-                (draft.conversation.id, batch.revision, batch.last_seq, "\n".join(batch.lines))
-                for draft in drafts
-                for batch in draft.batches
-            ],
+            [(id, revision, last_seq, "\n".join(lines)) for id, (revision, last_seq, lines) in batches],
         )

@@ -116,7 +116,7 @@ class Table:
             return f"{column} = %s", list(values)
         vendor = self.connection.vendor
         if vendor == "postgresql":
-            return f"{column} = ANY(%s)", [list(values)]
+            return f"{column} = ANY(ARRAY(SELECT json_array_elements_text(%s)))", [json.dumps(list(values))]
         if vendor == "sqlite":
             return f"{column} IN (SELECT value FROM json_each(%s))", [json.dumps(list(values))]
         return f"{column} IN ({', '.join(['%s'] * len(values))})", list(values)

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from django.db import connections, transaction
 
-from mekik_django.engine.draft import Change, Draft
+from mekik_django.engine.appends import Append
+from mekik_django.engine.draft import Change, Draft, News
 from mekik_django.engine.records import ConversationRecord
 from mekik_django.protocol.errors import NotFound
 from mekik_django.stores.checkpoints import OrmCheckpointStore
@@ -18,7 +19,7 @@ from mekik_django.stores.history import OrmHistoryStore
 from mekik_django.stores.tasks import OrmTaskStore
 from mekik_django.stores.threads import Readers
 from mekik_django.stores.transactions import connected, guard_step, guard_step_end, unguard_step, writing
-from mekik_django.stores.writer import Job, Writer
+from mekik_django.stores.writer import AppendJob, Job, Writer
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class OrmStorage:
         self.conversations = OrmConversationStore(alias)
         self.checkpoints = OrmCheckpointStore(alias)
         self.tasks = OrmTaskStore(alias)
-        self.listeners: set[Callable[[Sequence[Draft]], None]] = set()
+        self.listeners: set[Callable[[Sequence[News]], None]] = set()
         self._readers = Readers(alias)
         self._writer = Writer(self)
 
@@ -45,6 +46,11 @@ class OrmStorage:
         self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
     ) -> "asyncio.Future[Draft]":
         job = Job(conversation_id, change, create, asyncio.get_running_loop().create_future())
+        self._writer.threads.put(job)
+        return job.future
+
+    def append(self, appends: Sequence[Append]) -> "asyncio.Future[Sequence[bool]]":
+        job = AppendJob(appends, asyncio.get_running_loop().create_future())
         self._writer.threads.put(job)
         return job.future
 
@@ -61,7 +67,7 @@ class OrmStorage:
             change(draft)
             draft.seal()
             self.save([draft])
-            self.on_commit(partial(self.publish, [draft]))
+            self.on_commit(partial(self.publish, [draft.news()]))
         return draft
 
     @contextmanager
@@ -88,10 +94,10 @@ class OrmStorage:
         for store in self.conversations, self.history, self.checkpoints, self.tasks:
             store.save(drafts)
 
-    def publish(self, drafts: Sequence[Draft]) -> None:
-        if drafts:
+    def publish(self, commits: Sequence[News]) -> None:
+        if commits:
             for listener in tuple(self.listeners):
-                listener(drafts)
+                listener(commits)
 
 
 @cache

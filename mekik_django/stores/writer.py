@@ -2,20 +2,22 @@
 
 It commits at once when idle, and the next transaction carries all that arrived meanwhile. A conversation
 has at most one change in a transaction, and its changes keep their order. One that cannot be written
-fails alone.
+fails alone. Appends have a transaction of their own.
 """
 
 import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from django.db import Error, connections
 
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.draft import Change, Draft
+from mekik_django.engine.appends import Append
+from mekik_django.engine.draft import Change, Draft, News
 from mekik_django.engine.errors import StorageError, StorageUnavailable
 from mekik_django.engine.records import ConversationRecord
 from mekik_django.protocol.errors import NotFound
@@ -41,6 +43,12 @@ class Job:
     since: float = field(default_factory=time.monotonic)
 
 
+@dataclass(slots=True)
+class AppendJob:
+    appends: Sequence[Append]
+    future: "asyncio.Future[Sequence[bool]]"
+
+
 Outcomes = dict[Job, Draft | Exception]
 
 
@@ -48,33 +56,50 @@ class Writer:
     def __init__(self, storage: "OrmStorage") -> None:
         self._storage = storage
         self._alias = storage.alias
-        self.threads: Threads[Job] = Threads(storage.alias, "writer", 1, self._work)
+        self.threads: Threads[Job | AppendJob] = Threads(storage.alias, "writer", 1, self._work)
 
-    def _work(self, queue: "SimpleQueue[Job | None]") -> None:
+    def _work(self, queue: "SimpleQueue[Job | AppendJob | None]") -> None:
         waiting: list[Job] = []
         more, stuck, rest = True, False, 0.0
         while more or waiting:
             idle_since = time.monotonic()
             timeout = LOCKED_RETRY_SECONDS if stuck else 0 if waiting else None
-            more = _take(queue, waiting, timeout) and more
+            appending: list[AppendJob] = []
+            more = _take(queue, waiting, appending, timeout) and more
             began = time.monotonic()
+            if appending:
+                self._append(appending)
             batch = list({job.conversation_id: job for job in reversed(waiting)}.values())[::-1][:MAX_JOBS]
             done = self._write(batch) if batch else set()
             waiting = [job for job in waiting if job not in done]
             stuck = bool(waiting) and not done
             # Kept through the next commit, their drafts would grow old and bring on full garbage collections.
-            del batch, done
+            del appending, batch, done
             if connections[self._alias].vendor == "sqlite":
                 rest = max(0, rest - (began - idle_since)) + (time.monotonic() - began) * SQLITE_REST
                 if rest > SQLITE_MIN_REST_SECONDS:
                     time.sleep(min(rest, 0.1))
                     rest = 0
 
+    def _append(self, jobs: Sequence[AppendJob]) -> None:
+        appends = [append for job in jobs for append in job.appends]
+        try:
+            with connected(self._alias), writing(self._alias):
+                batches = self._storage.conversations.advance(appends)
+                stored = [(a.conversation_id, b) for a, b in zip(appends, batches, strict=True) if b]
+                self._storage.history.add(stored)
+        except Exception as error:
+            resolve([(job.future, error) for job in jobs])
+            return
+        self._storage.publish([News(id, (batch,), batch.revision) for id, batch in stored])
+        results = map(bool, batches)
+        resolve([(job.future, list(islice(results, len(job.appends)))) for job in jobs])
+
     def _write(self, batch: Sequence[Job]) -> set[Job]:
         """Returns the jobs that are dealt with. The others' rows are locked by someone else."""
         outcomes = self._attempt(batch)
         # Listeners first, so that a committer that wakes finds its frames already on their way.
-        self._storage.publish([outcome for outcome in outcomes.values() if isinstance(outcome, Draft)])
+        self._storage.publish([draft.news() for draft in outcomes.values() if isinstance(draft, Draft)])
         resolve([(job.future, outcome) for job, outcome in outcomes.items()])
         return set(outcomes)
 
@@ -147,12 +172,20 @@ class Writer:
         return draft
 
 
-def _take(queue: "SimpleQueue[Job | None]", waiting: list[Job], timeout: float | None) -> bool:
-    """Move the queued jobs to `waiting`. Returns `False` when told to stop."""
+def _take(
+    queue: "SimpleQueue[Job | AppendJob | None]",
+    waiting: list[Job],
+    appending: list[AppendJob],
+    timeout: float | None,
+) -> bool:
+    """Move the queued jobs to the two lists. Returns `False` when told to stop."""
     try:
         job = queue.get(timeout=timeout)
         while job:
-            waiting.append(job)
+            if isinstance(job, Job):
+                waiting.append(job)
+            else:
+                appending.append(job)
             job = queue.get_nowait()
     except Empty:
         return True

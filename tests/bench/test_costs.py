@@ -11,7 +11,8 @@ from django.db import connection
 from django.db.backends.signals import connection_created
 
 from mekik_django import MekikApp, mekik
-from mekik_django.engine import turnlog
+from mekik_django.engine import writes
+from mekik_django.engine.errors import StorageUnavailable
 from mekik_django.engine.feed import PAGE, QUEUED_BATCHES, Feed
 from mekik_django.engine.host import stop_hosts
 from mekik_django.engine.records import Cursor
@@ -20,7 +21,7 @@ from mekik_django.stores import InMemoryStorage, OrmStorage
 from mekik_django.testing import AsyncChat
 from tests.bench.agent import graph
 from tests.servers import eventually, streamed
-from tests.stores.support import AWKWARD, create, lines, post, say
+from tests.stores.support import AWKWARD, appending, create, lines, post, running, say
 
 
 class Ledger:
@@ -123,6 +124,37 @@ async def test_writes_that_wait_together_share_three_statements(ledger):
 
 
 @pytest.mark.every_database
+async def test_a_round_of_appends_takes_three_statements(ledger):
+    appends = [appending(await running(ledger.storage, f"conv-{number}"), "hi") for number in range(50)]
+    ledger.take()
+    assert await ledger.storage.append(appends) == [True] * 50
+    assert ledger.take() == [["SELECT", "UPDATE", "INSERT"]]
+
+
+@pytest.mark.parametrize("answer", ["given", "refused", "lost"])
+async def test_paced_tokens_are_appended_and_count_once_whatever_the_answer(memory, monkeypatch, answer):
+    appended, append = [], memory.append
+
+    def append_and_answer(appends):
+        appended.extend(appends)
+        if answer == "given":
+            return append(appends)
+        outcome = asyncio.get_running_loop().create_future()
+        if answer == "refused":
+            outcome.set_result([False] * len(appends))
+        else:
+            append(appends)
+            outcome.set_exception(StorageUnavailable("no answer"))
+        return outcome
+
+    monkeypatch.setattr(memory, "append", append_and_answer)
+    async with AsyncChat(MekikApp(graph, storage=memory)) as chat:
+        turn = await chat.say("stream 20 5")
+    assert streamed(turn.frames) == "".join(f"{number} " for number in range(20))
+    assert appended
+
+
+@pytest.mark.every_database
 async def test_any_text_comes_back_from_statements_that_carry_many_rows(ledger):
     storage = ledger.storage
     for draft in await together(ledger, say(AWKWARD, client_id=AWKWARD)):
@@ -148,9 +180,9 @@ async def test_a_flood_waits_for_its_own_writes_and_lets_others_through(memory):
 
     async def tokens():
         log = app._engine.host().runner(flooder.conversation_id).log
-        while not over.is_set() or len(backlogs) < 5 * turnlog.DRAIN_FRAMES:
+        while not over.is_set() or len(backlogs) < 5 * writes.DRAIN_FRAMES:
             yield "x"
-            backlogs.append(log._pending.backlog.frames if log._pending else 0)
+            backlogs.append(log._backlog.frames)
 
     async def act(state, ctx):
         if state["input"] == "flood":
@@ -164,7 +196,7 @@ async def test_a_flood_waits_for_its_own_writes_and_lets_others_through(memory):
         assert (await other.say("hello")).status == "finished"
         over.set()
         assert streamed((await flooding).frames) == "x" * len(backlogs)
-    assert max(backlogs) == turnlog.DRAIN_FRAMES - 1
+    assert max(backlogs) == writes.DRAIN_FRAMES - 1
 
 
 async def test_a_backlog_keeps_each_delta_with_its_own_chunk_and_in_its_place(memory):

@@ -2,7 +2,7 @@
 
 Each run of a step adds a line to the file `calls`. A word that ends in `+hold` stays inside its step until
 the test makes a file with the job's name. `+freeze` and `+unanswered` cause that mishap, once, in the
-commit that stores the word's token or step.
+commit that stores the word's token or step. A `token` between two of `drip` is stored by an append.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ from mekik_django.consumers import MekikConsumer  # noqa: E402
 from mekik_django.ilmek import START, Graph, StepInDoubt, channel  # noqa: E402
 from mekik_django.lifespan import lifespan  # noqa: E402
 from mekik_django.stores import OrmStorage  # noqa: E402
+from mekik_django.stores.conversations import OrmConversationStore  # noqa: E402
 
 FOLDER = Path(os.environ["MEKIK_TEST_FOLDER"])
 
@@ -94,9 +95,7 @@ async def follow(state, ctx):
     return {"reply": f"{job} done"}
 
 
-def first_time(mishap, drafts):
-    texts = [line for draft in drafts for batch in draft.batches for line in batch.lines]
-    texts += [entry.value or "" for draft in drafts for entry in draft.entries]
+def first_time(mishap, texts):
     for text in texts:
         job = re.search(rf'"(\w+) {mishap} ', text)
         if job and not (marker := FOLDER / f"{job[1]}.{mishap}").exists():
@@ -105,12 +104,11 @@ def first_time(mishap, drafts):
     return False
 
 
-def save_with_mishaps(storage, drafts, save=OrmStorage.save):
-    save(storage, drafts)
-    if first_time("freeze", drafts):
+def cause_mishaps(texts):
+    if first_time("freeze", texts):
         signal.raise_signal(signal.SIGSTOP)
-    if first_time("unanswered", drafts):
-        connection = connections[storage.alias]
+    if first_time("unanswered", texts):
+        connection = connections["default"]
 
         def commit_and_lose_the_answer():
             del connection._commit
@@ -121,7 +119,20 @@ def save_with_mishaps(storage, drafts, save=OrmStorage.save):
         connection._commit = commit_and_lose_the_answer
 
 
+def save_with_mishaps(storage, drafts, save=OrmStorage.save):
+    save(storage, drafts)
+    texts = [line for draft in drafts for batch in draft.batches for line in batch.lines]
+    cause_mishaps(texts + [entry.value or "" for draft in drafts for entry in draft.entries])
+
+
+def advance_with_mishaps(store, appends, advance=OrmConversationStore.advance):
+    batches = advance(store, appends)
+    cause_mishaps([line for batch in batches if batch for line in batch.lines])
+    return batches
+
+
 OrmStorage.save = save_with_mishaps
+OrmConversationStore.advance = advance_with_mishaps
 
 
 graph = (

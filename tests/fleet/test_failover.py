@@ -79,7 +79,7 @@ async def test_a_node_that_thaws_after_a_takeover_writes_nothing_and_starts_no_s
     assert fleet.payments("colder") == 1
 
 
-@pytest.mark.parametrize("word", ["token+freeze", "pay+freeze"])
+@pytest.mark.parametrize("word", ["token+freeze", "pay+freeze", "drip+9 token+freeze drip+2"])
 async def test_a_node_frozen_in_the_middle_of_a_write_does_not_keep_the_conversation(fleet, word):
     a, b = fleet.nodes("daphne", "daphne")
     job = f"frozen_{word.partition('+')[0]}"

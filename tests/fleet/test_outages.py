@@ -36,9 +36,12 @@ async def test_a_commit_that_gets_no_answer_counts_once(fleet):
     async with node.tab() as talker, node.tab() as payer:
         frames = await talker.say("word token+unanswered call")
         assert (streamed(frames), bot_texts(frames)) == ("word unanswered ", ["word done"])
+        frames = await talker.say("stream drip+9 token+unanswered drip+2")
+        assert streamed(frames) == "0 1 2 3 4 5 6 7 8 stream unanswered 0 1 "
         assert bot_texts(await payer.say("money pay+unanswered call")) == ["money done"]
     assert {path.name for path in fleet.folder.glob("*.unanswered")} == {
         "word.unanswered",
+        "stream.unanswered",
         "money.unanswered",
     }
     assert (fleet.steps("money"), fleet.payments("money")) == (["pay0", "call1"], 1)

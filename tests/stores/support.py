@@ -1,8 +1,10 @@
 from functools import partial
 
 from mekik_django.engine import turns
+from mekik_django.engine.appends import Append
 from mekik_django.engine.records import ConversationRecord, Cursor, Owner
 from mekik_django.protocol.frames import text_frame
+from mekik_django.protocol.wire import encode
 
 #: What databases and drivers like to refuse, change or take for syntax.
 AWKWARD = "nul \0, half \ud83d, 🙂, 'quotes\" %s %(x)s \\ ;--, lines \n\r\u2028, space "
@@ -26,6 +28,18 @@ def claim(seconds=60):
 
 def post(*texts):
     return partial(turns.post, frames=[text_frame("m", "bot", text, 0) for text in texts])
+
+
+def appending(draft, *texts):
+    """The next write of the holder that this draft's commit made."""
+    conversation = draft.conversation
+    bodies = [encode(text_frame("m", "bot", text, 0)) for text in texts]
+    return Append(conversation.id, conversation.holder, conversation.writes + 1, bodies)
+
+
+async def running(storage, id="conv-a"):
+    await create(storage, id, say())
+    return await storage.commit(id, claim())
 
 
 def lines(storage, id="conv-a"):

@@ -16,7 +16,7 @@ from mekik_django.environment import environment
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.errors import Busy, NotFound, NotInterrupted
 from mekik_django.stores import InMemoryStorage
-from tests.stores.support import AWKWARD, claim, create, lines, nothing, post, say
+from tests.stores.support import AWKWARD, appending, claim, create, lines, nothing, post, running, say
 
 ID = "conv-a"
 ON_THE_ORM = pytest.mark.every_database, pytest.mark.django_db(transaction=True)
@@ -136,10 +136,37 @@ async def test_listeners_hear_of_a_commit_before_its_committer_does(storage):
     heard = []
     storage.listeners.add(heard.extend)
     draft = await create(storage, change=post("hello"))
-    assert heard == [draft]
+    assert heard == [draft.news()]
     with pytest.raises(NotInterrupted):
         await storage.commit(ID, partial(pauses.answer, decisions={}, meta={}, door="socket"))
-    assert heard == [draft]
+    assert heard == [draft.news()]
+
+
+async def test_appends_follow_what_was_committed_since_and_are_heard(storage):
+    one, other = await running(storage), await running(storage, "conv-b")
+    before = (await storage.commit(ID, post("between"))).conversation
+    heard = []
+    storage.listeners.add(heard.extend)
+    assert await storage.append([appending(one, AWKWARD, "last"), appending(other, "other")]) == [True, True]
+    assert (await texts(storage))[-3:] == ["between", AWKWARD, "last"]
+    after = await read(storage, storage.conversations.get, ID)
+    assert after == replace(before, last_seq=4, revision=before.revision + 1, writes=1)
+    (batch,) = await read(storage, storage.history.after, ID, before.cursor, 10)
+    assert [json.loads(line)["seq"] for line in batch.lines] == [3, 4]
+    assert [news.conversation_id for news in heard] == [ID, "conv-b"]
+    assert (list(heard[0].batches), heard[0].revision) == ([batch], after.revision)
+
+
+async def test_an_append_needs_the_lease_of_a_turn_that_was_not_aborted(storage):
+    stale, aborted, good = [await running(storage, id) for id in ("stale", "aborted", "good")]
+    await storage.commit("stale", turns.hand_over)
+    await storage.commit("stale", claim())
+    await storage.commit("aborted", turns.abort)
+    missing = appending(good, "new")._replace(conversation_id="GOOD")
+    first = storage.append([appending(stale, "new"), missing])
+    second = storage.append([appending(aborted, "new"), appending(good, "new")])
+    assert await asyncio.gather(first, second) == [[False, False], [False, True]]
+    assert ["new" in await texts(storage, id) for id in ("stale", "aborted", "good")] == [False, False, True]
 
 
 async def test_a_live_lease_has_one_holder(storage):

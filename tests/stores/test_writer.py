@@ -14,7 +14,7 @@ from mekik_django.engine.errors import StorageError, StorageUnavailable
 from mekik_django.environment import environment
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.ids import now_ms
-from tests.stores.support import create, lines, post
+from tests.stores.support import appending, create, lines, post, running
 
 pytestmark = [pytest.mark.every_database, pytest.mark.django_db(transaction=True)]
 
@@ -119,6 +119,13 @@ async def test_a_locked_conversation_holds_up_no_other(orm):
         assert not waiting.done()
     await waiting
     assert await texts(orm, "a") == ["other", "other", "last"]
+
+
+@only_on("postgresql", "mysql")
+async def test_appends_pass_over_a_locked_conversation(orm):
+    appends = [appending(await running(orm, id), "new") for id in "ab"]
+    async with locked(orm, "a", post("other")), asyncio.timeout(20):
+        assert await orm.append(appends) == [False, True]
 
 
 @only_on("postgresql", "mysql")

@@ -158,7 +158,7 @@ async def test_a_stalled_reader_is_closed_slows_nobody_and_recovers_by_replay(ma
 
 
 async def test_a_node_that_floods_without_waiting_is_stopped(make_app, monkeypatch):
-    monkeypatch.setattr("mekik_django.engine.turnlog.MAX_FRAMES", 100)
+    monkeypatch.setattr("mekik_django.engine.writes.MAX_FRAMES", 100)
 
     async def flood(state, ctx):
         for _ in range(int(state["input"])):

@@ -1,0 +1,68 @@
+"""The short cut for a write that holds only frames, as nearly all of a stream's do.
+
+A draft costs several times what sending its tokens does. An append needs none, and many share one call to
+the storage. It is tried once. One that is not known to be stored is sent again as an ordinary change, which
+finds out why, and which the write's number keeps from counting twice.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from mekik_django.engine.records import Batch, numbered
+
+if TYPE_CHECKING:
+    from mekik_django.engine.ports import Storage
+
+logger = logging.getLogger("mekik_django")
+
+
+class Append(NamedTuple):
+    conversation_id: str
+    holder: str
+    #: The conversation's `writes` after it.
+    number: int
+    #: Encoded persistent frames, no more than fit one batch.
+    bodies: Sequence[str]
+
+    def allowed(self, holder: str, abort: bool) -> bool:
+        return holder == self.holder and not abort
+
+    def batch(self, last_seq: int, revision: int) -> Batch:
+        """The frames as the batch that follows this place in the transcript."""
+        lines = tuple([numbered(body, seq) for seq, body in enumerate(self.bodies, last_seq + 1)])
+        return Batch(revision + 1, last_seq + len(lines), lines)
+
+
+Waiting = list[tuple[Append, Callable[[Append, bool], None]]]
+
+
+class Appender:
+    """Gathers the appends of one pass of the event loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, storage: "Storage") -> None:
+        self._loop = loop
+        self._storage = storage
+        self._waiting: Waiting = []
+
+    def add(self, append: Append, then: Callable[[Append, bool], None]) -> None:
+        """`then` is told whether the append is known to be stored."""
+        if not self._waiting:
+            self._loop.call_soon(self._send)
+        self._waiting.append((append, then))
+
+    def _send(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        self._storage.append([append for append, _ in waiting]).add_done_callback(partial(_tell, waiting))
+
+
+def _tell(waiting: Waiting, outcome: "asyncio.Future[Sequence[bool]]") -> None:
+    try:
+        stored = outcome.result()
+    except Exception as error:
+        logger.debug("Could not append, and will commit instead: %r", error)
+        stored = [False] * len(waiting)
+    for (append, then), known in zip(waiting, stored, strict=True):
+        then(append, known)

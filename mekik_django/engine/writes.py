@@ -1,0 +1,268 @@
+"""A running turn's writes: committed in the order they came, each once, and each under the lease.
+
+One write is in flight at a time, and the next carries all that came meanwhile. One that the run waits for
+goes at once, and any other when the host's pacer says.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from mekik_django.engine import turns
+from mekik_django.engine.appends import Append
+from mekik_django.engine.backlog import Backlog
+from mekik_django.engine.draft import BATCH_CHARACTERS, Change, Draft
+from mekik_django.engine.errors import LeaseLost, StorageError, StorageUnavailable
+from mekik_django.engine.records import ConversationRecord
+from mekik_django.ilmek.checkpoint import Entry
+from mekik_django.protocol.errors import NotFound
+from mekik_django.protocol.frames import Frame
+
+if TYPE_CHECKING:
+    from mekik_django.engine.host import Host
+
+BEHIND_SECONDS = 0.05
+#: How long a write waits for an unreachable database before its turn fails.
+PATIENCE_SECONDS = 60
+RETRY_SECONDS = 0.25
+#: `drain` waits above this backlog. A node that never waits is stopped at the two limits after it.
+DRAIN_FRAMES = 4096
+MAX_FRAMES = 1_000_000
+MAX_CHARACTERS = 32_000_000
+
+
+@dataclass(slots=True)
+class Progress:
+    """What a write carries besides frames."""
+
+    checkpoints: list[str] = field(default_factory=list)
+    drop_journal: bool = False
+    entries: list[Entry] = field(default_factory=list)
+    replaces_entries: bool = False
+    turn_changes: dict[str, Any] = field(default_factory=dict)
+    last: Change | None = None
+
+    def apply(self, draft: Draft, keep_checkpoints: bool) -> None:
+        if self.checkpoints:
+            draft.conversation.begun = True
+            draft.checkpoints = self.checkpoints if keep_checkpoints else self.checkpoints[-1:]
+            draft.keep_checkpoints = keep_checkpoints
+        draft.drop_journal = self.drop_journal
+        draft.entries, draft.replaces_entries = self.entries, self.replaces_entries
+        draft.turn_changes.update(self.turn_changes)
+        if self.last:
+            self.last(draft)
+
+
+@dataclass(slots=True)
+class _Write:
+    #: When its first frame came, and when it was first sent.
+    since: float = 0
+    sent: float = 0
+    progress: Progress | None = None
+    #: Its time has come, and only the write before it holds it up.
+    due: bool = False
+    #: Made only when someone waits, which for most writes nobody does.
+    done: asyncio.Event | None = None
+
+    def end(self) -> None:
+        if self.done:
+            self.done.set()
+
+
+class WriteQueue:
+    def __init__(self, host: "Host", conversation: ConversationRecord, stop: Callable[[], None]) -> None:
+        """`stop` is called when the run should end: on an abort request, or when `failure` is set."""
+        self.holder = conversation.holder
+        self.failure: Exception | None = None
+        self._host = host
+        self._stop = stop
+        self._settings = host.env.settings
+        self._conversation_id = conversation.id
+        self._backlog = Backlog()
+        self._pending: _Write | None = None
+        self._in_flight: _Write | None = None
+        self._writes = 0
+        self._finishing = False
+        self._safe_until = 0.0
+        self._renewal = host.loop.call_later(self._settings.lease_seconds / 3, self._renew)
+
+    def add(self, frame: Frame) -> None:
+        """Raises if the frame cannot be encoded."""
+        if not self.failure:
+            self._backlog.add(frame)
+            self._grew()
+
+    def extend(self, text: str) -> bool:
+        """A short cut for the next delta of a text. If it returns `False`, `add` the frame."""
+        if self.failure or not self._backlog.extend(text):
+            return False
+        self._grew()
+        return True
+
+    def change_turn(self, **fields: Any) -> None:
+        """Set fields of the turn's record, with the next write."""
+        self._progress().turn_changes.update(fields)
+
+    async def flush(self) -> None:
+        """Return once all that came so far is committed."""
+        if write := self._pending or self._in_flight:
+            await self._push(write)
+        if self.failure:
+            raise self.failure
+
+    async def settle(self) -> None:
+        """Wait for all writes, however they end."""
+        while write := self._pending or self._in_flight:
+            await self._push(write)
+
+    async def drain(self) -> None:
+        if self._backlog.frames >= DRAIN_FRAMES:
+            await self.flush()
+
+    async def finish(self, frames: Sequence[Frame], last: Change) -> None:
+        """Make the turn's last write. After a failure, it leaves out all that was not committed."""
+        if isinstance(self.failure, LeaseLost):
+            raise self.failure
+        if self.failure:
+            await self.settle()
+            self.failure = self._pending = None
+        progress = self._progress()
+        for frame in frames:
+            self._backlog.add(frame)
+        self._renewal.cancel()
+        self._finishing = True
+        progress.last = last
+        await self.flush()
+
+    def fail(self, error: Exception) -> None:
+        """Store nothing more, and stop the run."""
+        self.failure = self.failure or error
+        self._backlog = Backlog()
+        if self._pending:
+            self._pending.end()
+            self._pending = None
+        self._stop()
+
+    def lose(self, error: LeaseLost) -> None:
+        """The lease was seen in other hands. During the last write, that may be the write's own doing."""
+        if not self._finishing:
+            self.fail(error)
+
+    def close(self) -> None:
+        self._renewal.cancel()
+        self.failure = self.failure or LeaseLost("the turn has ended")
+
+    def confirm(self, sent: float) -> None:
+        """A commit that was asked for at `sent` found the lease held."""
+        # Counted from before the commit and with a margin, so this clock runs out before the database's.
+        self._safe_until = sent + self._settings.lease_seconds * 0.6
+
+    def _surely_held(self) -> bool:
+        return monotonic() <= self._safe_until
+
+    def _grew(self) -> None:
+        backlog = self._backlog
+        if backlog.frames > MAX_FRAMES or backlog.characters > MAX_CHARACTERS:
+            self.fail(StorageError("the turn emitted more than can be stored at once; use mekik.stream_text"))
+        elif backlog.frames == 1:
+            self._next().since = monotonic()
+            self._soon()
+
+    def _next(self) -> _Write:
+        if self._pending is None:
+            self._pending = _Write()
+        return self._pending
+
+    def _progress(self) -> Progress:
+        """The next write's. A write that has one, however empty, also renews the lease."""
+        write = self._next()
+        write.progress = write.progress or Progress()
+        return write.progress
+
+    def _soon(self) -> None:
+        self._host.pacer.soon(self._conversation_id, self._start)
+
+    def _renew(self) -> None:
+        self._renewal = self._host.loop.call_later(self._settings.lease_seconds / 3, self._renew)
+        if not isinstance(self.failure, LeaseLost):
+            self._progress()
+            self._start()
+
+    async def _push(self, write: _Write) -> None:
+        # After the other tasks that are ready, so that parallel steps share the write.
+        self._host.loop.call_soon(self._start)
+        write.done = write.done or asyncio.Event()
+        await write.done.wait()
+
+    def _start(self) -> None:
+        write = self._pending
+        if write is None:
+            return
+        if self._in_flight:
+            write.due = True
+            return
+        write.sent = monotonic()
+        behind = write.sent - write.since > BEHIND_SECONDS
+        bodies = self._backlog.take(join=self._settings.join_deltas, behind=behind)
+        self._pending, self._in_flight = None, write
+        self._writes += 1
+        if write.progress or write.done or sum(map(len, bodies)) > BATCH_CHARACTERS:
+            self._commit(bodies)
+        else:
+            append = Append(self._conversation_id, self.holder, self._writes, bodies)
+            self._host.appender.add(append, self._appended)
+
+    def _appended(self, append: Append, stored: bool) -> None:
+        if stored:
+            self._landed()
+        else:
+            self._commit(append.bodies)
+
+    def _commit(self, bodies: Sequence[str]) -> None:
+        assert self._in_flight
+        write, number, settings = self._in_flight, self._writes, self._settings
+
+        def change(draft: Draft) -> None:
+            turns.fence(draft, self.holder, settings.lease_seconds)
+            if draft.conversation.writes < number:
+                draft.conversation.writes = number
+                draft.append(bodies)
+                if write.progress:
+                    write.progress.apply(draft, settings.keep_checkpoints)
+
+        # A callback, since a task for each write would cost more than sending its token does.
+        committed = partial(self._committed, write, bodies, monotonic())
+        self._host.commit(self._conversation_id, change).add_done_callback(committed)
+
+    async def _retry(self, bodies: Sequence[str]) -> None:
+        await asyncio.sleep(RETRY_SECONDS)
+        self._commit(bodies)
+
+    def _committed(
+        self, write: _Write, bodies: Sequence[str], sent: float, outcome: "asyncio.Future[Draft]"
+    ) -> None:
+        try:
+            draft = outcome.result()
+        except NotFound:
+            self.fail(LeaseLost("the conversation was deleted"))
+        except Exception as error:
+            if isinstance(error, StorageUnavailable) and monotonic() - write.sent <= PATIENCE_SECONDS:
+                self._host.spawn(self._retry(bodies))
+                return
+            self.fail(error)
+        else:
+            self.confirm(sent)
+            if draft.conversation.abort:
+                self._stop()
+        self._landed()
+
+    def _landed(self) -> None:
+        assert self._in_flight
+        self._in_flight.end()
+        self._in_flight = None
+        if self._pending and self._pending.due:
+            self._start()
