@@ -32,7 +32,8 @@ async def stream_text(ctx: Context, deltas: str | Iterable[str] | AsyncIterable[
     """Show each delta as it arrives, no faster than it can be stored, and return the whole text."""
     scope = current_turn.get()
     parts = []
-    async with aclosing(_pull(deltas)) as stream:
+    # After an abort, a model's response would otherwise stay open until it is collected.
+    async with aclosing(deltas if isinstance(deltas, AsyncGenerator) else _pull(deltas)) as stream:
         async for delta in stream:
             parts.append(_show(ctx, delta))
             if scope is not None:
@@ -56,13 +57,8 @@ async def _pull(deltas: str | Iterable[str] | AsyncIterable[str]) -> AsyncGenera
         for delta in deltas:
             yield delta
     elif isinstance(deltas, AsyncIterable):
-        try:
-            async for delta in deltas:
-                yield delta
-        finally:
-            # After an abort, a model's response would otherwise stay open until it is collected.
-            if isinstance(deltas, AsyncGenerator):
-                await deltas.aclose()
+        async for delta in deltas:
+            yield delta
     else:
         end = object()
         iterator = await off_loop(lambda: iter(deltas))
