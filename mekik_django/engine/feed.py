@@ -61,6 +61,7 @@ class Feed:
         self._live = False
         self._sent = 0
         host.feeds.setdefault(conversation_id, []).append(self)
+        host.watcher.feeds_changed()
 
     async def replay(self, watermark: int) -> None:
         """Send the persistent frames from above the watermark up to the cursor."""
@@ -84,6 +85,7 @@ class Feed:
         feeds = self._host.feeds.get(self.conversation_id, [])
         if self in feeds:
             feeds.remove(self)
+            self._host.watcher.feeds_changed()
             if not feeds:
                 del self._host.feeds[self.conversation_id]
 

@@ -4,14 +4,23 @@ import asyncio
 import threading
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
 from mekik_django.engine.appends import Append
 from mekik_django.engine.draft import Change, Draft, News
-from mekik_django.engine.records import Batch, ConversationRecord, Cursor, Head, Pause, TurnRecord, moved
+from mekik_django.engine.records import (
+    Batch,
+    ConversationRecord,
+    Cursor,
+    Head,
+    Pause,
+    Revisions,
+    TurnRecord,
+    moved,
+)
 from mekik_django.engine.tasks import InMemoryTaskStore
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.errors import NotFound
@@ -49,7 +58,7 @@ class InMemoryConversationStore:
         found = (self._conversations.get(conversation_id) for conversation_id in conversation_ids)
         return {c.id: Head(c.revision, c.holder, c.abort) for c in found if c}
 
-    def moved(self, revisions: Mapping[str, int]) -> dict[str, int | None]:
+    def moved(self, revisions: Revisions) -> dict[str, int | None]:
         return moved(revisions, self.heads(revisions))
 
     def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from mekik_django.engine.appends import Append
 from mekik_django.engine.draft import Change, Draft, News
-from mekik_django.engine.records import Batch, ConversationRecord, Cursor, Head, Notice, Pause, TurnRecord
+from mekik_django.engine.records import (
+    Batch,
+    ConversationRecord,
+    Cursor,
+    Head,
+    Notice,
+    Pause,
+    Revisions,
+    TurnRecord,
+)
 from mekik_django.engine.settings import Settings
 from mekik_django.engine.tasks import A2aTaskStore
 from mekik_django.ilmek import Abort
@@ -34,7 +43,7 @@ class ConversationStore(Protocol):
     def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
         """One query, however many ids. A deleted conversation is left out."""
 
-    def moved(self, revisions: Mapping[str, int]) -> dict[str, int | None]:
+    def moved(self, revisions: Revisions) -> dict[str, int | None]:
         """The revision of each conversation that is past the given one, or `None` if deleted. One query."""
 
     def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:

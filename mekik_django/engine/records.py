@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from mekik_django.protocol.frames import Frame
@@ -76,6 +77,14 @@ class Head(NamedTuple):
     revision: int
     holder: str
     abort: bool
+
+
+class Revisions(dict[str, int]):
+    """Conversations' ids, each with a revision. It is not changed once it is made."""
+
+    @cached_property
+    def as_json(self) -> str:
+        return json.dumps(self)
 
 
 def moved(revisions: Mapping[str, int], heads: Mapping[str, Head]) -> dict[str, int | None]:

@@ -4,12 +4,13 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from mekik_django.engine import pauses
 from mekik_django.engine.errors import LeaseLost, StorageUnavailable
-from mekik_django.engine.records import Head
+from mekik_django.engine.records import Head, Revisions
 from mekik_django.engine.runner import Runner
 from mekik_django.protocol.errors import NotFound
 
@@ -22,6 +23,8 @@ CLAIMS_PER_POLL = 100
 #: Leases run out while the database is away. Their holders get this long to renew them when it is back.
 RENEWAL_SECONDS = 2
 
+_reached = attrgetter("cursor.revision")
+
 
 class Watcher:
     def __init__(self, host: "Host") -> None:
@@ -29,10 +32,15 @@ class Watcher:
         self._woken = asyncio.Event()
         self._claiming: set[str] = set()
         self._claim_after = 0.0
+        #: Kept while nothing happens, because making it is most of what an idle socket costs.
+        self._revisions: Revisions | None = None
         self._tidying: asyncio.Task[None] | None = None
 
     def wake(self) -> None:
         self._woken.set()
+
+    def feeds_changed(self) -> None:
+        self._revisions = None
 
     async def run(self) -> None:
         failing = False
@@ -78,14 +86,16 @@ class Watcher:
                 self._claiming.add(conversation_id)
                 host.spawn(self._claim(conversation_id, app, more=len(due) == CLAIMS_PER_POLL))
 
-    def _followed(self) -> dict[str, int]:
-        """For each conversation with feeds, the revision of the one that is furthest behind."""
-        return {
-            id: feeds[0].cursor.revision if len(feeds) == 1 else min(feed.cursor.revision for feed in feeds)
-            for id, feeds in self._host.feeds.items()
-        }
+    def _followed(self) -> Revisions:
+        """For each conversation with feeds, a revision that all of them have reached."""
+        if self._revisions is None:
+            followed = self._host.feeds.items()
+            self._revisions = Revisions({id: min(map(_reached, feeds)) for id, feeds in followed})
+        return self._revisions
 
     def _check_feeds(self, moved: Mapping[str, int | None]) -> None:
+        if moved:
+            self.feeds_changed()
         for conversation_id, revision in moved.items():
             for feed in tuple(self._host.feeds.get(conversation_id, ())):
                 if revision is None:

@@ -1,8 +1,7 @@
 """Conversations, with their lease, their turns and their pauses."""
 
-import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.contrib.auth import get_user_model
@@ -17,6 +16,7 @@ from mekik_django.engine.records import (
     Head,
     Owner,
     Pause,
+    Revisions,
     TurnRecord,
     digest,
     moved,
@@ -101,7 +101,7 @@ class OrmConversationStore:
         )
         return {id: Head(revision, holder, bool(abort)) for id, revision, holder, abort in rows}
 
-    def moved(self, revisions: Mapping[str, int]) -> dict[str, int | None]:
+    def moved(self, revisions: Revisions) -> dict[str, int | None]:
         # Compared in the database: fetching a row for each idle socket would be most of what it costs.
         pairs = JSON_PAIRS.get(self._table.connection.vendor)
         if pairs is None:
@@ -109,7 +109,7 @@ class OrmConversationStore:
         rows = self._table.select(
             f"SELECT k.key, c.revision FROM {pairs} k LEFT JOIN {self._table.name} c ON c.id = k.key"
             " WHERE c.revision IS NULL OR c.revision > CAST(k.value AS BIGINT)",
-            [json.dumps(revisions)],
+            [revisions.as_json],
         )
         return dict(rows)
 

@@ -175,6 +175,28 @@ async def test_an_idle_poll_takes_two_queries_however_many_sockets_are_open(ledg
     assert ledger.reads == ["SELECT", "SELECT"]
 
 
+async def test_idle_polls_share_one_question_and_still_find_what_was_not_heard(memory, monkeypatch):
+    host, asked, sent = MekikApp(graph, storage=memory)._engine.host(), [], []
+    moved = memory.conversations.moved
+    monkeypatch.setattr(memory.conversations, "moved", lambda ids: asked.append(ids) or moved(ids))
+    memory.listeners.clear()
+
+    async def send(line):
+        sent.append(json.loads(line)["data"]["text"])
+
+    for id in "ab":
+        await create(memory, id)
+        Feed(host, id, Cursor(0, 0), send, gone=None).start(catch_up=False)
+        await host.watcher._poll()
+        await host.watcher._poll()
+        assert asked[-1] is asked[-2]
+        await memory.commit(id, post(id))
+        await host.watcher._poll()
+        await eventually(partial(sent.__contains__, id))
+    await host.watcher._poll()
+    assert (sent, asked[-1]) == (["a", "b"], {"a": 1, "b": 1})
+
+
 async def test_a_flood_waits_for_its_own_writes_and_lets_others_through(memory):
     backlogs, over = [], asyncio.Event()
 

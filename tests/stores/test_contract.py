@@ -10,7 +10,16 @@ import pytest
 
 from mekik_django.engine import pauses, turns
 from mekik_django.engine.errors import LeaseLost
-from mekik_django.engine.records import ConversationRecord, Cursor, Decision, Head, Owner, Pause, digest
+from mekik_django.engine.records import (
+    ConversationRecord,
+    Cursor,
+    Decision,
+    Head,
+    Owner,
+    Pause,
+    Revisions,
+    digest,
+)
 from mekik_django.engine.tasks import TaskRecord
 from mekik_django.environment import environment
 from mekik_django.ilmek.checkpoint import Entry
@@ -69,7 +78,7 @@ async def test_only_conversations_that_moved_on_or_are_gone_are_reported(storage
     for id in revisions:
         await create(storage, id, post("one"))
         await storage.commit(id, post("two"))
-    moved = await read(storage, storage.conversations.moved, {**revisions, "gone": 0})
+    moved = await read(storage, storage.conversations.moved, Revisions(revisions, gone=0))
     assert moved == {"behind": 2, "gone": None}
 
 
