@@ -55,7 +55,12 @@ class Appender:
 
     def _send(self) -> None:
         waiting, self._waiting = self._waiting, []
-        self._storage.append([append for append, _ in waiting]).add_done_callback(partial(_tell, waiting))
+        try:
+            outcome = self._storage.append([append for append, _ in waiting])
+        except Exception as error:
+            outcome = self._loop.create_future()
+            outcome.set_exception(error)
+        outcome.add_done_callback(partial(_tell, waiting))
 
 
 def _tell(waiting: Waiting, outcome: "asyncio.Future[Sequence[bool]]") -> None:

@@ -131,7 +131,7 @@ async def test_a_round_of_appends_takes_three_statements(ledger):
     assert ledger.take() == [["SELECT", "UPDATE", "INSERT"]]
 
 
-@pytest.mark.parametrize("answer", ["given", "refused", "lost"])
+@pytest.mark.parametrize("answer", ["given", "refused", "lost", "raised"])
 async def test_paced_tokens_are_appended_and_count_once_whatever_the_answer(memory, monkeypatch, answer):
     appended, append = [], memory.append
 
@@ -139,6 +139,8 @@ async def test_paced_tokens_are_appended_and_count_once_whatever_the_answer(memo
         appended.extend(appends)
         if answer == "given":
             return append(appends)
+        if answer == "raised":
+            raise RuntimeError("can't start new thread")
         outcome = asyncio.get_running_loop().create_future()
         if answer == "refused":
             outcome.set_result([False] * len(appends))
@@ -186,7 +188,9 @@ async def test_idle_polls_share_one_question_and_still_find_what_was_not_heard(m
 
     for id in "ab":
         await create(memory, id)
-        Feed(host, id, Cursor(0, 0), send, gone=None).start(catch_up=False)
+        await host.watcher._poll()
+        feed = Feed(host, id, Cursor(0, 0), send, gone=None)
+        feed.start(catch_up=False)
         await host.watcher._poll()
         await host.watcher._poll()
         assert asked[-1] is asked[-2]
@@ -195,6 +199,9 @@ async def test_idle_polls_share_one_question_and_still_find_what_was_not_heard(m
         await eventually(partial(sent.__contains__, id))
     await host.watcher._poll()
     assert (sent, asked[-1]) == (["a", "b"], {"a": 1, "b": 1})
+    feed.close()
+    await host.watcher._poll()
+    assert asked[-1] == {"a": 1}
 
 
 async def test_a_flood_waits_for_its_own_writes_and_lets_others_through(memory):

@@ -2,7 +2,7 @@
 
 Each run of a step adds a line to the file `calls`. A word that ends in `+hold` stays inside its step until
 the test makes a file with the job's name. `+freeze` and `+unanswered` cause that mishap, once, in the
-commit that stores the word's token or step. A `token` between two of `drip` is stored by an append.
+commit that stores the word's token or step. A `token` between two of `drip` is, as a rule, appended.
 """
 
 import asyncio
@@ -97,7 +97,7 @@ async def follow(state, ctx):
 
 def first_time(mishap, texts):
     for text in texts:
-        job = re.search(rf'"(\w+) {mishap} ', text)
+        job = re.search(rf"(\w+) {mishap} ", text)
         if job and not (marker := FOLDER / f"{job[1]}.{mishap}").exists():
             marker.touch()
             return True
