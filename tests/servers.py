@@ -70,8 +70,11 @@ class Site:
         self.servers = []
 
     def __enter__(self):
+        # With the system checks, as from a shell: daphne and uvicorn would serve a miswired site.
         self.python(
-            "from django.core.management import call_command as run; run('migrate'); run('seed_demo')"
+            "from django.core.management import call_command as run\n"
+            "run('migrate', skip_checks=False)\n"
+            "run('seed_demo')"
         )
         return self
 

@@ -46,6 +46,7 @@ class Stall(AsyncCallbackHandler):
 model = ScriptedChatModel(script)
 model.callbacks = [Stall()]
 app = MekikApp(
-    create_agent(model, [look_up, refund], middleware=[HumanInTheLoopMiddleware({"refund": True})])
+    create_agent(model, [look_up, refund], middleware=[HumanInTheLoopMiddleware({"refund": True})]),
+    name="doors",
 )
 urlpatterns = a2a_urls(app) + mcp_urls(app, name="desk")
