@@ -1,5 +1,6 @@
 """`MekikApp`: a graph and its options, shared by all of its doors."""
 
+import logging
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -24,7 +25,11 @@ from mekik_django.environment import environment
 from mekik_django.ilmek import CompiledGraph
 from mekik_django.protocol.wire import clean_id
 
+logger = logging.getLogger("mekik_django")
+
 MAX_NAME_LENGTH = 100
+
+_last_mounted: dict[str, "MekikApp"] = {}
 
 
 class MekikApp:
@@ -140,7 +145,20 @@ class MekikApp:
 
 def mount(app: MekikApp) -> None:
     """Record that this process has a door for the app, and so runs its waiting turns."""
+    # daphne and uvicorn run no system checks. This does not raise, since tests mount rebuilt apps.
+    if differ(app, _last_mounted.get(app.name, app)):
+        logger.warning(
+            "Two mounted apps are named %r, but differ in their graph or authenticator, so either may "
+            "continue the other's turns. Give each a name= (mekik.E010).",
+            app.name,
+        )
+    _last_mounted[app.name] = app
     mounted[app.name] = lambda: app._engine
+
+
+def differ(app: MekikApp, other: MekikApp) -> bool:
+    """Whether the two are too unlike to share a name, and with it their conversations."""
+    return app.graph is not other.graph or app.authenticator != other.authenticator
 
 
 def default_storage() -> Storage:

@@ -13,7 +13,7 @@ from django.core.checks import CheckMessage, Error, Warning, register
 from django.db import connections, router
 from django.utils.module_loading import import_string
 
-from mekik_django.app import MekikApp
+from mekik_django.app import MekikApp, differ
 from mekik_django.auth import require_login
 from mekik_django.conf import KEYS
 from mekik_django.engine.settings import Settings
@@ -149,7 +149,7 @@ def _check_route(place: Place) -> Iterator[CheckMessage]:
 def _check_names(apps: list[MekikApp]) -> Iterator[CheckMessage]:
     for name in dict.fromkeys(app.name for app in apps):
         first, *others = (app for app in apps if app.name == name)
-        if any(app.graph is not first.graph or app.authenticator != first.authenticator for app in others):
+        if any(differ(app, first) for app in others):
             message = f"Two mounted apps are named {name!r}, but differ in their graph or authenticator."
             hint = (
                 "Apps of one name share their conversations. Give each a name=, or mount one MekikApp twice."

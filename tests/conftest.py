@@ -1,17 +1,17 @@
 import threading
+from unittest.mock import patch
 
 import pytest
 from django.db.backends.signals import connection_created
 
+from mekik_django.app import _last_mounted
 from mekik_django.engine.app import mounted
 
 
 @pytest.fixture(autouse=True)
 def _unmount_apps_of_the_test():
-    before = dict(mounted)
-    yield
-    mounted.clear()
-    mounted.update(before)
+    with patch.dict(mounted), patch.dict(_last_mounted, clear=True):
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

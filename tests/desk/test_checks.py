@@ -13,6 +13,7 @@ from mekik_django import MekikApp, mekik
 from mekik_django.auth import require_login
 from mekik_django.consumers import MekikConsumer
 from mekik_django.ilmek import START, Graph
+from mekik_django.mcp import mcp_urls
 from tests.desk.graphs import app, graph
 
 namesake = Graph("desk").node("other", lambda state, ctx: None).edge(START, "other").compile()
@@ -156,6 +157,15 @@ def test_apps_of_one_name_must_share_their_graph_and_authenticator(wire):
     assert wire(sockets(socket()), path("a/", include([path("door", door)]))) == {}
     door.mekik_app = MekikApp(namesake)
     assert list(wire(sockets(socket()), path("a/", include([path("door", door)])))) == ["mekik.E010"]
+
+
+@pytest.mark.parametrize("other", [MekikApp(namesake), MekikApp(graph, authenticator=require_login)])
+def test_a_server_that_runs_no_checks_still_logs_two_unlike_apps_of_one_name(other, caplog):
+    socket(), socket("b/", greeting="Hi"), socket("c/", graph=namesake, name="c")
+    assert caplog.messages == []
+    mcp_urls(other)
+    [message] = caplog.messages
+    assert "named 'desk'" in message and "name=" in message
 
 
 def test_a_component_file_that_cannot_be_read(wire):
