@@ -1,13 +1,8 @@
-import os
-
 import pytest
 
 from mekik_django.engine.host import stop_hosts
 from tests.agents.fakes import Messages
 from tests.servers import Site
-
-# Otherwise a2a-sdk warns when it is imported.
-os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,9 @@
-import os
-
 import httpx
 import pytest
 
 from demo_project.settings import MIDDLEWARE
 from tests.doors.callers import Caller
 from tests.servers import Site
-
-# Without this, importing the A2A client warns that its tracing is deprecated.
-os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 
 
 @pytest.fixture(scope="package")
