@@ -1,5 +1,6 @@
 """One client's side of mekik/1, from the handshake on. Transport and authentication are the caller's."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from functools import partial
 from itertools import count
@@ -108,9 +109,9 @@ class Connection:
             case parsing.Survey():
                 about = {"app": self._app.name, "conversation_id": self._id, "user_id": self._owner.id}
                 survey = {"rating": frame.rating, "comment": frame.comment, "kind": frame.kind}
-                # Awaited, so that a client cannot queue surveys faster than their receivers take them.
-                env = self._app.env
-                await call(env, env.announce, [Notice("survey_received", about | survey)])
+                if sending := self._host.announce([Notice("survey_received", about | survey)]):
+                    # So that a client cannot queue surveys faster than their receivers take them.
+                    await asyncio.wait([sending])
 
     async def _say(self, text: parsing.Text) -> None:
         meta = await self._meta(text.meta)

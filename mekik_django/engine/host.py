@@ -100,10 +100,14 @@ class Host:
         committed.add_done_callback(launch)
         return await asyncio.shield(committed)
 
-    def announce(self, notices: Sequence[Notice]) -> None:
-        if heard := [notice for notice in notices if self.env.listens(notice)]:
-            id = heard[0].details["conversation_id"]
-            self._announcing[id] = self.spawn(self._announce(id, heard, self._announcing.get(id)))
+    def announce(self, notices: Sequence[Notice]) -> "asyncio.Task[None] | None":
+        """Send one conversation's signals, after its earlier ones. Without a receiver, there is no task."""
+        heard = [notice for notice in notices if self.env.listens(notice)]
+        if not heard:
+            return None
+        id = heard[0].details["conversation_id"]
+        self._announcing[id] = task = self.spawn(self._announce(id, heard, self._announcing.get(id)))
+        return task
 
     async def _announce(self, id: str, notices: Sequence[Notice], after: "asyncio.Task[None] | None") -> None:
         try:

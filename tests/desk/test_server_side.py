@@ -172,6 +172,16 @@ def test_a_slow_receiver_is_not_overtaken_and_holds_up_no_turn(listen):
     assert order == ["started", 1, 2, 3]
 
 
+def test_a_survey_does_not_overtake_an_earlier_signal(listen):
+    order, overtaken = [], threading.Event()
+    listen(signals.conversation_started, lambda **_: (overtaken.wait(0.5), order.append("started")))
+    listen(signals.survey_received, lambda **_: (order.append("survey"), overtaken.set()))
+    with Chat(app) as chat:
+        chat.send_frame({"type": "survey", "rating": 4})
+        chat.say("hello")
+    assert order == ["started", "survey"]
+
+
 def test_a_receiver_may_answer_and_a_failing_one_changes_nothing(listen, chat, caplog):
     listen(signals.interrupt_opened, lambda **_: 1 / 0)
     listen(
