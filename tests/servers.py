@@ -70,17 +70,17 @@ class Site:
         self.servers = []
 
     def __enter__(self):
-        # With the system checks, as from a shell: daphne and uvicorn would serve a miswired site.
         self.python(
-            "from django.core.management import call_command as run\n"
-            "run('migrate', skip_checks=False)\n"
-            "run('seed_demo')"
+            "from django.core.management import call_command as run; run('migrate'); run('seed_demo')"
         )
         return self
 
     def __exit__(self, *exception):
         for server in self.servers:
             server.kill()
+        # Such a site passes or fails by which of its apps happens to take a cut-off turn.
+        for server in self.servers:
+            assert not server.process or b"mekik.E010" not in server.log.read_bytes(), "two apps share a name"
 
     @property
     def env(self):

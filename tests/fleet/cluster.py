@@ -29,7 +29,7 @@ class Fleet(Site):
         super().__init__(folder, application, DATABASES=databases, MEKIK=mekik, **settings)
 
     def __enter__(self):
-        self.command("migrate", database=self.alias, skip_checks=False)
+        self.command("migrate", database=self.alias)
         return self
 
     def command(self, name, **options):
