@@ -3,6 +3,7 @@ PYTHON ?= python3
 PORT ?= 8000
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALL ?= $(BIN)/pip install
 
 .PHONY: demo test test-install lint probe fleet chaos bench
 
@@ -14,7 +15,7 @@ demo: $(VENV)/.demo
 	PYTHONUNBUFFERED=1 $(BIN)/python -m daphne --bind 127.0.0.1 --port $(PORT) demo_project.asgi:application
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 test-install: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 tests/install $(ARGS)
@@ -39,7 +40,7 @@ bench: $(VENV)/.test
 
 # Installs the extra of that name.
 $(VENV)/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(INSTALL) --quiet --editable ".[$*]"
 	@touch $@
 
 $(BIN)/pip:

@@ -12,6 +12,14 @@ from mekik_django.engine.app import mounted
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep a file on one worker, and also the tests of a package that share servers, which start slowly."""
+    for item in items:
+        package, shares = item.path.parent.name, {"site", "pairs"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group(package if shares else f"{package}.{item.path.stem}"))
+
+
 @pytest.fixture(autouse=True)
 def _unmount_apps_of_the_test():
     with patch.dict(mounted), patch.dict(_last_mounted, clear=True):
