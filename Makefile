@@ -15,7 +15,7 @@ demo: $(VENV)/.demo
 	PYTHONUNBUFFERED=1 $(BIN)/python -m daphne --bind 127.0.0.1 --port $(PORT) demo_project.asgi:application
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 test-install: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 tests/install $(ARGS)
