@@ -15,6 +15,8 @@ from pathlib import Path
 
 from websockets.asyncio.client import connect
 
+from demo_project.settings import INSTALLED_APPS
+
 ROOT = Path(__file__).parent.parent
 #: Below those that the system gives to outgoing connections, which could take a restarting server's.
 PORTS = range(20_000, 32_000)
@@ -64,6 +66,8 @@ class Site:
         self.settings = {
             "DATABASES": {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.database)}},
             "ASGI_APPLICATION": application.replace(":", "."),
+            # That app adds only `runserver`, and would have every command and worker import Twisted.
+            "INSTALLED_APPS": [app for app in INSTALLED_APPS if app != "daphne"],
             **settings,
         }
         self.extra_env = env or {}

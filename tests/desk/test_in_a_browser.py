@@ -7,6 +7,7 @@ import sys
 import pytest
 from playwright.async_api import expect
 
+from demo_project.settings import INSTALLED_APPS
 from tests.browser.conftest import browser, console, page  # noqa: F401
 from tests.browser.scripted import button, say
 from tests.servers import ROOT, Site, free_port, wait_for_port
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 @pytest.fixture
 def site(tmp_path):
-    with Site(tmp_path) as site:
+    with Site(tmp_path, INSTALLED_APPS=INSTALLED_APPS) as site:
         yield site
 
 

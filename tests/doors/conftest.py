@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from demo_project.settings import MIDDLEWARE
+from demo_project.settings import INSTALLED_APPS, MIDDLEWARE
 from tests.doors.callers import Caller
 from tests.servers import Site
 
@@ -13,6 +13,8 @@ def site(tmp_path_factory):
         "tests.doors.asgi:application",
         ROOT_URLCONF="tests.doors.urls",
         DEBUG=False,
+        # With the daphne app, which a site may keep under uvicorn.
+        INSTALLED_APPS=INSTALLED_APPS,
         MEKIK={"LEASE_SECONDS": 3, "POLL_SECONDS": 0.1},
         MIDDLEWARE=[*MIDDLEWARE, "django.contrib.auth.middleware.LoginRequiredMiddleware"],
     )
