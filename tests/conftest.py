@@ -11,14 +11,14 @@ from mekik_django.engine.app import mounted
 # Without this, importing the A2A client warns that its tracing is deprecated.
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 
-#: These go last, so that no worker is left alone with a slow test at the end.
-QUICK_PACKAGES = {"engine", "ilmek", "mekik", "protocol", "strangers"}
+#: Slow packages go first and quick ones last, so that no worker is left alone with a slow test at the end.
+PLACES = {"stores": -1, "fleet": -1, "engine": 1, "ilmek": 1, "mekik": 1, "protocol": 1}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Keep a file on one worker, and also the tests of a package that share servers, which start slowly."""
-    items.sort(key=lambda item: item.path.parent.name in QUICK_PACKAGES)
+    items.sort(key=lambda item: PLACES.get(item.path.parent.name, 0))
     for item in items:
         package, shares = item.path.parent.name, {"site", "pairs"} & set(item.fixturenames)
         item.add_marker(pytest.mark.xdist_group(package if shares else f"{package}.{item.path.stem}"))
