@@ -3,7 +3,7 @@ PYTHON ?= python3
 PORT ?= 8000
 VENV ?= .venv
 BIN = $(VENV)/bin
-INSTALL ?= $(BIN)/pip install
+INSTALL_PACKAGES ?= $(BIN)/pip install
 
 .PHONY: demo test test-install lint probe fleet chaos bench
 
@@ -40,7 +40,7 @@ bench: $(VENV)/.test
 
 # Installs the extra of that name.
 $(VENV)/.%: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --quiet --editable ".[$*]"
+	$(INSTALL_PACKAGES) --quiet --editable ".[$*]"
 	@touch $@
 
 $(BIN)/pip:
