@@ -14,16 +14,16 @@ from django.utils.module_loading import import_string
 
 from mekik_django.auth import Authenticator
 from mekik_django.backplane import default_backplane
+from mekik_django.catalogs.components import Component, component_catalog
+from mekik_django.catalogs.skills import skill_source
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.app import App, Callback, mounted
-from mekik_django.engine.components import Component, component_catalog
-from mekik_django.engine.desk import Desk
-from mekik_django.engine.ilmek_runtime import IlmekRuntime
 from mekik_django.engine.ports import Backplane, Runtime, Storage
-from mekik_django.engine.skills import skill_source
-from mekik_django.environment import environment
+from mekik_django.engine.service import Desk
 from mekik_django.ilmek import CompiledGraph
+from mekik_django.integration.environment import environment
 from mekik_django.protocol.wire import clean_id
+from mekik_django.runtimes.ilmek import IlmekRuntime
 
 logger = logging.getLogger("mekik_django")
 

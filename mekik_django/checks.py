@@ -17,8 +17,8 @@ from mekik_django.app import MekikApp, differ
 from mekik_django.auth import require_login
 from mekik_django.conf import KEYS
 from mekik_django.engine.settings import Settings
+from mekik_django.routes import Place, asgi_places, url_places
 from mekik_django.stores.sql import NOW
-from mekik_django.wiring import Place, asgi_places, url_places
 
 TAG = "mekik"
 ABOVE_ZERO = {"LEASE_SECONDS", "POLL_SECONDS", "THREADS", "RECHECK_SECONDS", "MAX_TURN_SECONDS"}

@@ -11,18 +11,18 @@ from channels.exceptions import StopConsumer
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.core.exceptions import ImproperlyConfigured
 
-from mekik_django import limits
+from mekik_django.access import limits
+from mekik_django.access.identity import SocketLogin, credential_from, owner_of
 from mekik_django.app import MekikApp, mount
 from mekik_django.conf import mekik_settings
+from mekik_django.doors.sockets import Outbox
 from mekik_django.engine.connection import Connection
-from mekik_django.engine.records import Owner
+from mekik_django.engine.rules.records import Owner
 from mekik_django.engine.scope import UserError
-from mekik_django.identity import SocketLogin, credential_from, owner_of
 from mekik_django.protocol import parsing
 from mekik_django.protocol.errors import BadRequest, Internal, RateLimited, Refusal, Unauthorized
 from mekik_django.protocol.ids import mint, mint_reference
 from mekik_django.protocol.wire import encode
-from mekik_django.sockets import Outbox
 
 __all__ = ["MekikConsumer"]
 

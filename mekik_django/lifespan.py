@@ -8,7 +8,7 @@ from django.urls import get_resolver
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.app import serve_mounted
-from mekik_django.engine.host import stop_hosts
+from mekik_django.engine.worker.worker import stop_hosts
 
 __all__ = ["lifespan"]
 

@@ -11,8 +11,9 @@ PACKAGE = Path(__file__).parent.parent / "mekik_django"
 MAY_IMPORT = {
     "ilmek": ["ilmek"],
     "protocol": ["ilmek", "protocol"],
-    "engine": ["ilmek", "protocol", "engine"],
-    "mekik": ["ilmek", "protocol", "engine", "mekik"],
+    "catalogs": ["ilmek", "protocol", "catalogs"],
+    "engine": ["ilmek", "protocol", "catalogs", "engine"],
+    "mekik": ["ilmek", "protocol", "catalogs", "engine", "mekik"],
 }
 
 
@@ -29,7 +30,7 @@ def imports(path):
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_an_inner_layer_imports_only_inward(layer):
     own = tuple(f"mekik_django.{inner}." for inner in MAY_IMPORT[layer])
-    outside = sys.stdlib_module_names | ({"yaml"} if layer == "engine" else set())
+    outside = sys.stdlib_module_names | ({"yaml"} if layer == "catalogs" else set())
     found = [(path.name, name) for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
     assert found
     assert [

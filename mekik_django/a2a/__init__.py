@@ -34,7 +34,7 @@ def a2a_urls(
     """The URL patterns of the Agent Card and the endpoint. docs/a2a.md describes the options."""
     # DRF needs the settings when imported, and a graph's module may import this one before there are any.
     from mekik_django.a2a.views import card_url
-    from mekik_django.doors.views import endpoint_urls
+    from mekik_django.doors.endpoint import endpoint_urls
 
     server = A2aServer(app, versions=versions, streaming=streaming, anonymous_user_id=anonymous_user_id)
     policy = Policy(authentication_classes, permission_classes, throttle_classes)

@@ -16,10 +16,10 @@ from rest_framework.request import Request
 from mekik_django.a2a.card import SCHEME_TYPES, Card, Security
 from mekik_django.app import MekikApp
 from mekik_django.auth import require_login
+from mekik_django.catalogs.skills import skill_catalog
+from mekik_django.doors.endpoint import door_view, json_response
 from mekik_django.doors.policy import Policy
 from mekik_django.doors.rpc import Json
-from mekik_django.doors.views import door_view, json_response
-from mekik_django.engine.skills import skill_catalog
 
 CARD_SECONDS = 300
 

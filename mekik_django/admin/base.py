@@ -16,8 +16,8 @@ from django.views.decorators.http import require_POST
 
 from mekik_django.app import default_storage
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.desk import Desk
-from mekik_django.environment import environment
+from mekik_django.engine.service import Desk
+from mekik_django.integration.environment import environment
 from mekik_django.models import Conversation
 from mekik_django.protocol.wire import clean_id
 from mekik_django.stores.transactions import writing

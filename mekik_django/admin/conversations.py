@@ -19,7 +19,7 @@ from django.utils.translation import gettext_lazy as _
 from mekik_django.admin.base import ConsoleAdmin
 from mekik_django.admin.transcript import Transcript
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.desk import Desk
+from mekik_django.engine.service import Desk
 from mekik_django.models import Conversation, Interrupt, Turn
 from mekik_django.protocol.errors import Refusal
 from mekik_django.stores.transactions import writing

@@ -19,7 +19,7 @@ from mekik_django.admin.questions import Question
 from mekik_django.admin.transcript import Transcript
 from mekik_django.models import Conversation, Interrupt
 from mekik_django.protocol.errors import Busy, InvalidAnswer, NotFound, NotInterrupted, Refusal
-from mekik_django.transcript import tails
+from mekik_django.stores.transcript import tails
 
 EXCERPT_FRAMES = 300
 

@@ -16,7 +16,7 @@ from django.utils.translation import gettext as _
 
 from mekik_django.admin.base import may
 from mekik_django.admin.values import as_html, as_json, as_time
-from mekik_django.forms import form_class
+from mekik_django.integration.forms import form_class
 from mekik_django.models import Interrupt
 from mekik_django.protocol.errors import BadRequest
 from mekik_django.protocol.wire import decode, to_wire

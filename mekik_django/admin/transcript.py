@@ -13,7 +13,7 @@ from mekik_django.admin.questions import Question
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Turn
 from mekik_django.protocol.frames import Frame
-from mekik_django.transcript import frames_after, frames_before
+from mekik_django.stores.transcript import frames_after, frames_before
 
 PAGE_FRAMES = 5000
 #: Tokens cost a page next to nothing, and every other frame a line.

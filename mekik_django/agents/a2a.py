@@ -19,7 +19,7 @@ from mekik_django.agents.policy import Policy, redacted
 from mekik_django.agents.remote import call_once
 from mekik_django.agents.text import as_text
 from mekik_django.agents.tools import Tool
-from mekik_django.engine.records import STAFF_EVENT
+from mekik_django.engine.rules.records import STAFF_EVENT
 from mekik_django.ilmek import Context
 
 __all__ = ["a2a_agent"]

@@ -20,7 +20,7 @@ from mekik_django.agents.model import require_ilmek
 from mekik_django.agents.policy import Approval, Policy, redacted
 from mekik_django.agents.text import MAX_RESULT, as_text
 from mekik_django.agents.tools import BadArguments, Tool, as_tool, from_the_turn
-from mekik_django.engine.records import digest
+from mekik_django.engine.rules.records import digest
 from mekik_django.ilmek import Context
 from mekik_django.mekik.context import describe, off_loop
 from mekik_django.mekik.tool_calls import Trace

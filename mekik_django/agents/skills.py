@@ -8,8 +8,8 @@ from langchain_core.messages import ToolCall, ToolMessage
 from mekik_django import mekik
 from mekik_django.agents.calls import answer, refusal
 from mekik_django.agents.tools import Tool, as_tool, function_schema
+from mekik_django.catalogs.skills import as_skill
 from mekik_django.engine.scope import current_turn
-from mekik_django.engine.skills import as_skill
 from mekik_django.ilmek import Context
 from mekik_django.mekik.context import Tags, describe
 

@@ -18,7 +18,7 @@ from mekik_django.app import default_storage
 from mekik_django.conf import mekik_settings
 from mekik_django.models import Conversation
 from mekik_django.protocol.wire import clean_id
-from mekik_django.transcript import frames_after
+from mekik_django.stores.transcript import frames_after
 
 
 class AsciiRenderer(JSONRenderer):

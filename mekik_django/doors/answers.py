@@ -6,9 +6,9 @@ from typing import Any
 
 from mekik_django.doors.results import pending_entry
 from mekik_django.doors.rpc import Json
-from mekik_django.engine import pauses
 from mekik_django.engine.app import App, Snapshot
-from mekik_django.engine.records import Decision, Pause
+from mekik_django.engine.rules import pauses
+from mekik_django.engine.rules.records import Decision, Pause
 from mekik_django.protocol.errors import Forbidden, IncompleteResume
 
 

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 from django.core.exceptions import ImproperlyConfigured
 
-from mekik_django import limits
+from mekik_django.access import limits
 from mekik_django.app import MekikApp
 from mekik_django.doors.rpc import INVALID_REQUEST, Call, Json, RpcError
 from mekik_django.engine.app import App, Snapshot
-from mekik_django.engine.records import Owner
+from mekik_django.engine.rules.records import Owner
 from mekik_django.protocol.wire import clean_id
 
 #: Results, one after another. `None` asks for a sign of life to be sent.

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from mekik_django.engine.app import App
-from mekik_django.engine.feed import Feed
-from mekik_django.engine.records import ConversationRecord, seq_of
+from mekik_django.engine.delivery.feed import Feed
+from mekik_django.engine.rules.records import ConversationRecord, seq_of
 from mekik_django.protocol.errors import NotFound
 
 QUEUED_LINES = 256

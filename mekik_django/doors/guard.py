@@ -11,12 +11,12 @@ from rest_framework.exceptions import APIException, AuthenticationFailed, NotAut
 from rest_framework.parsers import BaseParser
 from rest_framework.views import APIView
 
-from mekik_django import limits
+from mekik_django.access import limits
+from mekik_django.access.identity import credential_from, identify, owner_of
 from mekik_django.auth import Credential, Identity
 from mekik_django.doors.door import Caller, Door
 from mekik_django.doors.policy import Policy
 from mekik_django.doors.rpc import RpcError
-from mekik_django.identity import credential_from, identify, owner_of
 from mekik_django.ilmek import codec
 from mekik_django.protocol.errors import Unauthorized
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mekik_django.doors.rpc import Json, quote, without_none
-from mekik_django.doors.streamed import Streamed
-from mekik_django.engine.feed import PAGE
+from mekik_django.engine.delivery.feed import PAGE
 from mekik_django.engine.ports import Storage
-from mekik_django.engine.records import STAFF_EVENT, Cursor, TurnRecord
+from mekik_django.engine.rules.records import STAFF_EVENT, Cursor, TurnRecord
 from mekik_django.protocol.errors import Refusal
+from mekik_django.protocol.fold import Streamed
 from mekik_django.protocol.frames import Frame
 
 ABORTED = "The run was aborted; the conversation can be continued."

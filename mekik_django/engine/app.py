@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from mekik_django.engine import pauses, turns
+from mekik_django.catalogs.skills import SkillSource
 from mekik_django.engine.callbacks import ConversationInfo, call
-from mekik_django.engine.draft import Draft
-from mekik_django.engine.host import Host, host_for
 from mekik_django.engine.ports import Backplane, Environment, Runtime, Storage
-from mekik_django.engine.records import ConversationRecord, Owner, Pause
-from mekik_django.engine.skills import SkillSource
+from mekik_django.engine.rules import pauses, turns
+from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.records import ConversationRecord, Owner, Pause
+from mekik_django.engine.worker.worker import Host, host_for
 from mekik_django.protocol.errors import IncompleteResume, NotFound
 from mekik_django.protocol.frames import Frame, message_frame
 from mekik_django.protocol.ids import mint, now_ms

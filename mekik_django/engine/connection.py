@@ -6,13 +6,13 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from mekik_django.engine import turns
+from mekik_django.catalogs.declarations import clean_skills, clean_tools, snapshot
+from mekik_django.catalogs.skills import skill_catalog
 from mekik_django.engine.app import App, Callback, Snapshot
 from mekik_django.engine.callbacks import ComponentEvent, call
-from mekik_django.engine.declarations import clean_skills, clean_tools, snapshot
-from mekik_django.engine.feed import Feed
-from mekik_django.engine.records import Notice, Owner
-from mekik_django.engine.skills import skill_catalog
+from mekik_django.engine.delivery.feed import Feed
+from mekik_django.engine.rules import turns
+from mekik_django.engine.rules.records import Notice, Owner
 from mekik_django.ilmek import codec
 from mekik_django.protocol import parsing
 from mekik_django.protocol.catalogs import catalog_hash, skill_entries

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from mekik_django.engine.appends import Append
-from mekik_django.engine.draft import Change, Draft, News
-from mekik_django.engine.records import (
+from mekik_django.engine.a2a_tasks import A2aTaskStore
+from mekik_django.engine.rules.draft import Change, Draft, News
+from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
     Cursor,
@@ -19,13 +19,13 @@ from mekik_django.engine.records import (
     TurnRecord,
 )
 from mekik_django.engine.settings import Settings
-from mekik_django.engine.tasks import A2aTaskStore
+from mekik_django.engine.writing.appends import Append
 from mekik_django.ilmek import Abort
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.ilmek.events import Event
 
 if TYPE_CHECKING:
-    from mekik_django.engine.turnlog import TurnLog
+    from mekik_django.engine.writing.checkpointer import TurnLog
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from mekik_django.engine.records import TurnRecord
-    from mekik_django.engine.skills import SkillSource
-    from mekik_django.engine.tasks import TaskRecord
+    from mekik_django.catalogs.skills import SkillSource
+    from mekik_django.engine.a2a_tasks import TaskRecord
+    from mekik_django.engine.rules.records import TurnRecord
 
 
 class UserError(Exception):

@@ -16,7 +16,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Interrupt
 from referencing import Registry
 
-from mekik_django.engine.records import Pause
+from mekik_django.engine.rules.records import Pause
 from mekik_django.mekik.pauses import UNSET, action, is_approved, pause_rules
 from mekik_django.protocol.errors import InvalidAnswer
 from mekik_django.protocol.wire import to_wire

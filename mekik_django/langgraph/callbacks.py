@@ -15,7 +15,7 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp, GraphDrained
 from langgraph.types import Command
 
-from mekik_django.engine.records import digest
+from mekik_django.engine.rules.records import digest
 from mekik_django.engine.scope import current_turn
 from mekik_django.ilmek.errors import Unstorable
 from mekik_django.langgraph.context import Context, Stage

@@ -14,7 +14,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
-from mekik_django.engine.records import digest
+from mekik_django.engine.rules.records import digest
 from mekik_django.ilmek.journal import Journal
 from mekik_django.ilmek.session import Pause, Session
 from mekik_django.langgraph.threads import wait_on

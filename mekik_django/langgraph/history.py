@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 
-from mekik_django.engine.records import digest
+from mekik_django.engine.rules.records import digest
 
 CUT_OFF = "The run stopped before this call reported back. It may or may not have taken effect."
 

@@ -23,8 +23,8 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.records import digest
-from mekik_django.environment import environment
+from mekik_django.engine.rules.records import digest
+from mekik_django.integration.environment import environment
 from mekik_django.langgraph.threads import is_own_thread
 from mekik_django.protocol.wire import clean_id
 

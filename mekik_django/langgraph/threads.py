@@ -18,7 +18,7 @@ from weakref import WeakSet
 from django.db import connections
 
 from mekik_django.conf import mekik_settings
-from mekik_django.environment import like_a_request
+from mekik_django.integration.environment import like_a_request
 
 T = TypeVar("T")
 

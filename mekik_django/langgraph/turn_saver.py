@@ -18,13 +18,13 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.memory import InMemorySaver
 
 from mekik_django.engine.errors import LeaseLost
-from mekik_django.engine.memory import InMemoryStorage
 from mekik_django.engine.ports import Run, Storage
 from mekik_django.langgraph.approvals import ApprovalRule, approvals_in
 from mekik_django.langgraph.ledger import Ledger
 from mekik_django.langgraph.saver import DjangoSaver, Writes
 from mekik_django.langgraph.threads import wait_on
 from mekik_django.protocol.errors import NotFound
+from mekik_django.stores.memory import InMemoryStorage
 
 T = TypeVar("T")
 

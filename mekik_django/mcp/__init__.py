@@ -26,7 +26,7 @@ def mcp_urls(
 ) -> list[URLPattern]:
     """The URL patterns of the endpoint. docs/mcp.md describes the options."""
     # DRF needs the settings when imported, and this package may be imported before there are any.
-    from mekik_django.doors.views import endpoint_urls
+    from mekik_django.doors.endpoint import endpoint_urls
 
     server = McpServer(
         app,

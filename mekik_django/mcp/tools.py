@@ -13,9 +13,9 @@ from mekik_django.doors.door import Caller
 from mekik_django.doors.following import next_change
 from mekik_django.doors.results import ABORTED, TurnResult, awaits_only_staff, describe_pauses, read_turn
 from mekik_django.doors.rpc import INVALID_PARAMS, Json, RpcError, invalid, quote
-from mekik_django.engine import pauses
 from mekik_django.engine.app import Snapshot
-from mekik_django.engine.draft import Draft
+from mekik_django.engine.rules import pauses
+from mekik_django.engine.rules.draft import Draft
 from mekik_django.mcp import elicitation
 from mekik_django.protocol.errors import (
     IncompleteResume,

@@ -1,9 +1,9 @@
 """What a graph's nodes call to show things, run tools, ask people and use skills."""
 
+from mekik_django.catalogs.components import Component, ComponentType, Mount
+from mekik_django.catalogs.skills import Skill, SkillError, SkillSource
 from mekik_django.engine.callbacks import ComponentEvent, ConversationInfo, TurnInfo
-from mekik_django.engine.components import Component, ComponentType, Mount
 from mekik_django.engine.scope import UserError
-from mekik_django.engine.skills import Skill, SkillError, SkillSource
 from mekik_django.ilmek import idempotency_key
 from mekik_django.mekik import genui, messages
 from mekik_django.mekik.context import Context, user

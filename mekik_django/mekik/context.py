@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar, cast
 
-from mekik_django.engine.components import Emitter
+from mekik_django.catalogs.components import Emitter
 from mekik_django.engine.scope import current_turn
 
 __all__ = ["Context", "Tags", "describe", "matching", "off_loop", "user"]

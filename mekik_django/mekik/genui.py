@@ -5,7 +5,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal, NotRequired, Required, TypedDict
 
-from mekik_django.engine.components import ComponentType
+from mekik_django.catalogs.components import ComponentType
 
 __all__ = [
     "alert",

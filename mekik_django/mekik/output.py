@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from mekik_django.engine.components import ComponentType, Mount, emit_chunk, require_name, wire_object
+from mekik_django.catalogs.components import ComponentType, Mount, emit_chunk, require_name, wire_object
 from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.context import Context, off_loop
 from mekik_django.protocol.frames import RESERVED_TYPES

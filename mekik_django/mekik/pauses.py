@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from mekik_django.engine.components import ComponentType, require_name, wire_object
+from mekik_django.catalogs.components import ComponentType, require_name, wire_object
+from mekik_django.engine.rules.terms import terms_of, unseal
 from mekik_django.engine.scope import current_turn
-from mekik_django.engine.terms import terms_of, unseal
 from mekik_django.mekik.context import Context
 from mekik_django.protocol.wire import to_wire
 

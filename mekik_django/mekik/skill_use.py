@@ -8,9 +8,9 @@ import json
 from html import escape
 from typing import Any, Literal
 
-from mekik_django.engine.components import next_id
+from mekik_django.catalogs.components import next_id
+from mekik_django.catalogs.skills import Skill, SkillError, SkillSource, as_skill, skill_catalog
 from mekik_django.engine.scope import current_turn
-from mekik_django.engine.skills import Skill, SkillError, SkillSource, as_skill, skill_catalog
 from mekik_django.mekik.context import Context, Tags, describe, matching, off_loop
 
 __all__ = [

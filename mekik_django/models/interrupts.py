@@ -8,7 +8,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from mekik_django.engine.records import Decision, Pause
+from mekik_django.engine.rules.records import Decision, Pause
 from mekik_django.ilmek import codec
 from mekik_django.models.conversations import Conversation
 

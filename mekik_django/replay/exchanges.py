@@ -11,10 +11,10 @@ from mekik_django.a2a.server import A2aServer
 from mekik_django.app import MekikApp
 from mekik_django.doors import rpc
 from mekik_django.doors.door import Caller, Door, Envelope
-from mekik_django.engine.memory import InMemoryStorage
 from mekik_django.ilmek import START, Graph
 from mekik_django.mcp.server import McpServer
 from mekik_django.replay.case import Case
+from mekik_django.stores.memory import InMemoryStorage
 
 __all__ = ["recognises", "replay"]
 

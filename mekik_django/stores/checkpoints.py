@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from mekik_django.engine.draft import Draft
-from mekik_django.engine.records import digest
+from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.records import digest
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.models import Checkpoint, JournalEntry
 from mekik_django.stores.sql import Table

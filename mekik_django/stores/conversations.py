@@ -7,9 +7,8 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.utils import timezone
 
-from mekik_django.engine.appends import Append
-from mekik_django.engine.draft import Draft
-from mekik_django.engine.records import (
+from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
     Cursor,
@@ -21,6 +20,7 @@ from mekik_django.engine.records import (
     digest,
     moved,
 )
+from mekik_django.engine.writing.appends import Append
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Interrupt, Turn
 from mekik_django.stores.sql import JSON_PAIRS, Table

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mekik_django.engine.draft import Draft
-from mekik_django.engine.records import Batch, Cursor
+from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.records import Batch, Cursor
 from mekik_django.models import FrameBatch
 from mekik_django.stores.sql import Table
 

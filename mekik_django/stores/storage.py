@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from django.db import connections, transaction
 
-from mekik_django.engine.appends import Append
-from mekik_django.engine.draft import Change, Draft, News
-from mekik_django.engine.records import ConversationRecord
+from mekik_django.engine.rules.draft import Change, Draft, News
+from mekik_django.engine.rules.records import ConversationRecord
+from mekik_django.engine.writing.appends import Append
 from mekik_django.protocol.errors import NotFound
 from mekik_django.stores.checkpoints import OrmCheckpointStore
 from mekik_django.stores.conversations import OrmConversationStore

@@ -12,7 +12,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.errors import StorageUnavailable
-from mekik_django.environment import leave_test_database
+from mekik_django.integration.environment import leave_test_database
 
 #: The names of the threads that this package owns begin with it.
 THREAD_PREFIX = "mekik"

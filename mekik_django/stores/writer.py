@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING
 from django.db import Error, connections
 
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.appends import Append
-from mekik_django.engine.draft import Change, Draft, News
 from mekik_django.engine.errors import StorageError, StorageUnavailable
-from mekik_django.engine.records import ConversationRecord
+from mekik_django.engine.rules.draft import Change, Draft, News
+from mekik_django.engine.rules.records import ConversationRecord
+from mekik_django.engine.writing.appends import Append
 from mekik_django.protocol.errors import NotFound
 from mekik_django.stores.threads import Threads, resolve
 from mekik_django.stores.transactions import ConnectionLost, connected, is_contention, writing

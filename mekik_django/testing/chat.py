@@ -12,10 +12,10 @@ from django.db import connections
 
 from mekik_django.app import MekikApp
 from mekik_django.consumers import MekikConsumer
-from mekik_django.engine.host import stop_hosts
-from mekik_django.engine.memory import InMemoryStorage
+from mekik_django.engine.worker.worker import stop_hosts
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.wire import encode
+from mekik_django.stores.memory import InMemoryStorage
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mekik_django.engine.host import stop_hosts
+from mekik_django.engine.worker.worker import stop_hosts
 from tests.agents.fakes import Messages
 from tests.servers import Site
 

@@ -2,8 +2,8 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from mekik_django import MekikApp
 from mekik_django.agents import run_agent
-from mekik_django.engine.memory import InMemoryStorage
 from mekik_django.ilmek import START, Graph, channel
+from mekik_django.stores.memory import InMemoryStorage
 from mekik_django.testing import ScriptedChatModel
 
 APPROVED = {"approved": True}

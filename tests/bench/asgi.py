@@ -11,7 +11,7 @@ from django.urls import path
 django.setup()
 
 from mekik_django.consumers import MekikConsumer  # noqa: E402
-from mekik_django.engine.feed import Feed  # noqa: E402
+from mekik_django.engine.delivery.feed import Feed  # noqa: E402
 from tests.bench.agent import graph  # noqa: E402
 from tests.bench.bare import BareConsumer  # noqa: E402
 

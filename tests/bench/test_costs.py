@@ -11,11 +11,11 @@ from django.db import connection
 from django.db.backends.signals import connection_created
 
 from mekik_django import MekikApp, mekik
-from mekik_django.engine import writes
+from mekik_django.engine.delivery.feed import PAGE, QUEUED_BATCHES, Feed
 from mekik_django.engine.errors import StorageUnavailable
-from mekik_django.engine.feed import PAGE, QUEUED_BATCHES, Feed
-from mekik_django.engine.host import stop_hosts
-from mekik_django.engine.records import Cursor
+from mekik_django.engine.rules.records import Cursor
+from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.writing import writes
 from mekik_django.ilmek import START, Graph, channel
 from mekik_django.stores import InMemoryStorage, OrmStorage
 from mekik_django.testing import AsyncChat

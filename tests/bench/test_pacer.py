@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from mekik_django import MekikApp
-from mekik_django.engine.host import stop_hosts
-from mekik_django.engine.pacer import Pacer
+from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.writing.batching import Pacer
 from mekik_django.ilmek import START, Graph, channel
 from mekik_django.stores import InMemoryStorage
 from mekik_django.testing import AsyncChat

@@ -1,6 +1,7 @@
 """The scripted graph on nodes that write whether or not they hold the lease."""
 
-from mekik_django.engine import turnlog, turns
+from mekik_django.engine.rules import turns
+from mekik_django.engine.writing import checkpointer
 from tests.fleet.asgi import application
 
 __all__ = ["application"]
@@ -13,4 +14,4 @@ def let_anyone_write(draft, holder, lease_seconds, fence=turns.fence):
 
 
 turns.fence = let_anyone_write
-turnlog.TurnLog.lose = lambda log, error: None
+checkpointer.TurnLog.lose = lambda log, error: None

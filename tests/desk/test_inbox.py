@@ -13,7 +13,7 @@ from django.test import Client
 from django.urls import path
 
 from mekik_django.admin import ConversationAdmin, InterruptAdmin
-from mekik_django.environment import CHECKS
+from mekik_django.integration.environment import CHECKS
 from mekik_django.models import Conversation, Interrupt
 from mekik_django.testing import Chat
 from tests.desk import graphs

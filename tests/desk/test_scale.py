@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from mekik_django.engine.records import numbered
+from mekik_django.engine.rules.records import numbered
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, FrameBatch, Interrupt, Turn
 from mekik_django.protocol.frames import text_frame
@@ -100,7 +100,7 @@ def test_a_transcript_takes_a_fixed_number_of_queries(admin_client, admin_user, 
 def test_paging_shows_every_frame_and_turn_once(admin_client, admin_user, monkeypatch, per_turn, start, link):
     monkeypatch.setattr("mekik_django.admin.transcript.PAGE_FRAMES", 40)
     monkeypatch.setattr("mekik_django.admin.transcript.PAGE_LINES", 25)
-    monkeypatch.setattr("mekik_django.transcript.MAX_CHARACTERS", 3000)
+    monkeypatch.setattr("mekik_django.stores.transcript.MAX_CHARACTERS", 3000)
     long_conversation(100, per_turn, admin_user)
     pages, queue = [], [start]
     while queue:

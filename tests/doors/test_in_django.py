@@ -10,7 +10,7 @@ from django.test import Client
 
 from mekik_django import MekikApp
 from mekik_django.a2a import a2a_urls
-from mekik_django.engine.host import stop_hosts
+from mekik_django.engine.worker.worker import stop_hosts
 from mekik_django.mcp import mcp_urls
 from mekik_django.models import A2aTask, Conversation
 from tests.doors.agent import make_graph

@@ -11,10 +11,10 @@ from mekik_django.a2a.dialects import DIALECTS
 from mekik_django.a2a.server import A2aServer
 from mekik_django.doors import rpc
 from mekik_django.doors.door import Caller, Envelope
-from mekik_django.engine.memory import InMemoryStorage
-from mekik_django.engine.records import Owner
+from mekik_django.engine.rules.records import Owner
 from mekik_django.mcp.server import McpServer
 from mekik_django.protocol.wire import encode
+from mekik_django.stores.memory import InMemoryStorage
 from tests.doors.agent import make_graph
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)

@@ -1,6 +1,6 @@
 import pytest
 
-from mekik_django.doors.streamed import Streamed
+from mekik_django.protocol.fold import Streamed
 
 
 @pytest.mark.parametrize(

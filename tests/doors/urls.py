@@ -15,8 +15,8 @@ from demo_project.urls import urlpatterns as demo
 from mekik_django import MekikApp
 from mekik_django.a2a import a2a_urls
 from mekik_django.auth import Identity, require_login
-from mekik_django.engine.memory import InMemoryStorage
 from mekik_django.mcp import mcp_urls
+from mekik_django.stores.memory import InMemoryStorage
 from tests.doors.agent import kit, make_graph
 
 CONNECTIONS = WeakSet()

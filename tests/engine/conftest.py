@@ -7,7 +7,7 @@ import pytest
 from langgraph.graph import StateGraph
 
 from mekik_django import MekikApp
-from mekik_django.engine.host import stop_hosts
+from mekik_django.engine.worker.worker import stop_hosts
 from mekik_django.ilmek import START, Graph, channel
 from mekik_django.langgraph import get_context
 from mekik_django.stores import InMemoryStorage

@@ -242,7 +242,7 @@ async def test_a_step_may_be_atomic_and_at_most_once(make_app):
 
 async def test_waiting_for_the_first_token_is_no_backlog(make_app, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("mekik_django.engine.writes.monotonic", lambda: now[0])
+    monkeypatch.setattr("mekik_django.engine.writing.writes.monotonic", lambda: now[0])
 
     async def talk(state, ctx):
         now[0] += 1

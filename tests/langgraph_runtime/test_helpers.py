@@ -14,7 +14,7 @@ from demo_project.shop.models import Order
 from mekik_django import MekikApp, mekik
 from mekik_django.agents import run_agent
 from mekik_django.conf import mekik_settings
-from mekik_django.environment import environment
+from mekik_django.integration.environment import environment
 from mekik_django.langgraph import get_context
 from mekik_django.testing import AsyncChat
 from tests.langgraph_runtime.support import call, calling, chat_with, make_user, one_node

@@ -19,10 +19,10 @@ from langgraph.types import interrupt
 
 from demo_project.shop.models import Order
 from mekik_django import MekikApp
-from mekik_django.engine import turns
 from mekik_django.engine.errors import LeaseLost
-from mekik_django.engine.runner import Runner
-from mekik_django.environment import environment
+from mekik_django.engine.rules import turns
+from mekik_django.engine.worker.runner import Runner
+from mekik_django.integration.environment import environment
 from mekik_django.langgraph import get_context
 from mekik_django.langgraph.history import CUT_OFF
 from mekik_django.stores import InMemoryStorage

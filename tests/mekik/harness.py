@@ -3,8 +3,8 @@
 import asyncio
 
 from mekik_django import mekik
+from mekik_django.catalogs.skills import skill_source
 from mekik_django.engine.scope import current_turn
-from mekik_django.engine.skills import skill_source
 from mekik_django.ilmek import END, START, Abort, Graph, InMemoryCheckpointer, Resume, Start, channel
 from mekik_django.ilmek.parts import is_async
 

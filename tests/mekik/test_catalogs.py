@@ -2,9 +2,9 @@ from decimal import Decimal
 
 import pytest
 
-from mekik_django.engine.components import Component, component_catalog
-from mekik_django.engine.declarations import MAX_BYTES, clean_skills, clean_tools, snapshot
-from mekik_django.engine.skills import Skill, skill_catalog, skill_source
+from mekik_django.catalogs.components import Component, component_catalog
+from mekik_django.catalogs.declarations import MAX_BYTES, clean_skills, clean_tools, snapshot
+from mekik_django.catalogs.skills import Skill, skill_catalog, skill_source
 from mekik_django.protocol.errors import BadRequest
 
 FILES = {"card.html": "<p>{{a}}</p>", "card.css": "\ufeffp{color:red}"}

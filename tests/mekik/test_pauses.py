@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from mekik_django import mekik
-from mekik_django.engine.terms import seal
+from mekik_django.engine.rules.terms import seal
 from tests.mekik.harness import Scope, awaiting, run
 
 SMUGGLED = {"title": "t", "$mekik": {"rules": {"timeout": 0, "default": True}, "tool": {"name": "x"}}}

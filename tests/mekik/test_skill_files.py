@@ -1,6 +1,6 @@
 import pytest
 
-from mekik_django.engine.skills import Skill, SkillError, skill_catalog, skill_source
+from mekik_django.catalogs.skills import Skill, SkillError, skill_catalog, skill_source
 
 CLEAN = "---\nname: refunds\ndescription: İade kuralları 返金\n---\n# Steps\n\nAsk\u2028first.\n"
 EXPECTED = Skill("refunds", "İade kuralları 返金", "# Steps\n\nAsk\u2028first.")

@@ -8,9 +8,10 @@ from functools import partial
 
 import pytest
 
-from mekik_django.engine import pauses, turns
+from mekik_django.engine.a2a_tasks import TaskRecord
 from mekik_django.engine.errors import LeaseLost
-from mekik_django.engine.records import (
+from mekik_django.engine.rules import pauses, turns
+from mekik_django.engine.rules.records import (
     ConversationRecord,
     Cursor,
     Decision,
@@ -20,9 +21,8 @@ from mekik_django.engine.records import (
     Revisions,
     digest,
 )
-from mekik_django.engine.tasks import TaskRecord
-from mekik_django.environment import environment
 from mekik_django.ilmek.checkpoint import Entry
+from mekik_django.integration.environment import environment
 from mekik_django.protocol.errors import Busy, NotFound, NotInterrupted
 from mekik_django.stores import InMemoryStorage
 from tests.stores.support import AWKWARD, appending, claim, create, lines, nothing, post, running, say

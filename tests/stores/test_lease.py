@@ -7,7 +7,7 @@ import pytest
 
 from mekik_django import MekikApp
 from mekik_django.engine.errors import LeaseLost
-from mekik_django.engine.records import Owner
+from mekik_django.engine.rules.records import Owner
 from mekik_django.ilmek import START, Graph, channel
 from mekik_django.protocol.frames import text_frame
 from mekik_django.stores import InMemoryStorage

@@ -1,7 +1,7 @@
 import pytest
 
 from mekik_django import MekikApp
-from mekik_django.engine.host import stop_hosts
+from mekik_django.engine.worker.worker import stop_hosts
 from tests.engine.conftest import ilmek_graph
 
 

@@ -6,8 +6,8 @@ from rest_framework.authentication import BasicAuthentication, SessionAuthentica
 from rest_framework.exceptions import AuthenticationFailed
 
 from mekik_django import mekik
+from mekik_django.access.identity import credential_from
 from mekik_django.auth import Credential, DrfAuthenticator, Identity, require_login
-from mekik_django.identity import credential_from
 from mekik_django.testing import AsyncChat
 
 pytestmark = pytest.mark.django_db(transaction=True)

@@ -15,9 +15,9 @@ from django.utils.translation import gettext_lazy
 
 from mekik_django import mekik
 from mekik_django.auth import Identity
-from mekik_django.engine.desk import Desk
-from mekik_django.environment import environment
+from mekik_django.engine.service import Desk
 from mekik_django.ilmek import codec
+from mekik_django.integration.environment import environment
 from mekik_django.testing import AsyncChat
 from tests.engine.test_turns import again, echo
 from tests.servers import of_type

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 import pytest
 
-from mekik_django import limits, mekik
+from mekik_django import mekik
+from mekik_django.access import limits
 from mekik_django.auth import Identity
 from mekik_django.consumers import MekikConsumer
-from mekik_django.engine.records import Owner
+from mekik_django.engine.rules.records import Owner
 from mekik_django.protocol.errors import RateLimited
 from mekik_django.protocol.oversize import fit
 from mekik_django.stores import InMemoryStorage
@@ -158,7 +159,7 @@ async def test_a_stalled_reader_is_closed_slows_nobody_and_recovers_by_replay(ma
 
 
 async def test_a_node_that_floods_without_waiting_is_stopped(make_app, monkeypatch):
-    monkeypatch.setattr("mekik_django.engine.writes.MAX_FRAMES", 100)
+    monkeypatch.setattr("mekik_django.engine.writing.writes.MAX_FRAMES", 100)
 
     async def flood(state, ctx):
         for _ in range(int(state["input"])):

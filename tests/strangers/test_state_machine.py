@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 
 from mekik_django import MekikApp, mekik
-from mekik_django.engine.host import stop_hosts
+from mekik_django.engine.worker.worker import stop_hosts
 from mekik_django.stores import InMemoryStorage
 from mekik_django.testing import AsyncChat
 from tests.engine.conftest import ilmek_graph

@@ -7,7 +7,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.app import mounted
-from mekik_django.engine.host import stop_hosts
+from mekik_django.engine.worker.worker import stop_hosts
 from mekik_django.lifespan import start_serving
 
 

@@ -16,8 +16,8 @@ from django.utils.http import is_same_domain
 
 from mekik_django.auth import Authenticator, Credential, Identity, require_login
 from mekik_django.engine.callbacks import call
-from mekik_django.engine.records import Owner
-from mekik_django.environment import environment
+from mekik_django.engine.rules.records import Owner
+from mekik_django.integration.environment import environment
 from mekik_django.protocol.errors import Unauthorized
 from mekik_django.protocol.wire import clean_id
 

@@ -8,14 +8,14 @@ from operator import attrgetter
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from mekik_django.engine import pauses
 from mekik_django.engine.errors import LeaseLost, StorageUnavailable
-from mekik_django.engine.records import Head, Revisions
-from mekik_django.engine.runner import Runner
+from mekik_django.engine.rules import pauses
+from mekik_django.engine.rules.records import Head, Revisions
+from mekik_django.engine.worker.runner import Runner
 from mekik_django.protocol.errors import NotFound
 
 if TYPE_CHECKING:
-    from mekik_django.engine.host import Host
+    from mekik_django.engine.worker.worker import Host
 
 logger = logging.getLogger("mekik_django")
 

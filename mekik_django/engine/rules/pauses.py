@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mekik_django.engine import turns
-from mekik_django.engine.draft import Draft
 from mekik_django.engine.ports import Environment
-from mekik_django.engine.records import ConversationRecord, Decision, Pause
-from mekik_django.engine.terms import seal
+from mekik_django.engine.rules import turns
+from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.records import ConversationRecord, Decision, Pause
+from mekik_django.engine.rules.terms import seal
 from mekik_django.protocol.errors import Busy, Forbidden, NotInterrupted
 from mekik_django.protocol.frames import interrupt_data, interrupt_frame, resolved_frame
 from mekik_django.protocol.wire import encode, to_wire

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mekik_django.engine.records import Batch, ConversationRecord, Notice, Pause, TurnRecord, numbered
-from mekik_django.engine.tasks import TaskRecord
+from mekik_django.engine.a2a_tasks import TaskRecord
+from mekik_django.engine.rules.records import Batch, ConversationRecord, Notice, Pause, TurnRecord, numbered
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.wire import encode

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from mekik_django.engine import pauses, turns
 from mekik_django.engine.app import message_frames
-from mekik_django.engine.draft import Change, Draft
 from mekik_django.engine.ports import Environment, Storage
-from mekik_django.engine.records import ConversationRecord
+from mekik_django.engine.rules import pauses, turns
+from mekik_django.engine.rules.draft import Change, Draft
+from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.ilmek import Unstorable
 from mekik_django.protocol.errors import BadRequest, NotFound, NotInterrupted
 from mekik_django.protocol.frames import text_frame

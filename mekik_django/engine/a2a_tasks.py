@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from mekik_django.engine.draft import Draft
+    from mekik_django.engine.rules.draft import Draft
 
 #: The turn's note that holds the graph's reason for turning its task down.
 REJECTION = "a2a.rejection"

@@ -12,10 +12,10 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mekik_django.engine.errors import StorageUnavailable
-from mekik_django.engine.records import Batch, Cursor, seq_of
+from mekik_django.engine.rules.records import Batch, Cursor, seq_of
 
 if TYPE_CHECKING:
-    from mekik_django.engine.host import Host
+    from mekik_django.engine.worker.worker import Host
 
 logger = logging.getLogger("mekik_django")
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from mekik_django.engine import turns
-from mekik_django.engine.draft import Change, Draft, Grant
 from mekik_django.engine.errors import LeaseLost, StorageUnavailable
-from mekik_django.engine.writes import WriteQueue
+from mekik_django.engine.rules import turns
+from mekik_django.engine.rules.draft import Change, Draft, Grant
+from mekik_django.engine.writing.writes import WriteQueue
 from mekik_django.ilmek.checkpoint import Checkpoint, Entry
 from mekik_django.protocol.frames import Frame
 
 if TYPE_CHECKING:
-    from mekik_django.engine.host import Host
+    from mekik_django.engine.worker.worker import Host
 
 T = TypeVar("T")
 

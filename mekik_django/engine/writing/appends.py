@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from mekik_django.engine.records import Batch, numbered
+from mekik_django.engine.rules.records import Batch, numbered
 
 if TYPE_CHECKING:
     from mekik_django.engine.ports import Storage

@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mekik_django.engine import pauses, turns
+from mekik_django.catalogs.skills import SkillSource
+from mekik_django.engine.a2a_tasks import TaskRecord
 from mekik_django.engine.callbacks import ConversationInfo, TurnInfo, call
-from mekik_django.engine.draft import Change, Draft, Grant
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.ports import Run
-from mekik_django.engine.records import Pause, TurnRecord
+from mekik_django.engine.rules import pauses, turns
+from mekik_django.engine.rules.draft import Change, Draft, Grant
+from mekik_django.engine.rules.records import Pause, TurnRecord
 from mekik_django.engine.scope import UserError, current_turn
-from mekik_django.engine.skills import SkillSource
-from mekik_django.engine.tasks import TaskRecord
-from mekik_django.engine.turnlog import TurnLog
+from mekik_django.engine.writing.checkpointer import TurnLog
 from mekik_django.ilmek import Abort, GraphChanged, RecursionLimitError, codec
 from mekik_django.ilmek.events import Event
 from mekik_django.protocol.frames import Frame, is_persistent
@@ -27,7 +27,7 @@ from mekik_django.protocol.wire import to_wire
 
 if TYPE_CHECKING:
     from mekik_django.engine.app import App
-    from mekik_django.engine.host import Host
+    from mekik_django.engine.worker.worker import Host
 
 logger = logging.getLogger("mekik_django")
 

@@ -16,10 +16,11 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.sqlite3.base import DatabaseWrapper as SqliteWrapper
 from django.utils.module_loading import import_string
 
-from mekik_django import forms, signals
+from mekik_django import signals
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.records import ConversationRecord, Notice, Pause
+from mekik_django.engine.rules.records import ConversationRecord, Notice, Pause
 from mekik_django.engine.settings import Settings
+from mekik_django.integration import forms
 from mekik_django.protocol.errors import Forbidden
 
 T = TypeVar("T")

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from mekik_django.engine.draft import Draft, Grant
+from mekik_django.engine.a2a_tasks import status_after
 from mekik_django.engine.errors import LeaseLost
-from mekik_django.engine.records import Cursor, State, Status, TurnRecord, digest
-from mekik_django.engine.tasks import status_after
+from mekik_django.engine.rules.draft import Draft, Grant
+from mekik_django.engine.rules.records import Cursor, State, Status, TurnRecord, digest
 from mekik_django.protocol.errors import BadRequest, Busy, Interrupted
 from mekik_django.protocol.frames import Frame, run_frame, text_frame
 from mekik_django.protocol.ids import mint

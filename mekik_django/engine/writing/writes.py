@@ -11,18 +11,18 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from mekik_django.engine import turns
-from mekik_django.engine.appends import Append
-from mekik_django.engine.backlog import Backlog
-from mekik_django.engine.draft import BATCH_CHARACTERS, Change, Draft
 from mekik_django.engine.errors import LeaseLost, StorageError, StorageUnavailable
-from mekik_django.engine.records import ConversationRecord
+from mekik_django.engine.rules import turns
+from mekik_django.engine.rules.draft import BATCH_CHARACTERS, Change, Draft
+from mekik_django.engine.rules.records import ConversationRecord
+from mekik_django.engine.writing.appends import Append
+from mekik_django.engine.writing.backlog import Backlog
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.errors import NotFound
 from mekik_django.protocol.frames import Frame
 
 if TYPE_CHECKING:
-    from mekik_django.engine.host import Host
+    from mekik_django.engine.worker.worker import Host
 
 BEHIND_SECONDS = 0.05
 #: How long a write waits for an unreachable database before its turn fails.

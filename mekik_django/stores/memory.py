@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
-from mekik_django.engine.appends import Append
-from mekik_django.engine.draft import Change, Draft, News
-from mekik_django.engine.records import (
+from mekik_django.engine.a2a_tasks import InMemoryTaskStore
+from mekik_django.engine.rules.draft import Change, Draft, News
+from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
     Cursor,
@@ -21,7 +21,7 @@ from mekik_django.engine.records import (
     TurnRecord,
     moved,
 )
-from mekik_django.engine.tasks import InMemoryTaskStore
+from mekik_django.engine.writing.appends import Append
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.errors import NotFound
 from mekik_django.protocol.ids import now_ms

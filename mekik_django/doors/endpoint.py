@@ -11,6 +11,7 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.urls import URLPattern, path
 
+from mekik_django.access.identity import origin_is_trusted
 from mekik_django.app import MekikApp, mount
 from mekik_django.conf import mekik_settings
 from mekik_django.doors import rpc
@@ -18,7 +19,6 @@ from mekik_django.doors.door import Door, Envelope, Stream
 from mekik_django.doors.guard import caller_of, refusal
 from mekik_django.doors.policy import Policy
 from mekik_django.doors.rpc import RpcError
-from mekik_django.identity import origin_is_trusted
 from mekik_django.protocol.errors import RateLimited
 from mekik_django.protocol.ids import mint_reference
 from mekik_django.protocol.wire import encode

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeGuard, runtime_checkable
 
-from mekik_django.engine.skill_files import SkillError, find_skill_files, read_resource, read_skill_file
+from mekik_django.catalogs.skill_files import SkillError, find_skill_files, read_resource, read_skill_file
 from mekik_django.protocol.catalogs import skill_entries
 
 __all__ = [

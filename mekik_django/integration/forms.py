@@ -9,7 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import models
 from django.utils.module_loading import import_string
 
-from mekik_django.engine.records import Pause
+from mekik_django.engine.rules.records import Pause
 from mekik_django.ilmek import GraphChanged, Unstorable, codec
 from mekik_django.protocol.errors import InvalidAnswer
 

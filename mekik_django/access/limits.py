@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, Literal, NamedTuple
 
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.records import Owner
+from mekik_django.engine.rules.records import Owner
 from mekik_django.protocol.errors import RateLimited
 
 Kind = Literal["turn", "conversation"]

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from mekik_django.engine.skills import is_description, is_name
+from mekik_django.catalogs.skills import is_description, is_name
 from mekik_django.protocol.errors import BadRequest
 
 __all__ = ["MAX_BYTES", "MAX_SKILLS", "MAX_TOOLS", "clean_skills", "clean_tools", "snapshot"]

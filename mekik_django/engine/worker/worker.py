@@ -9,16 +9,16 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from mekik_django.engine import turns
-from mekik_django.engine.appends import Appender
-from mekik_django.engine.draft import Change, Draft, News
-from mekik_django.engine.feed import Feed
-from mekik_django.engine.pacer import Pacer
+from mekik_django.engine.delivery.feed import Feed
+from mekik_django.engine.delivery.hints import Relay
 from mekik_django.engine.ports import Backplane, Environment, Hint, Storage
-from mekik_django.engine.records import ConversationRecord, Notice
-from mekik_django.engine.relay import Relay
-from mekik_django.engine.runner import Runner
-from mekik_django.engine.watcher import Watcher
+from mekik_django.engine.rules import turns
+from mekik_django.engine.rules.draft import Change, Draft, News
+from mekik_django.engine.rules.records import ConversationRecord, Notice
+from mekik_django.engine.worker.poller import Watcher
+from mekik_django.engine.worker.runner import Runner
+from mekik_django.engine.writing.appends import Appender
+from mekik_django.engine.writing.batching import Pacer
 
 if TYPE_CHECKING:
     from mekik_django.engine.app import App

@@ -1,0 +1,1 @@
+"""Who a caller is, how fast they may call, and what they may decide."""

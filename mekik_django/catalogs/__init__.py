@@ -1,0 +1,1 @@
+"""What an app or a client has on offer: components, skills and client tools."""

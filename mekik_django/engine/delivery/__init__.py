@@ -1,0 +1,1 @@
+"""Gets each commit to those who wait for it: sockets, other processes and signal receivers."""

@@ -1,0 +1,1 @@
+"""Django, in the shape that the engine needs it: threads, forms, users and signals."""
