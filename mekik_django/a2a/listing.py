@@ -9,7 +9,8 @@ from mekik_django.a2a.dialects import DIALECTS, state_1_0
 from mekik_django.a2a.state import EPOCH
 from mekik_django.a2a.tasks import Tasks
 from mekik_django.doors.rpc import Json, invalid
-from mekik_django.engine.a2a_tasks import STATES, TaskFilter, TaskRecord
+from mekik_django.engine.rules.a2a_tasks import STATES
+from mekik_django.engine.rules.records import TaskFilter, TaskRecord
 
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 100

@@ -13,9 +13,9 @@ from mekik_django.a2a.nodes import ARTIFACT, BARE_MESSAGE
 from mekik_django.doors.answers import unanswered
 from mekik_django.doors.results import ABORTED, TurnResult, awaits_only_staff, describe_pauses, read_turn
 from mekik_django.doors.rpc import Json, without_none
-from mekik_django.engine.a2a_tasks import REJECTION, STATES, TaskRecord
 from mekik_django.engine.ports import Storage
-from mekik_django.engine.rules.records import ConversationRecord, TurnRecord, digest
+from mekik_django.engine.rules.a2a_tasks import REJECTION, STATES
+from mekik_django.engine.rules.records import ConversationRecord, TaskRecord, TurnRecord, digest
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

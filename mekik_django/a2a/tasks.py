@@ -12,11 +12,11 @@ from mekik_django.doors.door import Caller
 from mekik_django.doors.following import next_change
 from mekik_django.doors.results import TurnResult
 from mekik_django.doors.rpc import INVALID_PARAMS, Json, RpcError, invalid, quote
-from mekik_django.engine.a2a_tasks import STATES, TaskRecord
 from mekik_django.engine.app import App
 from mekik_django.engine.rules import pauses, turns
+from mekik_django.engine.rules.a2a_tasks import STATES
 from mekik_django.engine.rules.draft import Change, Draft
-from mekik_django.engine.rules.records import digest
+from mekik_django.engine.rules.records import TaskRecord, digest
 from mekik_django.protocol.errors import (
     Busy,
     Forbidden,

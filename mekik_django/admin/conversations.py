@@ -1,6 +1,7 @@
 """Finding a conversation, reading it, and stepping in."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -8,8 +9,7 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.auth import get_user_model
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q, QuerySet, Value
-from django.db.models.functions import Left, StrIndex, Substr
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.html import format_html
@@ -179,13 +179,12 @@ def _users_named(term: str, alias: str) -> QuerySet[Any]:
 
 
 def _conversations_saying(term: str, alias: str) -> QuerySet[Any, Any]:
-    """A message is the ASCII JSON between `{"text":"` and `","meta":` in its turn's request."""
-    start = '{"text":"'
-    said = Substr(Left("request", StrIndex("request", Value('","meta":'))), len(start) + 1)
+    """PostgreSQL's JSON functions refuse a document that holds a NUL, so a pattern finds the `text` key."""
+    inside_the_text = r'^\{"text":"(?:[^"\\]|\\.)*'
     matches = Q()
-    # No database folds the case of a letter that is written as an escape.
+    # A request is stored as ASCII, and no database folds the case of a letter that is written as an escape.
     for spelling in {term} if term.isascii() else {term, term.lower(), term.upper(), term.title()}:
-        escaped = json.dumps(spelling)[1:-1]
-        matches |= Q(request__icontains=escaped, said__icontains=escaped)
-    turns = Turn.objects.using(alias).alias(said=said).filter(matches, request__startswith=start)
-    return turns.values("conversation_id")
+        escaped = json.dumps(spelling).removeprefix('"').removesuffix('"')
+        # The first condition is far cheaper, and rules out most rows.
+        matches |= Q(request__icontains=escaped, request__iregex=inside_the_text + re.escape(escaped))
+    return Turn.objects.using(alias).filter(matches).values("conversation_id")

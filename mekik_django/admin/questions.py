@@ -61,7 +61,7 @@ class Question:
         data = self._pause.data
         ui = data.get("ui")
         props = ui.get("props") if isinstance(ui, Mapping) else None
-        if "form" in self._pause.rules and isinstance(ui, Mapping) and ui.get("component") == "genui-form":
+        if self._pause.rules.form and isinstance(ui, Mapping) and ui.get("component") == "genui-form":
             props = None
         facts = {key: value for key, value in self._facts.items() if value is not None}
         return [as_html(part) for part in (facts, props, data.get("tool")) if part]
@@ -76,7 +76,7 @@ class Question:
 
     @property
     def default(self) -> str:
-        return self.name_of(self._pause.rules.get("default"))
+        return self.name_of(self._pause.rules.default)
 
     @cached_property
     def obstacle(self) -> str:
@@ -95,7 +95,7 @@ class Question:
         data = self._pause.data
         if given := self._pause.buttons:
             return [Button(label, value) for label, value in given]
-        if "form" in self._pause.rules:
+        if self._pause.rules.form:
             return []
         if self.row.permission:
             return [Button(_("Approve"), {"approved": True}), Button(_("Reject"), {"approved": False})]
@@ -107,7 +107,7 @@ class Question:
     @cached_property
     def form(self) -> forms.BaseForm | None:
         """With what was posted, if this request is an attempt to answer with it."""
-        if "form" not in self._pause.rules:
+        if not self._pause.rules.form:
             return None
         try:
             cls = form_class(self._pause)
@@ -120,12 +120,12 @@ class Question:
 
     @property
     def missing_form(self) -> str:
-        return self._pause.rules.get("form", "") if self.form is None else ""
+        return (self._pause.rules.form or "") if self.form is None else ""
 
     @property
     def takes_json(self) -> bool:
         """Only the customer's client knows the shape of the answer, so staff can only type it out."""
-        return not self.buttons and "form" not in self._pause.rules
+        return not self.buttons and not self._pause.rules.form
 
     @property
     def typed_json(self) -> str:

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from mekik_django.admin.base import PartAdmin
 from mekik_django.admin.conversations import AppFilter
-from mekik_django.engine.a2a_tasks import STATES
+from mekik_django.engine.rules.a2a_tasks import STATES
 from mekik_django.models import A2aTask
 
 

@@ -35,7 +35,11 @@ async def vet(engine: App, found: Snapshot, answers: Mapping[str, Any], *, door:
     check = partial(
         pauses.vet, engine.env, found.conversation, found.pauses, answers, door=door, from_owner=True
     )
-    decisions = await engine.env.run_sync(check) if any(pause.rules for pause in found.pauses) else check()
+    decisions = (
+        await engine.env.run_sync(check)
+        if any(pause.rules.as_stored() for pause in found.pauses)
+        else check()
+    )
     if not decisions:
         raise IncompleteResume(entry["id"] for entry in unanswered(found.pauses))
     return decisions

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from mekik_django.engine.app import App
 from mekik_django.engine.delivery.feed import Feed
-from mekik_django.engine.rules.records import ConversationRecord, seq_of
+from mekik_django.engine.rules.records import ConversationRecord, has_seq
 from mekik_django.protocol.errors import NotFound
 
 QUEUED_LINES = 256
@@ -40,7 +40,7 @@ def following(engine: App, conversation: ConversationRecord) -> Iterator[Callabl
 
 def is_run_frame(line: str) -> bool:
     """No other frame is stored without a `seq`."""
-    return seq_of(line) is None
+    return not has_seq(line)
 
 
 async def next_change(engine: App, conversation: ConversationRecord) -> None:

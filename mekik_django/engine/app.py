@@ -134,7 +134,11 @@ class App:
         vet = partial(
             pauses.vet, self.env, conversation, snapshot.pauses, answers, door=door, from_owner=True
         )
-        decisions = await self.env.run_sync(vet) if any(pause.rules for pause in snapshot.pauses) else vet()
+        decisions = (
+            await self.env.run_sync(vet)
+            if any(pause.rules.as_stored() for pause in snapshot.pauses)
+            else vet()
+        )
         change = partial(pauses.answer, decisions=decisions, meta=meta, door=door)
         draft = await self.host().commit_and_run(self, conversation.id, change)
         if draft.new_turn is None:

@@ -1,27 +1,20 @@
 """What the engine needs from outside: storage, a graph runtime, a backplane and the host framework."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from mekik_django.engine.a2a_tasks import A2aTaskStore
-from mekik_django.engine.rules.draft import Change, Draft, News
+from mekik_django.engine.rules.draft import Append, Change, Draft, News
+from mekik_django.engine.rules.reading import Stores
 from mekik_django.engine.rules.records import (
-    Batch,
     ConversationRecord,
-    Cursor,
-    Head,
     Notice,
     Pause,
-    Revisions,
-    TurnRecord,
 )
 from mekik_django.engine.settings import Settings
-from mekik_django.engine.writing.appends import Append
 from mekik_django.ilmek import Abort
-from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.ilmek.events import Event
 
 if TYPE_CHECKING:
@@ -30,61 +23,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class HistoryStore(Protocol):
-    def after(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
-        """The first batches with a later revision, and a `last_seq` of at least the cursor's."""
-
-    def save(self, drafts: Sequence[Draft]) -> None: ...
-
-
-class ConversationStore(Protocol):
-    def get(self, conversation_id: str) -> ConversationRecord | None: ...
-
-    def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
-        """One query, however many ids. A deleted conversation is left out."""
-
-    def moved(self, revisions: Revisions) -> dict[str, int | None]:
-        """The revision of each conversation that is past the given one, or `None` if deleted. One query."""
-
-    def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
-        """The id and app of conversations whose `due` has passed, the longest overdue first."""
-
-    def turn(self, conversation_id: str, number: int) -> TurnRecord: ...
-
-    def accepted(self, conversation_id: str, client_key: str) -> bool:
-        """Whether a turn was started by a `text` with this client id."""
-
-    def pauses(self, conversation_id: str) -> list[Pause]:
-        """Those not yet closed, in the order that they opened."""
-
-    def occurrences(self, conversation_id: str, source_id: str) -> int:
-        """How many pauses have had this id of the runtime's."""
-
-    def save(self, drafts: Sequence[Draft]) -> None: ...
-
-
-class CheckpointStore(Protocol):
-    def latest(self, conversation_id: str) -> str | None: ...
-
-    def journal(self, conversation_id: str) -> list[Entry]: ...
-
-    def save(self, drafts: Sequence[Draft]) -> None: ...
-
-
-class Storage(Protocol):
-    """The stores, and the transaction across them. Their methods block: on a loop, go through `read`."""
-
-    @property
-    def history(self) -> HistoryStore: ...
-
-    @property
-    def conversations(self) -> ConversationStore: ...
-
-    @property
-    def checkpoints(self) -> CheckpointStore: ...
-
-    @property
-    def tasks(self) -> A2aTaskStore: ...
+class Storage(Stores, Protocol):
+    """The stores, and the transaction across them."""
 
     async def read(self, fn: Callable[[], T]) -> T: ...
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from mekik_django.catalogs.skills import SkillSource
-    from mekik_django.engine.a2a_tasks import TaskRecord
-    from mekik_django.engine.rules.records import TurnRecord
+    from mekik_django.engine.rules.records import TaskRecord, TurnRecord
 
 
 class UserError(Exception):

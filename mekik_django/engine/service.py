@@ -59,7 +59,7 @@ class Desk:
 
         def change(draft: Draft) -> None:
             # The turn runs as the owner, with the claims that they last showed.
-            meta = turns.latest(draft).request["meta"] if draft.conversation.turn else {}
+            meta = draft.latest_turn().request.meta if draft.conversation.turn else {}
             turns.say(draft, frame, {"auth": meta["auth"]} if "auth" in meta else {}, door=self.door)
 
         self._commit(self._find(conversation_id), change)

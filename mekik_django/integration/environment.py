@@ -57,16 +57,16 @@ class DjangoEnvironment:
         return get_user_model()._default_manager.filter(pk=user_pk).first()
 
     def authorize(self, pause: Pause, conversation: ConversationRecord, user: Any) -> None:
-        if user is None or not user.is_authenticated or not user.has_perm(pause.permission):
-            raise Forbidden(f"answering needs a user with the permission {pause.permission}")
+        if user is None or not user.is_authenticated or not user.has_perm(pause.rules.permission):
+            raise Forbidden(f"answering needs a user with the permission {pause.rules.permission}")
         if str(user.pk) == conversation.owner.user_pk:
             raise Forbidden("nobody may decide on their own conversation")
 
     def clean_answer(self, pause: Pause, answer: Any) -> Any:
-        if "form" in pause.rules:
+        if pause.rules.form:
             return forms.clean(pause, answer)
-        if "check" in pause.rules:
-            return import_string(CHECKS[pause.rules["check"]])(pause, answer)
+        if pause.rules.check:
+            return import_string(CHECKS[pause.rules.check])(pause, answer)
         return answer
 
     def form_path(self, form: Any) -> str:

@@ -40,17 +40,17 @@ def describe(pause: Pause) -> dict[str, Any]:
     """A `genui-form` that shows the pause's form."""
     form = form_class(pause)()
     if form.is_multipart():
-        raise ImproperlyConfigured(f"{pause.rules['form']} has a file field, which no answer can carry")
+        raise ImproperlyConfigured(f"{pause.rules.form} has a file field, which no answer can carry")
     return {"component": "genui-form", "props": {"fields": [_field(bound) for bound in form]}}
 
 
 def form_class(pause: Pause) -> type[forms.BaseForm]:
     try:
-        found = import_string(pause.rules["form"])
+        found = import_string(str(pause.rules.form))
     except ImportError as error:
-        raise ImproperlyConfigured(f"an open pause needs the form {pause.rules['form']}: {error}") from error
+        raise ImproperlyConfigured(f"an open pause needs the form {pause.rules.form}: {error}") from error
     if not (isinstance(found, type) and issubclass(found, forms.BaseForm)):
-        raise ImproperlyConfigured(f"an open pause names {pause.rules['form']}, which is no Django form")
+        raise ImproperlyConfigured(f"an open pause names {pause.rules.form}, which is no Django form")
     return found
 
 
@@ -63,7 +63,7 @@ def clean(pause: Pause, answer: Any) -> dict[str, Any]:
     try:
         cls = form_class(pause)
     except ImproperlyConfigured:
-        return {_BROKEN: f"the form {pause.rules['form']} no longer exists"}
+        return {_BROKEN: f"the form {pause.rules.form} no longer exists"}
     if not isinstance(answer, Mapping):
         raise InvalidAnswer(pause.id, {"__all__": ["The answer must be an object with the form's fields."]})
     form = cls({name: _as_posted(value) for name, value in answer.items()})
@@ -86,7 +86,7 @@ def clean(pause: Pause, answer: Any) -> dict[str, Any]:
             try:
                 values[name] = codec.copy(value)
             except Unstorable as error:
-                return {_BROKEN: f"the field {name!r} of {pause.rules['form']}: {error}"}
+                return {_BROKEN: f"the field {name!r} of {pause.rules.form}: {error}"}
     return {_CLEANED: values, "references": references}
 
 

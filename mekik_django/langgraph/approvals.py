@@ -5,7 +5,7 @@ An answer that a node chokes on stays in its checkpoint, so each is checked befo
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Interrupt
 from referencing import Registry
 
-from mekik_django.engine.rules.records import Pause
+from mekik_django.engine.rules.records import Pause, PauseRules
 from mekik_django.mekik.pauses import UNSET, action, is_approved, pause_rules
 from mekik_django.protocol.errors import InvalidAnswer
 from mekik_django.protocol.wire import to_wire
@@ -45,10 +45,11 @@ class ApprovalRule:
     timeout: timedelta | None = None
 
     def __post_init__(self) -> None:
-        self._pause_rules(None if callable(self.permission) else self.permission, None)
+        _rules(None if callable(self.permission) else self.permission, self.timeout, None)
 
-    def _pause_rules(self, permission: str | None, default: Any) -> dict[str, Any]:
-        return pause_rules(permission, self.timeout, UNSET if self.timeout is None else default)
+
+def _rules(permission: str | None, timeout: timedelta | None, default: Any) -> PauseRules:
+    return pause_rules(permission, timeout, UNSET if timeout is None else default)
 
 
 def with_approvals(graph: G, approvals: Mapping[str, ApprovalRule]) -> G:
@@ -83,7 +84,7 @@ def pauses_for(interrupt: Interrupt, approvals: Mapping[str, ApprovalRule]) -> I
         allowed = [kind for kind in _DECISIONS if _accepts_type(schema, kind)]
         yield interrupt.id, _approval(fields, allowed, schema, approvals)
     elif schema:
-        rules = {"check": "schema", "schema": schema}
+        rules = PauseRules(check="schema", schema=schema).as_stored()
         shown = value if isinstance(value, dict) else {"title": value}
         yield interrupt.id, {**shown, "$mekik": {"rules": rules}}
     else:
@@ -106,17 +107,17 @@ def resume_values(answers: Mapping[str, Any]) -> dict[str, Any]:
 
 def check_decision(pause: Pause, answer: Any) -> dict[str, Any]:
     """Translate an answer into one of the middleware's decisions."""
-    allowed, tool = pause.rules["decisions"], pause.data["payload"]["tool"]
+    allowed, tool = pause.rules.decisions or (), pause.data["payload"]["tool"]
     decision = _decision(answer, tool)
     if decision is None or decision["type"] not in allowed:
         raise InvalidAnswer(pause.id, {"__all__": [f"This needs a decision: {' or '.join(allowed)}."]})
-    if "schema" in pause.rules:
+    if pause.rules.schema:
         check_schema(pause, decision)
     return decision
 
 
 def check_schema(pause: Pause, answer: Any) -> Any:
-    validator = Draft202012Validator(pause.rules["schema"], registry=Registry())
+    validator = Draft202012Validator(pause.rules.schema or {}, registry=Registry())
     if error := best_match(validator.iter_errors(answer)):
         raise InvalidAnswer(pause.id, {".".join(map(str, error.absolute_path)) or "__all__": [error.message]})
     return answer
@@ -160,15 +161,13 @@ def _approval(
     refusal = next((kind for kind in ("reject", "respond") if kind in allowed), None)
     if approval.timeout is not None and refusal is None:
         raise ImproperlyConfigured(f"a timeout on {name!r} needs 'reject' among its allowed_decisions")
-    rules = approval._pause_rules(permission, {"type": refusal, "message": _TOO_LATE})
-    rules |= {"check": "decision", "decisions": allowed}
-    if schema:
-        rules["schema"] = schema
+    rules = _rules(permission, approval.timeout, {"type": refusal, "message": _TOO_LATE})
+    rules = replace(rules, check="decision", decisions=allowed, schema=schema)
     buttons = {
         "approve": action("Approve", {"approved": True}),
         "reject": action("Reject", {"approved": False}),
     }
-    options: dict[str, Any] = {"rules": rules}
+    options: dict[str, Any] = {"rules": rules.as_stored()}
     if actions := [button for kind, button in buttons.items() if kind in allowed]:
         options["actions"] = actions
     elif "respond" in allowed:

@@ -6,11 +6,12 @@ Only arguments fill that key: the payload may hold a model's or a user's data, s
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from mekik_django.catalogs.components import ComponentType, require_name, wire_object
-from mekik_django.engine.rules.terms import terms_of, unseal
+from mekik_django.engine.rules.records import PauseRules, unbind
 from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.context import Context
 from mekik_django.protocol.wire import to_wire
@@ -59,20 +60,20 @@ async def approve(
     if form is not None:
         if scope is None:
             raise RuntimeError("form= needs a graph that a MekikApp runs: nothing else validates the answer")
-        rules["form"] = scope.form_path(form)
+        rules = replace(rules, form=scope.form_path(form))
     if ui is not None:
         options["ui"] = _ui(ui)
     if actions is not None:
         options["actions"] = _actions(actions)
-    if rules:
-        options["rules"] = rules
+    if stored := rules.as_stored():
+        options["rules"] = stored
     question = {**shown, "$mekik": options} if options else shown
     if scope is None:
         return await ctx.interrupt(question, key=key)
-    terms, answer = unseal(await ctx.interrupt(question, key=key))
-    while terms != terms_of(rules):
+    mark, answer = unbind(await ctx.interrupt(question, key=key))
+    while mark != rules.mark:
         # That answered an earlier pass's question, which had another permission or form.
-        terms, answer = unseal(await ctx.interrupt(question, key=f"{key}:again"))
+        mark, answer = unbind(await ctx.interrupt(question, key=f"{key}:again"))
     return answer if form is None else await scope.call(scope.restore_form, answer)
 
 
@@ -148,17 +149,14 @@ def _actions(actions: Iterable[str | Data]) -> list[dict[str, Any]]:
     return buttons
 
 
-def pause_rules(permission: str | None, timeout: timedelta | None, default: Any) -> dict[str, Any]:
-    rules: dict[str, Any] = {}
-    if permission is not None:
-        if not isinstance(permission, str) or not re.fullmatch(r"\w+\.\S+", permission):
-            raise ValueError(f"permission must look like 'app_label.codename', not {permission!r}")
-        rules["permission"] = permission
+def pause_rules(permission: str | None, timeout: timedelta | None, default: Any) -> PauseRules:
+    if permission is not None and not (isinstance(permission, str) and re.fullmatch(r"\w+\.\S+", permission)):
+        raise ValueError(f"permission must look like 'app_label.codename', not {permission!r}")
     if (timeout is None) != (default is UNSET):
         raise TypeError("timeout= and default= go together: default is the answer once the time is up")
-    if timeout is not None:
-        if not isinstance(timeout, timedelta):
-            raise TypeError(f"timeout must be a timedelta, not {timeout!r}")
-        # Not an error: `deadline - now()` is negative when the node runs again after the deadline.
-        rules |= {"timeout": max(timeout.total_seconds(), 0.0), "default": default}
-    return rules
+    if timeout is None:
+        return PauseRules(permission=permission)
+    if not isinstance(timeout, timedelta):
+        raise TypeError(f"timeout must be a timedelta, not {timeout!r}")
+    # Not an error: `deadline - now()` is negative when the node runs again after the deadline.
+    return PauseRules(permission=permission, timeout=max(timeout.total_seconds(), 0.0), default=default)

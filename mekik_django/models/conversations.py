@@ -47,7 +47,7 @@ class Conversation(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField(_("last activity"), default=timezone.now, db_index=True)
 
-    # The engine's own state. `engine.records.ConversationRecord` explains each field.
+    # The engine's own state. `engine.rules.records.ConversationRecord` explains each field.
     revision = models.BigIntegerField(default=0)
     turn_number = models.IntegerField(default=0)
     task_id = models.CharField(max_length=64, blank=True)

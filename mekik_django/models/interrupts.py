@@ -8,7 +8,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from mekik_django.engine.rules.records import Decision, Pause
+from mekik_django.engine.rules.records import Decision, Pause, PauseRules
 from mekik_django.ilmek import codec
 from mekik_django.models.conversations import Conversation
 
@@ -58,6 +58,7 @@ class Interrupt(models.Model):
         if self.decision:
             user_pk = None if self.answered_by_id is None else str(self.answered_by_id)
             decision = Decision(door=self.door, user_pk=user_pk, stored=True, **codec.loads(self.decision))
+        document = codec.loads(self.document)
         return Pause(
             conversation_id=self.conversation_id,
             occurrence=self.occurrence,
@@ -65,7 +66,9 @@ class Interrupt(models.Model):
             deadline=self.deadline,
             decision=decision,
             closed=self.state == self.State.CLOSED,
-            **codec.loads(self.document),
+            source_id=document["source_id"],
+            data=document["data"],
+            rules=PauseRules.from_stored(document["rules"]),
         )
 
     @property

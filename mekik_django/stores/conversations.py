@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import fields
+from operator import attrgetter
 from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.utils import timezone
 
-from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.draft import Append, Draft
 from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
@@ -17,20 +19,30 @@ from mekik_django.engine.rules.records import (
     Pause,
     Revisions,
     TurnRecord,
+    TurnRequest,
     digest,
-    moved,
 )
-from mekik_django.engine.writing.appends import Append
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Interrupt, Turn
 from mekik_django.stores.sql import JSON_PAIRS, Table
 from mekik_django.stores.transactions import freeze_guard
 
-#: What a running turn's writes change, and what else a change of state does.
-PROGRESS = ("last_seq", "revision", "holder", "due", "attempts", "writes", "begun", "abort_requested")
-STATE = ("state", "turn_number", "task_id", "title")
-COLUMNS = ", ".join(("id", "app", "owner_kind", "owner_id", "user_id", *STATE, *PROGRESS))
+#: The columns that say whose conversation it is. They are written once.
+IDENTITY = ("id", "app", "owner_kind", "owner_id", "user_id")
+#: Every other field of the record, with its column.
+FIELDS = {
+    field.name: field.metadata.get("column", field.name)
+    for field in fields(ConversationRecord)
+    if field.name not in ("id", "app", "owner")
+}
+#: A running turn's own writes never change the others, so they leave them out of their UPDATE.
+PROGRESS = {name: FIELDS[name] for name in FIELDS if name not in ("state", "turn", "task_id", "title")}
+#: SQLite and MariaDB give these back as 0 and 1.
+BOOLEANS = [field.name for field in fields(ConversationRecord) if field.type is bool]
+COLUMNS = ", ".join((*IDENTITY, *FIELDS.values()))
 TURN = ("conversation_id", "number", "door", "start_seq", "start_revision", "client_key", "task_id")
+
+_values, _progress = attrgetter(*FIELDS), attrgetter(*PROGRESS)
 
 
 class OrmConversationStore:
@@ -55,7 +67,7 @@ class OrmConversationStore:
         transaction if this process freezes while it holds the locks.
         """
         rows = self._lock(f"{COLUMNS}, {self._table.clock()}", conversation_ids, wait=wait, guard=guard)
-        return {row[0]: (_record(row[:-2]), row[-2]) for row in rows}
+        return {row[0]: (_record(row), now) for *row, now, _ in rows}
 
     def advance(self, appends: Sequence[Append]) -> list[Batch | None]:
         """Lock the rows, and move them on by a batch each. `None` for an append that has to be left out."""
@@ -75,7 +87,7 @@ class OrmConversationStore:
         return batches
 
     def _lock(self, columns: str, ids: Collection[str], *, wait: bool, guard: bool) -> list[tuple[Any, ...]]:
-        """Each row has one more value at its end, which means nothing."""
+        """Each row ends with one more value, the result of `freeze_guard`, which callers ignore."""
         table = self._table
         connection = table.connection
         features = connection.features
@@ -105,7 +117,7 @@ class OrmConversationStore:
         # Compared in the database: fetching a row for each idle socket would be most of what it costs.
         pairs = JSON_PAIRS.get(self._table.connection.vendor)
         if pairs is None:
-            return moved(revisions, self.heads(revisions))
+            return revisions.passed_by(self.heads(revisions))
         rows = self._table.select(
             f"SELECT k.key, c.revision FROM {pairs} k LEFT JOIN {self._table.name} c ON c.id = k.key"
             " WHERE c.revision IS NULL OR c.revision > CAST(k.value AS BIGINT)",
@@ -158,19 +170,16 @@ class OrmConversationStore:
         now = self._table.timestamp() if any(draft.active or draft.created for draft in drafts) else None
         for draft in drafts:
             c = draft.conversation
-            progress = c.last_seq, c.revision, c.holder, c.due, c.attempts, c.writes, c.begun, c.abort
-            state = c.state, c.turn, c.task_id, c.title
             if draft.created:
                 user = get_user_model()._meta.pk.get_db_prep_value(c.owner.user_pk, self._table.connection)
-                created.append((*progress, *state, now, now, c.app, c.owner.kind, c.owner.id, user, c.id))
+                created.append((*_values(c), now, now, c.id, c.app, c.owner.kind, c.owner.id, user))
             elif draft.active:
-                active.append((*progress, *state, now, c.id))
+                active.append((*_values(c), now, c.id))
             else:
-                progressed.append((*progress, c.id))
-        identity = "app", "owner_kind", "owner_id", "user_id", "id"
-        self._table.insert((*PROGRESS, *STATE, "created_at", "updated_at", *identity), created)
-        self._table.update((*PROGRESS, *STATE, "updated_at"), ["id"], active)
-        self._table.update(PROGRESS, ["id"], progressed)
+                progressed.append((*_progress(c), c.id))
+        self._table.insert((*FIELDS.values(), "created_at", "updated_at", *IDENTITY), created)
+        self._table.update((*FIELDS.values(), "updated_at"), ["id"], active)
+        self._table.update([*PROGRESS.values()], ["id"], progressed)
 
     def _save_turns(self, drafts: Sequence[Draft]) -> None:
         new = [draft.new_turn for draft in drafts if draft.new_turn]
@@ -181,14 +190,15 @@ class OrmConversationStore:
         rows = []
         for turn in new:
             place = turn.conversation_id, turn.number, turn.door, *turn.start, turn.client_key, turn.task_id
-            rows.append((*place, turn.status, turn.error, "{}", now, codec.dumps(turn.request)))
+            rows.append((*place, turn.status, turn.error, "{}", now, codec.dumps(turn.request.as_stored())))
         self._turns.insert((*TURN, "status", "error", "notes", "started_at", "request"), rows)
         updates = defaultdict(list)
         for draft in changed:
-            values = {
-                name: codec.dumps(value) if name in ("request", "notes") else value
-                for name, value in draft.turn_changes.items()
-            }
+            values = dict(draft.turn_changes)
+            if "request" in values:
+                values["request"] = codec.dumps(values["request"].as_stored())
+            if "notes" in values:
+                values["notes"] = codec.dumps(values["notes"])
             if "status" in values:
                 values["ended_at"] = now
             updates[tuple(values)].append((*values.values(), draft.conversation.id, draft.conversation.turn))
@@ -223,7 +233,7 @@ def turn_record(row: Turn) -> TurnRecord:
         row.conversation_id,
         row.number,
         row.door,
-        codec.loads(row.request),
+        TurnRequest.from_stored(codec.loads(row.request)),
         Cursor(row.start_seq, row.start_revision),
         row.client_key,
         row.task_id,
@@ -233,36 +243,24 @@ def turn_record(row: Turn) -> TurnRecord:
     )
 
 
-def _record(row: tuple[Any, ...]) -> ConversationRecord:
-    id, app, kind, owner_id, user, state, turn, task_id, title = row[:9]
-    last_seq, revision, holder, due, attempts, writes, begun, abort = row[9:]
+def _record(row: Sequence[Any]) -> ConversationRecord:
+    """From the values of `COLUMNS`."""
+    id, app, kind, owner_id, user, *rest = row
     user_pk = None if user is None else str(get_user_model()._meta.pk.to_python(user))
-    return ConversationRecord(
-        id=id,
-        app=app,
-        owner=Owner(kind, owner_id, user_pk),
-        title=title,
-        state=state,
-        last_seq=last_seq,
-        revision=revision,
-        turn=turn,
-        task_id=task_id,
-        holder=holder,
-        due=due,
-        attempts=attempts,
-        writes=writes,
-        begun=bool(begun),
-        abort=bool(abort),
-    )
+    values = dict(zip(FIELDS, rest, strict=True))
+    for name in BOOLEANS:
+        values[name] = bool(values[name])
+    return ConversationRecord(id, app, Owner(kind, owner_id, user_pk), **values)
 
 
 def _new_interrupt(pause: Pause) -> Interrupt:
+    document = {"source_id": pause.source_id, "data": pause.data, "rules": pause.rules.as_stored()}
     return Interrupt(
         conversation_id=pause.conversation_id,
         source_key=digest(pause.source_id),
         occurrence=pause.occurrence,
         turn_number=pause.turn,
-        document=codec.dumps({"source_id": pause.source_id, "data": pause.data, "rules": pause.rules}),
-        permission=pause.permission,
+        document=codec.dumps(document),
+        permission=pause.rules.permission or "",
         deadline=pause.deadline,
     )

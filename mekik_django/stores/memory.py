@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
-from mekik_django.engine.a2a_tasks import InMemoryTaskStore
-from mekik_django.engine.rules.draft import Change, Draft, News
+from mekik_django.engine.rules import hooks
+from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
@@ -18,10 +18,10 @@ from mekik_django.engine.rules.records import (
     Head,
     Pause,
     Revisions,
+    TaskFilter,
+    TaskRecord,
     TurnRecord,
-    moved,
 )
-from mekik_django.engine.writing.appends import Append
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.errors import NotFound
 from mekik_django.protocol.ids import now_ms
@@ -59,7 +59,7 @@ class InMemoryConversationStore:
         return {c.id: Head(c.revision, c.holder, c.abort) for c in found if c}
 
     def moved(self, revisions: Revisions) -> dict[str, int | None]:
-        return moved(revisions, self.heads(revisions))
+        return revisions.passed_by(self.heads(revisions))
 
     def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
         now = now_ms()
@@ -110,6 +110,35 @@ class InMemoryCheckpointStore:
             if draft.drop_journal:
                 self._journals.pop(conversation_id, None)
             self._journals[conversation_id].update(((e.task_id, e.key), e) for e in draft.entries)
+
+
+class InMemoryTaskStore:
+    def __init__(self) -> None:
+        self._tasks: dict[str, TaskRecord] = {}
+
+    def get(self, task_id: str) -> TaskRecord | None:
+        return self._tasks.get(task_id)
+
+    def page(
+        self, wanted: TaskFilter, before: tuple[int, str] | None, limit: int
+    ) -> tuple[list[TaskRecord], int]:
+        matches = [
+            task
+            for task in self._tasks.values()
+            if task.owner_key == wanted.owner_key
+            and wanted.conversation_id in (None, task.conversation_id)
+            and wanted.status in (None, task.status)
+            and task.updated >= wanted.updated_since
+        ]
+        matches.sort(key=lambda task: (task.updated, task.id), reverse=True)
+        page = [task for task in matches if before is None or (task.updated, task.id) < before]
+        return page[:limit], len(matches)
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            self._tasks.update((task.id, task) for task in draft.tasks)
+            for task_id, status in draft.task_statuses.items():
+                self._tasks[task_id] = replace(self._tasks[task_id], status=status, updated=draft.now)
 
 
 class InMemoryStorage:
@@ -182,8 +211,7 @@ class InMemoryStorage:
             if conversation is None:
                 raise NotFound("no such conversation")
             draft = Draft(self, conversation, now_ms(), created=create is not None, committer=committer)
-            change(draft)
-            draft.seal()
+            hooks.apply(change, draft)
             for store in self.history, self.checkpoints, self.tasks, self.conversations:
                 store.save([draft])
             for listener in tuple(self.listeners):

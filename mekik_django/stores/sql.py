@@ -43,10 +43,10 @@ class Table:
             return list(cursor.fetchall())
 
     def insert(self, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        """The last column is taken for the one that may be large."""
+        """Put the column that may be large last: only its size counts towards a statement's limit."""
         first = size = 0
         for index, row in enumerate(rows, 1):
-            size += len(row[-1])
+            size += len(str(row[-1]))
             if index == len(rows) or index - first == ROWS_PER_INSERT or size > CHARACTERS_PER_INSERT:
                 self._insert(columns, rows[first:index], size)
                 first, size = index, 0

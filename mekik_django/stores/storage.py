@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from django.db import connections, transaction
 
-from mekik_django.engine.rules.draft import Change, Draft, News
+from mekik_django.engine.rules import hooks
+from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.records import ConversationRecord
-from mekik_django.engine.writing.appends import Append
 from mekik_django.protocol.errors import NotFound
 from mekik_django.stores.checkpoints import OrmCheckpointStore
 from mekik_django.stores.conversations import OrmConversationStore
@@ -64,8 +64,7 @@ class OrmStorage:
             if conversation_id not in rows:
                 raise NotFound("no such conversation")
             draft = Draft(self, *rows[conversation_id])
-            change(draft)
-            draft.seal()
+            hooks.apply(change, draft)
             self.save([draft])
             self.on_commit(partial(self.publish, [draft.news()]))
         return draft

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from django.db.models import Q
 
-from mekik_django.engine.a2a_tasks import TaskFilter, TaskRecord
 from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.records import TaskFilter, TaskRecord
 from mekik_django.ilmek import codec
 from mekik_django.models import A2aTask
 

@@ -17,9 +17,9 @@ from django.db import Error, connections
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.errors import StorageError, StorageUnavailable
-from mekik_django.engine.rules.draft import Change, Draft, News
+from mekik_django.engine.rules import hooks
+from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.records import ConversationRecord
-from mekik_django.engine.writing.appends import Append
 from mekik_django.protocol.errors import NotFound
 from mekik_django.stores.threads import Threads, resolve
 from mekik_django.stores.transactions import ConnectionLost, connected, is_contention, writing
@@ -163,12 +163,11 @@ class Writer:
             self._storage, conversation, now, created=bool(job.create), committer=job.future.get_loop()
         )
         try:
-            job.change(draft)
+            hooks.apply(job.change, draft)
         except Error:
             raise  # The transaction itself may be broken.
         except Exception as refusal:
             return refusal
-        draft.seal()
         return draft
 
 

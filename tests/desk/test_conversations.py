@@ -49,6 +49,19 @@ def test_search_and_filters(chat, manager):
     assert found(q="meta") == found(q="text") == found(q="h_llo") == []
 
 
+@pytest.mark.every_database
+def test_search_reads_a_whole_message_whatever_it_holds_and_nothing_beside_it(chat, manager):
+    chat.say("hello")
+    chat.say("word " * 20_000 + 'nul \0 (a.b) C:\\new","meta": the end\nof it')
+
+    def found(term):
+        return [row.id for row in manager.browser.get(LIST, {"q": term}).context["cl"].result_list]
+
+    for term in "(a.b)", "c:\\new", '","meta":', "the end", "of it":
+        assert found(term) == [chat.conversation_id], term
+    assert found("(a.c)") == found("nof it") == found("{}") == []
+
+
 def test_a_transcript_reads_like_the_chat(chat, manager):
     chat.say("stream")
     chat.say("work pack")

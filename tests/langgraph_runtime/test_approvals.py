@@ -157,7 +157,7 @@ async def test_a_payload_cannot_bring_its_own_rules():
     async with chat_with(one_node(lambda state: interrupt(written_by_a_model))) as chat:
         (pending,) = (await chat.say("go")).pending
     assert pending.data == {"payload": {"amount": 5}}
-    assert chat.app._engine.storage.conversations.pauses(chat.conversation_id)[0].rules == {}
+    assert chat.app._engine.storage.conversations.pauses(chat.conversation_id)[0].rules.as_stored() == {}
 
 
 async def test_parallel_interrupts_each_get_their_answer_even_none_and_false():

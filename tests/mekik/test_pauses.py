@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from mekik_django import mekik
-from mekik_django.engine.rules.terms import seal
+from mekik_django.engine.rules.records import PauseRules
 from tests.mekik.harness import Scope, awaiting, run
 
 SMUGGLED = {"title": "t", "$mekik": {"rules": {"timeout": 0, "default": True}, "tool": {"name": "x"}}}
@@ -12,6 +12,10 @@ SMUGGLED = {"title": "t", "$mekik": {"rules": {"timeout": 0, "default": True}, "
 
 class RefundForm:
     pass
+
+
+def seal(rules, answer):
+    return PauseRules.from_stored(rules).bind(answer)
 
 
 async def payload(*args, **kwargs):

@@ -1,8 +1,8 @@
 from functools import partial
 
 from mekik_django.engine.rules import turns
+from mekik_django.engine.rules.draft import Append
 from mekik_django.engine.rules.records import ConversationRecord, Cursor, Owner
-from mekik_django.engine.writing.appends import Append
 from mekik_django.protocol.frames import text_frame
 from mekik_django.protocol.wire import encode
 

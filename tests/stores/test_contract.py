@@ -2,13 +2,12 @@
 
 import asyncio
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 from decimal import Decimal
 from functools import partial
 
 import pytest
 
-from mekik_django.engine.a2a_tasks import TaskRecord
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.rules import pauses, turns
 from mekik_django.engine.rules.records import (
@@ -18,7 +17,11 @@ from mekik_django.engine.rules.records import (
     Head,
     Owner,
     Pause,
+    PauseRules,
     Revisions,
+    State,
+    TaskRecord,
+    TurnRequest,
     digest,
 )
 from mekik_django.ilmek.checkpoint import Entry
@@ -61,6 +64,28 @@ async def test_a_conversation_reads_back_as_it_was_committed(storage):
     draft = await storage.commit(ID, turns.abort)
     assert await read(storage, storage.conversations.get, ID) == draft.conversation
     assert draft.conversation.abort is True
+
+
+async def test_every_field_of_a_conversation_is_saved(storage):
+    """A field that is added to the record is covered too, and fails here until it has a column."""
+    samples = {str: "text", int: 7, int | None: 8, bool: True, State: "paused"}
+    values = {field.name: samples[field.type] for field in fields(ConversationRecord)[3:]}
+
+    def change(draft):
+        draft.conversation, draft.active = replace(draft.conversation, **values), True
+
+    created = (await create(storage)).conversation
+    await storage.commit(ID, change)
+    assert await read(storage, storage.conversations.get, ID) == replace(created, **values)
+
+
+async def test_a_retry_keeps_what_a_newer_release_stored_in_the_request(storage):
+    request = TurnRequest.from_stored({"text": "hi", "meta": {}, "files": ["photo"]})
+    await create(storage, change=partial(turns.begin, request=request, door="socket", start=Cursor(0, 0)))
+    await storage.commit(ID, partial(turns.end, status="error"))
+    await storage.commit(ID, partial(turns.retry, door="admin"))
+    retried = await read(storage, storage.conversations.turn, ID, 2)
+    assert retried.request.as_stored() == {"text": "hi", "meta": {}, "files": ["photo"]}
 
 
 async def test_only_the_exact_id_finds_a_conversation(storage):
@@ -227,7 +252,7 @@ async def test_turns_that_end_together_each_keep_their_own_outcome(storage):
 
 async def test_pauses_keep_their_order_their_partial_answers_and_their_count(storage):
     store = storage.conversations
-    asked = [Pause(ID, id, 0, 0, {"payload": AWKWARD}, {"timeout": 60}) for id in ("z", "Z", "a")]
+    asked = [Pause(ID, id, 0, 0, {"payload": AWKWARD}, PauseRules(timeout=60)) for id in ("z", "Z", "a")]
     await create(storage, change=say())
     opened = (await storage.commit(ID, partial(pauses.open_all, pauses=asked))).opened
     assert await read(storage, store.pauses, ID) == opened
@@ -246,7 +271,7 @@ async def test_pauses_keep_their_order_their_partial_answers_and_their_count(sto
     ]
     with pytest.raises(NotInterrupted):
         await answer("Z")
-    assert (await answer("z", "a")).new_turn.request["answers"] == dict.fromkeys("zZa", Decimal("1.50"))
+    assert (await answer("z", "a")).new_turn.request.answers == dict.fromkeys("zZa", Decimal("1.50"))
     assert await read(storage, store.pauses, ID) == []
     await storage.commit(ID, partial(pauses.open_all, pauses=asked[:1]))
     assert [pause.id for pause in await read(storage, store.pauses, ID)] == ["z~2"]

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mekik_django.engine.errors import StorageUnavailable
-from mekik_django.engine.rules.records import Batch, Cursor, seq_of
+from mekik_django.engine.rules.records import Batch, Cursor
 
 if TYPE_CHECKING:
     from mekik_django.engine.worker.worker import Host
@@ -70,7 +70,7 @@ class Feed:
             for batch in page:
                 if batch.revision > self.cursor.revision:
                     return
-                await self._send_all([line for line in batch.lines if (seq_of(line) or 0) > watermark])
+                await self._send_all(batch.persistent_after(watermark))
             position = Cursor(page[-1].last_seq + 1, page[-1].revision)
 
     def start(self, *, catch_up: bool = True) -> None:

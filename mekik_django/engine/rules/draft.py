@@ -2,22 +2,28 @@
 
 A storage locks the conversation, hands a draft to a change function, and then writes all of the draft
 or, if the function raised, none of it. A change function may be called again after a failed attempt,
-so it touches nothing but its draft.
+so it changes nothing but its draft.
 """
 
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from mekik_django.engine.a2a_tasks import TaskRecord
-from mekik_django.engine.rules.records import Batch, ConversationRecord, Notice, Pause, TurnRecord, numbered
+from mekik_django.engine.rules.reading import Stores
+from mekik_django.engine.rules.records import (
+    Batch,
+    ConversationRecord,
+    Notice,
+    Pause,
+    Status,
+    TaskRecord,
+    TurnRecord,
+    numbered,
+)
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.wire import encode
-
-if TYPE_CHECKING:
-    from mekik_django.engine.ports import Storage
 
 #: Replay reads a fixed number of batches at a time, so this bounds its memory.
 BATCH_CHARACTERS = 64_000
@@ -48,7 +54,7 @@ class News(NamedTuple):
 @dataclass(slots=True)
 class Draft:
     #: For reading. It shows what was committed before this draft.
-    storage: "Storage"
+    storage: Stores
     conversation: ConversationRecord
     #: The database's clock.
     now: int
@@ -62,7 +68,7 @@ class Draft:
     decided: list[Pause] = field(default_factory=list)
     checkpoints: list[str] = field(default_factory=list)
     keep_checkpoints: bool = False
-    #: Happens before `entries` are written.
+    #: The stored journal is emptied before `entries` are written.
     drop_journal: bool = False
     entries: list[Entry] = field(default_factory=list)
     #: Some entry's key is stored already. Without this, a key that is written twice breaks a constraint.
@@ -73,17 +79,26 @@ class Draft:
     active: bool = False
 
     # The rest is not stored: it tells the committer what to do next.
-    #: The loop that asked for the commit, and so announces its notices.
+    #: The event loop that asked for the commit. Its worker sends the signals for `notices`.
     committer: AbstractEventLoop | None = None
     grant: Grant | None = None
     #: The pauses that an answer left open.
     unanswered: list[str] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    #: Some node has work to do: a turn to take, or one to abort.
+    #: There is a turn to take or to abort, so the workers should poll now.
     wake: bool = False
 
     _lines: list[str] = field(default_factory=list)
     _characters: int = 0
+
+    @property
+    def turn_status(self) -> Status | None:
+        """The status that this change gives the latest turn, if it begins or ends it."""
+        status: Status | None = self.turn_changes.get("status", self.new_turn and self.new_turn.status)
+        return status
+
+    def latest_turn(self) -> TurnRecord:
+        return self.new_turn or self.storage.conversations.turn(self.conversation.id, self.conversation.turn)
 
     def append(self, bodies: Iterable[str]) -> None:
         """Add persistent frames, already encoded, giving each the next `seq`."""
@@ -93,7 +108,7 @@ class Draft:
             self._lines.append(numbered(body, conversation.last_seq))
             self._characters += len(body)
             if self._characters > BATCH_CHARACTERS:
-                self.seal()
+                self.close_batch()
 
     def append_transient(self, frame: Frame) -> None:
         self._lines.append(encode(frame))
@@ -102,8 +117,7 @@ class Draft:
         about = {"app": self.conversation.app, "conversation_id": self.conversation.id}
         self.notices.append(Notice(name, about | details))
 
-    def seal(self) -> None:
-        """Close the open batch. A storage calls this after the change function."""
+    def close_batch(self) -> None:
         if self._lines:
             self.conversation.revision += 1
             self.batches.append(
@@ -117,3 +131,22 @@ class Draft:
 
 
 Change = Callable[[Draft], None]
+
+
+class Append(NamedTuple):
+    """A change that only adds frames to a running turn. It needs no draft, which makes it far cheaper."""
+
+    conversation_id: str
+    holder: str
+    #: The conversation's `writes` after it.
+    number: int
+    #: Encoded persistent frames, no more than fit one batch.
+    bodies: Sequence[str]
+
+    def allowed(self, holder: str, abort: bool) -> bool:
+        return holder == self.holder and not abort
+
+    def batch(self, last_seq: int, revision: int) -> Batch:
+        """The frames as the batch that follows this place in the transcript."""
+        lines = tuple([numbered(body, seq) for seq, body in enumerate(self.bodies, last_seq + 1)])
+        return Batch(revision + 1, last_seq + len(lines), lines)

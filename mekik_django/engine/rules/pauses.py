@@ -12,8 +12,7 @@ from typing import Any
 from mekik_django.engine.ports import Environment
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import Draft
-from mekik_django.engine.rules.records import ConversationRecord, Decision, Pause
-from mekik_django.engine.rules.terms import seal
+from mekik_django.engine.rules.records import ConversationRecord, Decision, Pause, PauseRules, TurnRequest
 from mekik_django.protocol.errors import Busy, Forbidden, NotInterrupted
 from mekik_django.protocol.frames import interrupt_data, interrupt_frame, resolved_frame
 from mekik_django.protocol.wire import encode, to_wire
@@ -24,14 +23,16 @@ def from_runtime(conversation_id: str, pending: Mapping[str, Any]) -> Pause:
     payload = pending.get("payload")
     envelope = payload.get("$mekik") if isinstance(payload, Mapping) else None
     rules = envelope.get("rules", {}) if isinstance(envelope, Mapping) else {}
-    return Pause(conversation_id, pending["id"], 0, 0, to_wire(interrupt_data(payload)), rules)
+    return Pause(
+        conversation_id, pending["id"], 0, 0, to_wire(interrupt_data(payload)), PauseRules.from_stored(rules)
+    )
 
 
 def open_all(draft: Draft, pauses: Sequence[Pause]) -> None:
     """End the turn as interrupted."""
     conversation = draft.conversation
     for pause in pauses:
-        timeout = pause.rules.get("timeout")
+        timeout = pause.rules.timeout
         opened = replace(
             pause,
             occurrence=draft.storage.conversations.occurrences(conversation.id, pause.source_id) + 1,
@@ -44,7 +45,7 @@ def open_all(draft: Draft, pauses: Sequence[Pause]) -> None:
             "interrupt_opened",
             interrupt_id=opened.id,
             payload=opened.data.get("payload"),
-            permission=opened.permission or None,
+            permission=opened.rules.permission or None,
         )
     turns.end(draft, "interrupted")
     conversation.due = _next_deadline(draft.opened)
@@ -65,12 +66,12 @@ def vet(
     for pause in pauses:
         if pause.id not in answers:
             continue
-        if pause.permission:
+        if pause.rules.permission:
             if from_owner:
                 raise Forbidden("only staff can answer this interrupt")
             env.authorize(pause, conversation, user)
         given = answers[pause.id]
-        value = env.clean_answer(pause, given) if pause.rules else given
+        value = env.clean_answer(pause, given) if pause.rules.as_stored() else given
         if from_owner:
             decisions[pause.id] = Decision(given, value, door, conversation.owner.user_pk, final=False)
         else:
@@ -114,7 +115,7 @@ def expire(draft: Draft) -> None:
     pauses = draft.storage.conversations.pauses(draft.conversation.id)
     for index, pause in enumerate(pauses):
         if pause.decision is None and _expired(pause, draft.now):
-            default = pause.rules["default"]
+            default = pause.rules.default
             pauses[index] = replace(pause, decision=Decision(default, default, "timeout"))
             draft.decided.append(pauses[index])
     _settle(draft, pauses, None, "timeout")
@@ -139,16 +140,16 @@ def _settle(draft: Draft, pauses: Sequence[Pause], meta: Mapping[str, Any] | Non
             user_pk=decision.user_pk,
         )
     if meta is None:
-        meta = {key: value for key, value in turns.latest(draft).request["meta"].items() if key != "mekik"}
-    answers = {pause.source_id: seal(pause.rules, decision.value) for pause, decision in decided}
-    turns.begin(draft, {"answers": answers, "meta": meta}, door=door, start=before)
+        meta = {key: value for key, value in draft.latest_turn().request.meta.items() if key != "mekik"}
+    answers = {pause.source_id: pause.rules.bind(decision.value) for pause, decision in decided}
+    turns.begin(draft, TurnRequest(meta, answers=answers), door=door, start=before)
 
 
 def _shown_answer(pause: Pause, given: Any) -> Any:
     """What staff typed into a form stays with staff. A pressed button is no secret."""
     buttons = [value for _, value in pause.buttons]
-    private = "form" in pause.rules or ("ui" in pause.data and given not in buttons)
-    return None if pause.permission and private else given
+    private = pause.rules.form or ("ui" in pause.data and given not in buttons)
+    return None if pause.rules.permission and private else given
 
 
 def _expired(pause: Pause, now: int) -> bool:

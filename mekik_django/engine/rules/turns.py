@@ -3,17 +3,17 @@
     idle or failed --say, start, retry--> running --end--> idle, paused or failed
     paused --pauses.answer--> running
 
-A turn begins with no holder. `claim` gives it one, in the same commit when the caller can run it.
+A worker may run a turn only while it holds the turn's lease. A turn begins without a holder, and `claim`
+gives it one. That happens in the same commit when the process that begins the turn can also run it.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from mekik_django.engine.a2a_tasks import status_after
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.rules.draft import Draft, Grant
-from mekik_django.engine.rules.records import Cursor, State, Status, TurnRecord, digest
+from mekik_django.engine.rules.records import Cursor, State, Status, TurnRecord, TurnRequest, digest
 from mekik_django.protocol.errors import BadRequest, Busy, Interrupted
 from mekik_django.protocol.frames import Frame, run_frame, text_frame
 from mekik_django.protocol.ids import mint
@@ -45,18 +45,18 @@ def say(
     if client_key and draft.storage.conversations.accepted(conversation.id, client_key):
         return
     before = conversation.cursor
-    _make_way(draft, task_id)
+    _clear_the_way(draft, task_id)
     text = frame["data"]["text"]
     if not conversation.title:
         conversation.title = "".join(c if c.isprintable() else " " for c in text.strip()[:TITLE_LENGTH])
     draft.append([encode(frame)])
-    begin(draft, {"text": text, "meta": meta}, door=door, start=before, client_key=client_key)
+    begin(draft, TurnRequest(meta, text=text), door=door, start=before, client_key=client_key)
 
 
 def start(draft: Draft, input: Any, meta: Mapping[str, Any], *, door: str) -> None:
     """Begin a turn on a graph input, with no user `text`."""
-    _make_way(draft, task_id="")
-    begin(draft, {"input": input, "meta": meta}, door=door, start=draft.conversation.cursor)
+    _clear_the_way(draft, task_id="")
+    begin(draft, TurnRequest(meta, input=input), door=door, start=draft.conversation.cursor)
 
 
 def retry(draft: Draft, *, door: str) -> None:
@@ -64,19 +64,14 @@ def retry(draft: Draft, *, door: str) -> None:
     conversation = draft.conversation
     if conversation.state != "failed":
         raise BadRequest("only a failed turn can be retried, and only until the next one starts")
-    # A task that was reported as failed stays failed.
+    # The caller of a task was told that it failed, so the retry is no part of that task.
     conversation.task_id = ""
     begun = conversation.begun
-    begin(draft, latest(draft).request, door=door, start=conversation.cursor)
+    begin(draft, draft.latest_turn().request, door=door, start=conversation.cursor)
     conversation.begun = begun
 
 
-def latest(draft: Draft) -> TurnRecord:
-    conversation = draft.conversation
-    return draft.new_turn or draft.storage.conversations.turn(conversation.id, conversation.turn)
-
-
-def _make_way(draft: Draft, task_id: str) -> None:
+def _clear_the_way(draft: Draft, task_id: str) -> None:
     conversation = draft.conversation
     if conversation.state == "running":
         raise Busy()
@@ -87,7 +82,7 @@ def _make_way(draft: Draft, task_id: str) -> None:
 
 
 def begin(
-    draft: Draft, request: Mapping[str, Any], *, door: str, start: Cursor, client_key: str | None = None
+    draft: Draft, request: TurnRequest, *, door: str, start: Cursor, client_key: str | None = None
 ) -> None:
     conversation = draft.conversation
     conversation.turn += 1
@@ -99,7 +94,7 @@ def begin(
         conversation.id, conversation.turn, door, request, start, client_key, conversation.task_id
     )
     draft.wake = True
-    _report(draft, "started", "running")
+    _report(draft, "started")
 
 
 def claim(draft: Draft, lease_seconds: float) -> None:
@@ -120,9 +115,9 @@ def claim(draft: Draft, lease_seconds: float) -> None:
     conversation.holder = mint("lease")
     conversation.writes = 0
     conversation.due = draft.now + int(lease_seconds * 1000)
-    turn = latest(draft)
+    turn = draft.latest_turn()
     checkpoints = draft.storage.checkpoints
-    has_journal = conversation.begun or "answers" in turn.request
+    has_journal = conversation.begun or turn.request.answers is not None
     draft.grant = Grant(
         replace(conversation),
         turn,
@@ -136,15 +131,15 @@ def fence(draft: Draft, holder: str, lease_seconds: float) -> None:
     """Let only the holder write, and renew its lease once a fifth is used up."""
     conversation = draft.conversation
     if conversation.holder != holder:
-        raise LeaseLost(f"the turn of {conversation.id} is no longer this node's")
+        raise LeaseLost(f"the turn of {conversation.id} is no longer this worker's")
     lease = int(lease_seconds * 1000)
-    # Most writes leave `due` alone, which spares its index.
+    # `due` is indexed, so a write that leaves it alone is cheaper.
     if conversation.due is None or conversation.due - draft.now < lease * 0.8:
         conversation.due = draft.now + lease
 
 
 def hand_over(draft: Draft) -> None:
-    """Give the lease up, so that another node continues at once. It does not count as an attempt."""
+    """Give the lease up, so that another worker continues at once. It does not count as an attempt."""
     draft.conversation.holder = ""
     draft.conversation.due = draft.now
     draft.wake = True
@@ -161,7 +156,7 @@ def abort(draft: Draft) -> None:
 
 
 def end(draft: Draft, status: Status, *, error: str = "") -> None:
-    """Release the lease in the commit that carries the terminal frame, so the next turn is never busy."""
+    """The lease ends in the commit that carries the last `run` frame, so a client that saw it may go on."""
     conversation = draft.conversation
     conversation.state = _STATE_AFTER[status]
     conversation.holder = ""
@@ -170,7 +165,7 @@ def end(draft: Draft, status: Status, *, error: str = "") -> None:
     draft.turn_changes.update(status=status, error=error)
     if status == "aborted":
         draft.drop_journal, draft.entries = True, []
-    _report(draft, status, status)
+    _report(draft, status)
     draft.notify("turn_ended", turn=conversation.turn, status=status)
 
 
@@ -184,8 +179,6 @@ def warning(text: str, now: int) -> Frame:
     return text_frame(mint("msg"), "bot", f"\u26a0\ufe0f {text}", now)
 
 
-def _report(draft: Draft, wire_status: str, status: Status) -> None:
-    draft.append_transient(run_frame(wire_status))
+def _report(draft: Draft, status: str) -> None:
+    draft.append_transient(run_frame(status))
     draft.active = True
-    if draft.conversation.task_id:
-        draft.task_statuses[draft.conversation.task_id] = status_after(draft, status)

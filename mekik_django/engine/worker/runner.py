@@ -9,13 +9,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mekik_django.catalogs.skills import SkillSource
-from mekik_django.engine.a2a_tasks import TaskRecord
 from mekik_django.engine.callbacks import ConversationInfo, TurnInfo, call
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.ports import Run
 from mekik_django.engine.rules import pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
-from mekik_django.engine.rules.records import Pause, TurnRecord
+from mekik_django.engine.rules.records import Pause, TaskRecord, TurnRecord
 from mekik_django.engine.scope import UserError, current_turn
 from mekik_django.engine.writing.checkpointer import TurnLog
 from mekik_django.ilmek import Abort, GraphChanged, RecursionLimitError, codec
@@ -114,7 +113,7 @@ class Runner:
 
     async def _pause(self, pending: Mapping[str, Any]) -> Pause:
         pause = pauses.from_runtime(self.conversation_id, pending)
-        if "form" not in pause.rules:
+        if not pause.rules.form:
             return pause
         ui = await self.call(lambda: to_wire(self._env.form_ui(pause)))
         return pause if "ui" in pause.data else replace(pause, data={**pause.data, "ui": ui})
@@ -136,26 +135,25 @@ class Runner:
 
     async def _drive(self) -> Event:
         app, conversation, request = self._app, self._grant.conversation, self._grant.turn.request
-        meta = request["meta"]
+        meta = request.meta
         if app.context and "mekik" not in meta:
             about = ConversationInfo(conversation.id, conversation.owner.id)
             context = await self._callback(
-                app.context, about, TurnInfo(request.get("text", ""), meta.get("client", {}))
+                app.context, about, TurnInfo(request.text or "", meta.get("client", {}))
             )
             if context:
                 # Through the codec now, so that a node which takes over sees the same.
                 meta = {**meta, "mekik": codec.copy(context)}
-                self.log.change_turn(request={**request, "meta": meta})
+                self.log.change_turn(request=replace(request, meta=meta))
         run = Run(
             conversation.id, meta, app.recursion_limit, self.abort, self._emit, self.log, self.log.run_sync
         )
         if conversation.begun:
             return await app.runtime.proceed(run)
-        if "answers" in request:
-            return await app.runtime.resume(request["answers"], run)
-        if "input" in request:
-            return await app.runtime.start(request["input"], run)
-        text = request["text"]
+        if request.answers is not None:
+            return await app.runtime.resume(request.answers, run)
+        if (text := request.text) is None:
+            return await app.runtime.start(request.input, run)
         input = await self._callback(app.input, text) if app.input else app.runtime.default_input(text)
         return await app.runtime.start(input, run)
 

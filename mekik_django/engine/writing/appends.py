@@ -9,31 +9,11 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
 
-from mekik_django.engine.rules.records import Batch, numbered
-
-if TYPE_CHECKING:
-    from mekik_django.engine.ports import Storage
+from mekik_django.engine.ports import Storage
+from mekik_django.engine.rules.draft import Append
 
 logger = logging.getLogger("mekik_django")
-
-
-class Append(NamedTuple):
-    conversation_id: str
-    holder: str
-    #: The conversation's `writes` after it.
-    number: int
-    #: Encoded persistent frames, no more than fit one batch.
-    bodies: Sequence[str]
-
-    def allowed(self, holder: str, abort: bool) -> bool:
-        return holder == self.holder and not abort
-
-    def batch(self, last_seq: int, revision: int) -> Batch:
-        """The frames as the batch that follows this place in the transcript."""
-        lines = tuple([numbered(body, seq) for seq, body in enumerate(self.bodies, last_seq + 1)])
-        return Batch(revision + 1, last_seq + len(lines), lines)
 
 
 Waiting = list[tuple[Append, Callable[[Append, bool], None]]]
@@ -42,7 +22,7 @@ Waiting = list[tuple[Append, Callable[[Append, bool], None]]]
 class Appender:
     """Gathers the appends of one pass of the event loop."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, storage: "Storage") -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, storage: Storage) -> None:
         self._loop = loop
         self._storage = storage
         self._waiting: Waiting = []

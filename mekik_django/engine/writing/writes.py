@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from mekik_django.engine.errors import LeaseLost, StorageError, StorageUnavailable
 from mekik_django.engine.rules import turns
-from mekik_django.engine.rules.draft import BATCH_CHARACTERS, Change, Draft
+from mekik_django.engine.rules.draft import BATCH_CHARACTERS, Append, Change, Draft
 from mekik_django.engine.rules.records import ConversationRecord
-from mekik_django.engine.writing.appends import Append
 from mekik_django.engine.writing.backlog import Backlog
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.errors import NotFound
