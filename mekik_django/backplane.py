@@ -1,7 +1,7 @@
 """The backplane on a channel layer.
 
-Each node broadcasts one small message per commit, naming the conversations that moved. Frames never travel
-here: a node that has a socket on one of them reads it from the database. So a message that is lost, repeated
+Each process broadcasts one small message per commit, naming the conversations that moved. Frames never travel
+here: a process with a socket on one of them reads it from the database. So a message that is lost, repeated
 or forged costs some latency or a query, and nothing else.
 """
 
@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from channels.layers import InMemoryChannelLayer, get_channel_layer
 
+from mekik_django.conf import mekik_settings
 from mekik_django.engine.ports import Hint
 from mekik_django.protocol.ids import mint
 
@@ -27,11 +28,11 @@ BEAT_SECONDS = 2
 class ChannelLayerBackplane:
     def __init__(self, alias: str = "default") -> None:
         self._alias = alias
-        self._node = mint("node")
+        self._sender = mint("node")
         self._channels: WeakKeyDictionary[asyncio.AbstractEventLoop, str] = WeakKeyDictionary()
 
     async def publish(self, hints: Sequence[Hint]) -> None:
-        message = {"type": GROUP, "node": self._node, "hints": [list(hint) for hint in hints]}
+        message = {"type": GROUP, "node": self._sender, "hints": [list(hint) for hint in hints]}
         await self._layer().group_send(GROUP, message)
 
     async def listen(self, receive: Callable[[Sequence[Hint]], None]) -> None:
@@ -43,7 +44,7 @@ class ChannelLayerBackplane:
                 while True:
                     async with asyncio.timeout(3 * BEAT_SECONDS):
                         message = await layer.receive(channel)
-                    if isinstance(message, dict) and message.get("node") != self._node:
+                    if isinstance(message, dict) and message.get("node") != self._sender:
                         receive(_hints(message))
         finally:
             with suppress(Exception):
@@ -63,7 +64,7 @@ class ChannelLayerBackplane:
         """Groups expire, and a restarted Redis has none. A lost beat shows a dead channel."""
         while True:
             await layer.group_add(GROUP, channel)
-            await layer.send(channel, {"type": GROUP, "node": self._node})
+            await layer.send(channel, {"type": GROUP, "node": self._sender})
             await asyncio.sleep(BEAT_SECONDS)
 
     def _layer(self) -> Any:
@@ -79,11 +80,13 @@ def _hints(message: dict[str, Any]) -> list[Hint]:
     ]
 
 
-def default_backplane(alias: str | None) -> ChannelLayerBackplane | None:
+def default_backplane() -> ChannelLayerBackplane | None:
     """None without a layer, or with one that cannot leave the process: there, commits are heard directly."""
-    layer = get_channel_layer(alias) if alias else None
+    alias = mekik_settings().channel_layer
     return (
-        None if alias is None or layer is None or isinstance(layer, InMemoryChannelLayer) else _shared(alias)
+        None
+        if not alias or isinstance(get_channel_layer(alias), InMemoryChannelLayer | None)
+        else _shared(alias)
     )
 
 

@@ -13,7 +13,7 @@ from django.core.checks import CheckMessage, Error, Warning, register
 from django.db import connections, router
 from django.utils.module_loading import import_string
 
-from mekik_django.app import MekikApp, differ
+from mekik_django.app import MekikApp, differ, service_of
 from mekik_django.auth import require_login
 from mekik_django.conf import KEYS
 from mekik_django.engine.settings import Settings
@@ -160,7 +160,7 @@ def _check_names(apps: list[MekikApp]) -> Iterator[CheckMessage]:
 def _check_components(apps: list[MekikApp]) -> Iterator[CheckMessage]:
     for app in apps:
         try:
-            app._components()
+            service_of(app).app.components()
         except ValueError as error:
             hint = "template_name and css_name are paths inside a template folder, of UTF-8 files."
             yield Error(f"The app {app.name!r}: {error}.", hint, id="mekik.E011")

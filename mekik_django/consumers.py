@@ -13,12 +13,13 @@ from django.core.exceptions import ImproperlyConfigured
 
 from mekik_django.access import limits
 from mekik_django.access.identity import SocketLogin, credential_from, owner_of
-from mekik_django.app import MekikApp, mount
+from mekik_django.app import MekikApp, mount, service_of
 from mekik_django.conf import mekik_settings
-from mekik_django.doors.sockets import Outbox
+from mekik_django.doors.sockets import SocketSender
 from mekik_django.engine.connection import Connection
+from mekik_django.engine.errors import UserError
 from mekik_django.engine.rules.records import Owner
-from mekik_django.engine.scope import UserError
+from mekik_django.engine.worker.serving import serve, worker_for
 from mekik_django.protocol import parsing
 from mekik_django.protocol.errors import BadRequest, Internal, RateLimited, Refusal, Unauthorized
 from mekik_django.protocol.ids import mint, mint_reference
@@ -57,13 +58,14 @@ class MekikConsumer(AsyncWebsocketConsumer):
     def __init__(self, *, app: MekikApp) -> None:
         super().__init__()
         self._app = app
+        self._service = service_of(app, "socket")
         self._frames = limits.Window(1)
         if not self.groups:
             # The process listens to the channel layer once. Only a subclass with groups needs a channel.
             self.channel_layer_alias = ""  # type: ignore[misc]
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        self._outbox = Outbox(send, self._stalled)
+        self._sender = SocketSender(send, self._stalled)
         self._address = limits.address_of(scope)
         try:
             await super().__call__(scope, receive, send)
@@ -75,7 +77,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
         await getattr(self, get_handler_name(message))(message)
 
     async def connect(self) -> None:
-        self._app._engine.serve()
+        serve(self._service.app)
         await self.accept()
         self._later(mekik_settings().first_frame_seconds, lambda: self._hang_up(TOO_SLOW, "no first frame"))
 
@@ -130,13 +132,12 @@ class MekikConsumer(AsyncWebsocketConsumer):
         identity = await login.check()
         self._owner = owner_of(identity) if identity else Owner("asserted", hello.user_id or mint("user"))
 
-        engine = self._app._engine
-        found = await engine.find(self._owner, hello.conversation_id)
+        found = await self._service.find(self._owner, hello.conversation_id)
         if found is None:
             limits.admit("conversation", self._owner, self._address)
-            found = await engine.create(self._owner)
+            found = await self._service.create(self._owner)
         claims = identity.claims if identity else {}
-        self._connection = Connection(engine, found, claims, self._outbox.send, self._deleted)
+        self._connection = Connection(self._service, found, claims, self._sender.send, self._deleted)
         if login.can_expire:
             self._login = login
             self._later(mekik_settings().recheck_seconds, self._check_idle_login)
@@ -161,18 +162,18 @@ class MekikConsumer(AsyncWebsocketConsumer):
             await self._refuse(refusal)
 
     def _later(self, seconds: float, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        if not self._outbox.closed:
-            host = self._app._engine.host()
-            self._timer = host.loop.call_later(seconds, lambda: host.spawn(work()))
+        if not self._sender.closed:
+            background = worker_for(self._service.app).background
+            self._timer = background.loop.call_later(seconds, lambda: background.spawn(work()))
 
     def _stalled(self) -> None:
-        self._app._engine.host().spawn(self._hang_up(TOO_SLOW, "not reading"))
+        worker_for(self._service.app).background.spawn(self._hang_up(TOO_SLOW, "not reading"))
 
     async def _deleted(self) -> None:
         await self._hang_up(DELETED, "conversation deleted")
 
     async def _refuse(self, refusal: Refusal, close_code: int | None = None) -> None:
-        await self._outbox.send(encode(refusal.frame()))
+        await self._sender.send(encode(refusal.frame()))
         if code := UNAUTHORIZED if isinstance(refusal, Unauthorized) else close_code:
             await self._hang_up(code, refusal.code)
 
@@ -180,10 +181,10 @@ class MekikConsumer(AsyncWebsocketConsumer):
         # A stalled reader holds up the close too, so its place in the conversation is given up first.
         self._hung_up = True
         self._disconnect()
-        await self._outbox.close(code, reason)
+        await self._sender.close(code, reason)
 
     def _leave(self) -> None:
-        self._outbox.stop()
+        self._sender.stop()
         self._disconnect()
 
     def _disconnect(self) -> None:

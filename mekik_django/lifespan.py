@@ -7,8 +7,7 @@ from django.conf import settings
 from django.urls import get_resolver
 
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.app import serve_mounted
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.serving import serve_mounted, stop_workers
 
 __all__ = ["lifespan"]
 
@@ -23,7 +22,7 @@ async def lifespan(
     start_serving()
     await send({"type": "lifespan.startup.complete"})
     await receive()
-    await stop_hosts(mekik_settings().shutdown_seconds)
+    await stop_workers(mekik_settings().shutdown_seconds)
     await send({"type": "lifespan.shutdown.complete"})
 
 

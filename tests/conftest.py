@@ -6,7 +6,7 @@ import pytest
 from django.db.backends.signals import connection_created
 
 from mekik_django.app import _last_mounted
-from mekik_django.engine.app import mounted
+from mekik_django.engine.worker.serving import mounted
 
 # Without this, importing the A2A client warns that its tracing is deprecated.
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"

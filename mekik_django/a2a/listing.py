@@ -33,12 +33,10 @@ async def list_tasks(tasks: Tasks, params: Json, history_length: int | None) -> 
 
     records: list[TaskRecord] = []
     total = 0
-    engine, caller = tasks.engine, tasks.caller
+    service, storage, caller = tasks.service, tasks.storage, tasks.caller
     # Anonymous callers are all one owner, so a list would show each the others' ids.
-    if not caller.anonymous and (context_id is None or await engine.find(caller.owner, context_id)):
-        records, total = await engine.storage.read(
-            partial(engine.storage.tasks.page, wanted, before, size + 1)
-        )
+    if not caller.anonymous and (context_id is None or await service.find(caller.owner, context_id)):
+        records, total = await storage.read(partial(storage.tasks.page, wanted, before, size + 1))
 
     listed = []
     for record in records[:size]:

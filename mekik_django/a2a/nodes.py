@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 
 from mekik_django.a2a.incoming import text_of
 from mekik_django.doors.rpc import Json, without_none
+from mekik_django.engine.errors import UserError
 from mekik_django.engine.rules.a2a_tasks import REJECTION
-from mekik_django.engine.scope import UserError, current_turn
+from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.context import Context
 from mekik_django.protocol.wire import to_wire
 

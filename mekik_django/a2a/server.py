@@ -43,7 +43,7 @@ class A2aServer(Door):
             raise unknown_method(call.method)
         operation = dialect.operations[call.method]
         self._require_support(call.method, operation, dialect, caller)
-        tasks = Tasks(self.app._engine, caller, dialect)
+        tasks = Tasks(self.service, caller, dialect)
         try:
             return await _perform(operation, dialect.read(call.params), tasks, dialect)
         except NotFound:

@@ -10,8 +10,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from mekik_django.a2a.nodes import ARTIFACT, BARE_MESSAGE
-from mekik_django.doors.answers import unanswered
-from mekik_django.doors.results import ABORTED, TurnResult, awaits_only_staff, describe_pauses, read_turn
+from mekik_django.doors.results import (
+    ABORTED,
+    TurnResult,
+    awaits_only_staff,
+    describe_pauses,
+    read_turn,
+    unanswered,
+)
 from mekik_django.doors.rpc import Json, without_none
 from mekik_django.engine.ports import Storage
 from mekik_django.engine.rules.a2a_tasks import REJECTION, STATES
@@ -147,7 +153,7 @@ class TaskState:
         }
 
     def _id(self, prefix: str, key: Any) -> str:
-        """The same on every node and at every reading."""
+        """The same in every process and at every reading."""
         return f"{prefix}-{digest(self.task.id, key)[:32]}"
 
 

@@ -1,4 +1,4 @@
-"""A task as a stream of events, in the shape of version 0.3. Any node can read them from the storage."""
+"""A task as a stream of events, in the shape of version 0.3. Any process can read them from the storage."""
 
 import asyncio
 import json
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from mekik_django.a2a.state import TaskState
 from mekik_django.a2a.tasks import Tasks
 from mekik_django.doors.door import Stream
-from mekik_django.doors.following import following, is_run_frame
 from mekik_django.doors.rpc import Json
+from mekik_django.engine.rules.records import has_seq
 
 #: Proxies close a response that is silent for long, most of them after a minute.
 QUIET_SECONDS = 15
@@ -26,7 +26,7 @@ async def events(tasks: Tasks, current: TaskState, history_length: int | None, *
     while True:
         # From the last thing sent, since most kinds of frame send nothing.
         last_sent = clock()
-        with following(tasks.engine, current.conversation) as next_line:
+        with tasks.service.follow(current.conversation) as next_line:
             while True:
                 try:
                     async with asyncio.timeout_at(last_sent + QUIET_SECONDS):
@@ -35,7 +35,7 @@ async def events(tasks: Tasks, current: TaskState, history_length: int | None, *
                     yield None
                     last_sent = clock()
                     continue
-                if is_run_frame(line):
+                if not has_seq(line):  # It is a `run` frame.
                     break
                 turn, result = current.turns[-1]
                 if current.working and (text := result.streamed.add(json.loads(line))):

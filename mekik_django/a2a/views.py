@@ -14,7 +14,7 @@ from rest_framework.authentication import BasicAuthentication, SessionAuthentica
 from rest_framework.request import Request
 
 from mekik_django.a2a.card import SCHEME_TYPES, Card, Security
-from mekik_django.app import MekikApp
+from mekik_django.app import MekikApp, service_of
 from mekik_django.auth import require_login
 from mekik_django.catalogs.skills import skill_catalog
 from mekik_django.doors.endpoint import door_view, json_response
@@ -50,7 +50,7 @@ def card_url(
         security = Security(
             _schemes(request, app, policy) if schemes is None else schemes, policy.is_open(app)
         )
-        skills = skill_catalog(app._engine.skills)
+        skills = skill_catalog(service_of(app).app.skills)
         return json_response(card.render(url or request.build_absolute_uri(own_path), skills, security))
 
     view: Callable[..., HttpResponse] = door_view(agent_card, app)

@@ -15,9 +15,9 @@ from django.utils.datastructures import CaseInsensitiveMapping
 from django.utils.http import is_same_domain
 
 from mekik_django.auth import Authenticator, Credential, Identity, require_login
-from mekik_django.engine.callbacks import call
+from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import Owner
-from mekik_django.integration.environment import environment
+from mekik_django.integration.threads import call, run_sync
 from mekik_django.protocol.errors import Unauthorized
 from mekik_django.protocol.wire import clean_id
 
@@ -46,7 +46,7 @@ def origin_is_trusted(headers: Mapping[str, str]) -> bool:
 def credential_from(
     headers: Mapping[str, str], query: Mapping[str, str], token: str | None, user: Any
 ) -> Credential:
-    """A browser attaches its cookies for any site's page, so from a foreign one they count for nothing."""
+    """A browser sends its cookies whichever site's page asks, so they count only for a trusted origin."""
     headers = CaseInsensitiveMapping(headers)
     if "cookie" in headers and not origin_is_trusted(headers):
         user = None
@@ -65,7 +65,7 @@ async def identify(authenticator: Authenticator | None, credential: Credential) 
     """`None` is an anonymous caller, whom only an app without an authenticator admits."""
     if authenticator is None:
         return require_login(credential)
-    identity = await call(environment, authenticator, credential)
+    identity = await call(authenticator, credential)
     if identity is None:
         raise Unauthorized()
     if not isinstance(identity, Identity):
@@ -100,7 +100,7 @@ class SocketLogin:
     @property
     def can_expire(self) -> bool:
         return self._session_key is not None or (
-            self._authenticator is not None and environment.settings.recheck_tokens
+            self._authenticator is not None and mekik_settings().recheck_tokens
         )
 
     async def check(self) -> Identity | None:
@@ -110,10 +110,10 @@ class SocketLogin:
 
     async def check_again(self) -> Identity | None:
         """Raises `Unauthorized` if it no longer holds. Returns the identity if it was established anew."""
-        logged_out = self._session_key is not None and not await environment.run_sync(self._is_logged_in)
+        logged_out = self._session_key is not None and not await run_sync(self._is_logged_in)
         if logged_out:
             self._session_key, self._credential = None, replace(self._credential, user=None)
-        elif not (self._authenticator and environment.settings.recheck_tokens):
+        elif not (self._authenticator and mekik_settings().recheck_tokens):
             return None
         identity = await identify(self._authenticator, self._credential)
         if identity is None or self._owner is None or owner_of(identity).key != self._owner.key:

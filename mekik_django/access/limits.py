@@ -1,6 +1,7 @@
 """How fast callers may start turns and conversations. Each process counts for itself.
 
-Asserted ids are free, so an anonymous caller is counted by address. docs/security.md explains "auto".
+An anonymous caller can make up a new user id for each request, so they are counted by their IP address.
+docs/security.md explains "auto".
 """
 
 import threading
@@ -26,7 +27,7 @@ _FORWARDING = ("x-forwarded-for", "x-real-ip", "forwarded")
 class Address(NamedTuple):
     #: As the server reports it. `None` on a Unix socket.
     ip: IPv4Address | IPv6Address | None
-    #: A proxy says that it passed the request on. Anyone can say so, so this only ever tightens a limit.
+    #: A header says that a proxy passed the request on. It can be forged, so it never loosens a limit.
     forwarded: bool
 
     @property

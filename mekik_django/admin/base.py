@@ -14,10 +14,10 @@ from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from mekik_django.app import default_storage
+from mekik_django.app import environment
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.service import Desk
-from mekik_django.integration.environment import environment
+from mekik_django.engine.app import App, Options
+from mekik_django.engine.service import Service
 from mekik_django.models import Conversation
 from mekik_django.protocol.wire import clean_id
 from mekik_django.stores.transactions import writing
@@ -113,10 +113,10 @@ class ConsoleAdmin(ModelAdmin[M]):
         return path(f"<path:object_id>/{verb}/", guarded, name=f"mekik_django_{self.opts.model_name}_{verb}")
 
     @contextmanager
-    def desk(self, request: HttpRequest, conversation: Conversation, deed: str) -> Iterator[Desk]:
-        """Act on a conversation. The deed enters its history in the same transaction."""
+    def acting(self, request: HttpRequest, conversation: Conversation, deed: str) -> Iterator[Service]:
+        """Act on a conversation. The admin's log gets the deed in the same transaction."""
         with writing(mekik_settings().database):
-            yield Desk(default_storage(), environment, conversation.app, door="admin")
+            yield Service(App(conversation.app, environment, Options(graph=None)), door="admin")
             self.log_change(request, conversation, storable(deed))  # type: ignore[arg-type]
 
     def redirect(self, view: str, *args: Any) -> HttpResponseRedirect:

@@ -19,7 +19,7 @@ from django.utils.translation import gettext_lazy as _
 from mekik_django.admin.base import ConsoleAdmin
 from mekik_django.admin.transcript import Transcript
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.service import Desk
+from mekik_django.engine.service import Service
 from mekik_django.models import Conversation, Interrupt, Turn
 from mekik_django.protocol.errors import Refusal
 from mekik_django.stores.transactions import writing
@@ -121,7 +121,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         return self._act(
             request,
             conversation,
-            lambda desk: desk.post(conversation.id, text),
+            lambda service: service.post(conversation.id, text),
             gettext("Posted a message."),
             refused="" if text else gettext("Write a message first."),
         )
@@ -130,7 +130,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         return self._act(
             request,
             conversation,
-            lambda desk: desk.abort(conversation.id, self._seen_turn(request)),
+            lambda service: service.abort(conversation.id, self._seen_turn(request)),
             gettext("Asked the run to stop."),
         )
 
@@ -138,7 +138,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         return self._act(
             request,
             conversation,
-            lambda desk: desk.retry(conversation.id, self._seen_turn(request)),
+            lambda service: service.retry(conversation.id, self._seen_turn(request)),
             gettext("Started the failed turn again."),
         )
 
@@ -151,7 +151,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         self,
         request: HttpRequest,
         conversation: Conversation,
-        act: Callable[[Desk], None],
+        act: Callable[[Service], None],
         deed: str,
         refused: str = "",
     ) -> HttpResponse:
@@ -159,8 +159,8 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
             raise PermissionDenied
         if not refused:
             try:
-                with self.desk(request, conversation, deed) as desk:
-                    act(desk)
+                with self.acting(request, conversation, deed) as service:
+                    act(service)
             except Refusal as refusal:
                 refused = gettext("Nothing was changed: %(cause)s.") % {"cause": refusal.message}
         self.message_user(request, refused or deed, "warning" if refused else "success")

@@ -12,6 +12,7 @@ from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from mekik_django.access.permissions import answerable
 from mekik_django.admin.base import PartAdmin, may
 from mekik_django.admin.conversations import AppFilter
 from mekik_django.admin.entries import excerpt
@@ -46,9 +47,7 @@ class ShowFilter(admin.SimpleListFilter):
         waiting = queryset.filter(state=Interrupt.State.OPEN)
         for_staff = waiting.exclude(permission="")
         if self.value() == "mine":
-            needed = for_staff.order_by().values_list("permission", flat=True).distinct()
-            held = [permission for permission in needed if request.user.has_perm(permission)]
-            return for_staff.filter(permission__in=held).exclude(conversation__user=request.user.pk)
+            return answerable(request.user, for_staff)
         return {"staff": for_staff, "customer": waiting.filter(permission="")}.get(
             self.value() or "", waiting
         )
@@ -116,8 +115,8 @@ class InterruptAdmin(PartAdmin[Interrupt]):
             # The history outlives the conversation, so it gets a button's label but nothing that was typed.
             name = question.name_of(answer) if "_button" in request.POST else gettext("Submit")
             deed = gettext("Answered %(id)s: %(answer)s.") % {"id": row.interrupt_id, "answer": name}
-            with self.desk(request, conversation, deed) as desk:
-                resumed = desk.answer(conversation.id, {row.interrupt_id: answer}, request.user)
+            with self.acting(request, conversation, deed) as service:
+                resumed = service.answer(conversation.id, {row.interrupt_id: answer}, request.user)
         except (Busy, NotFound, NotInterrupted):
             return self._too_late(request, row)
         except Refusal as refusal:

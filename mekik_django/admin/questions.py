@@ -14,6 +14,7 @@ from django.utils.safestring import SafeString
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
+from mekik_django.access.permissions import Verdict, may_answer
 from mekik_django.admin.base import may
 from mekik_django.admin.values import as_html, as_json, as_time
 from mekik_django.integration.forms import form_class
@@ -81,13 +82,19 @@ class Question:
     @cached_property
     def obstacle(self) -> str:
         """Why this user cannot answer, if they cannot. The engine checks a staff pause again."""
-        user, permission = self._request.user, self.row.permission
-        needed = permission or "mekik_django.change_interrupt"
+        permission = self.row.permission
         if not may(self._request, "view", "interrupt"):
             needed = "mekik_django.view_interrupt"
-        elif user.has_perm(needed):
-            own = permission and user.pk == self.row.conversation.user_id
-            return _("This is your own conversation, so someone else has to decide.") if own else ""
+        else:
+            # A question for the customer may be answered in their place, also by staff who are that customer.
+            needed = permission or "mekik_django.change_interrupt"
+            verdict = may_answer(
+                self._request.user, needed, self.row.conversation.user_id if permission else None
+            )
+            if verdict is Verdict.OWN_CONVERSATION:
+                return _("This is your own conversation, so someone else has to decide.")
+            if verdict:
+                return ""
         return _("To answer this you need the permission %(name)s.") % {"name": needed}
 
     @cached_property

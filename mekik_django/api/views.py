@@ -14,7 +14,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from mekik_django.app import default_storage
+from mekik_django.app import environment
 from mekik_django.conf import mekik_settings
 from mekik_django.models import Conversation
 from mekik_django.protocol.wire import clean_id
@@ -77,7 +77,7 @@ class ConversationDetail(OwnConversations, generics.DestroyAPIView[Conversation]
 
     def get(self, request: Request, **kwargs: Any) -> Response:
         conversation = self.get_object()
-        pauses = default_storage().conversations.pauses(conversation.id)
+        pauses = environment.default_storage().conversations.pauses(conversation.id)
         pending = [{"id": pause.id, "data": pause.shown} for pause in pauses]
         return Response({**self.get_serializer(conversation).data, "pending": pending})
 

@@ -6,12 +6,11 @@ as its socket lives and stored with every turn.
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from itertools import count
 from typing import Any
 
 from mekik_django.catalogs.skills import is_description, is_name
 from mekik_django.protocol.errors import BadRequest
-
-__all__ = ["MAX_BYTES", "MAX_SKILLS", "MAX_TOOLS", "clean_skills", "clean_tools", "snapshot"]
 
 MAX_TOOLS = 128
 MAX_SKILLS = 64
@@ -19,6 +18,21 @@ MAX_SKILLS = 64
 MAX_BYTES = 256 * 1024
 
 Entry = dict[str, Any]
+
+_order = count()
+
+
+class Declarations:
+    """What one socket has declared, by kind: `client_tools` or `client_skills`."""
+
+    __slots__ = ("latest",)
+
+    def __init__(self) -> None:
+        #: Each with a number that orders it among the declarations of all sockets.
+        self.latest: dict[str, tuple[int, list[Entry]]] = {}
+
+    def replace(self, kind: str, entries: list[Entry]) -> None:
+        self.latest[kind] = next(_order), entries
 
 
 def clean_tools(raw: list[Any]) -> list[Entry]:

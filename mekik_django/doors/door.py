@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from django.core.exceptions import ImproperlyConfigured
 
 from mekik_django.access import limits
-from mekik_django.app import MekikApp
+from mekik_django.app import MekikApp, service_of
 from mekik_django.doors.rpc import INVALID_REQUEST, Call, Json, RpcError
-from mekik_django.engine.app import App, Snapshot
 from mekik_django.engine.rules.records import Owner
+from mekik_django.engine.service import Service, Snapshot
 from mekik_django.protocol.wire import clean_id
 
 #: Results, one after another. `None` asks for a sign of life to be sent.
@@ -36,9 +36,9 @@ class Caller:
     def admit_turn(self) -> None:
         limits.admit("turn", self.owner, self.address)
 
-    async def start_conversation(self, engine: App) -> Snapshot:
+    async def start_conversation(self, service: Service) -> Snapshot:
         limits.admit("conversation", self.owner, self.address)
-        return await engine.create(self.owner)
+        return await service.create(self.owner)
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,6 +69,7 @@ class Door(ABC):
                 f"anonymous_user_id is 1 to 200 printable characters, not {anonymous_user_id!r}"
             )
         self.app = app
+        self.service = service_of(app, self.kind)
         self.anonymous = Owner("asserted", anonymous_user_id)
 
     @abstractmethod

@@ -19,6 +19,7 @@ from mekik_django.doors.door import Door, Envelope, Stream
 from mekik_django.doors.guard import caller_of, refusal
 from mekik_django.doors.policy import Policy
 from mekik_django.doors.rpc import RpcError
+from mekik_django.engine.worker.serving import serve, worker_for
 from mekik_django.protocol.errors import RateLimited
 from mekik_django.protocol.ids import mint_reference
 from mekik_django.protocol.wire import encode
@@ -70,11 +71,10 @@ async def _respond(request: HttpRequest, door: Door, policy: Policy) -> HttpResp
         call = rpc.parse_call(document)
         if call is None:
             return HttpResponse(status=202)
-        engine = door.app._engine
-        host = engine.serve() if caller.lasting else engine.host()
+        worker = serve(door.service.app) if caller.lasting else worker_for(door.service.app)
         result = await door.answer(call, caller, envelope)
         if not caller.lasting:
-            await host.settle()
+            await worker.hub.wait_for_signals()
         if isinstance(result, dict):
             return json_response(rpc.success(document, result))
         return StreamingHttpResponse(

@@ -11,7 +11,7 @@ from typing import Any
 from mekik_django.doors.rpc import Json, quote, without_none
 from mekik_django.engine.delivery.feed import PAGE
 from mekik_django.engine.ports import Storage
-from mekik_django.engine.rules.records import STAFF_EVENT, Cursor, TurnRecord
+from mekik_django.engine.rules.records import STAFF_EVENT, Cursor, Pause, TurnRecord
 from mekik_django.protocol.errors import Refusal
 from mekik_django.protocol.fold import Streamed
 from mekik_django.protocol.frames import Frame
@@ -83,6 +83,21 @@ def pending_entry(interrupt_id: str, shown: Frame) -> Json:
         event=shown.get("event"),
         fields=ui.get("props", {}).get("fields") if ui.get("component") == "genui-form" else None,
     )
+
+
+def unanswered(open_pauses: Sequence[Pause]) -> list[Json]:
+    return [pending_entry(pause.id, pause.shown) for pause in open_pauses if pause.decision is None]
+
+
+def value_of(action: Json) -> Any:
+    return action.get("value", action["label"])
+
+
+def by_label(actions: Sequence[Json], text: str) -> Json | None:
+    """The action of that label. Letter case and surrounding space count only to tell two labels apart."""
+    exact = [action for action in actions if action["label"] == text]
+    alike = [action for action in actions if action["label"].strip().casefold() == text.strip().casefold()]
+    return exact[0] if exact else alike[0] if len(alike) == 1 else None
 
 
 def is_for_caller(entry: Json) -> bool:

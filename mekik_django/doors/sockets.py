@@ -12,7 +12,7 @@ from mekik_django.protocol.oversize import fit
 HEADROOM_BYTES = 100_000
 
 
-class Outbox:
+class SocketSender:
     __slots__ = ("_finished", "_max_bytes", "_on_stall", "_send", "_started", "_timer", "closed")
 
     def __init__(self, send: Callable[[Any], Awaitable[None]], on_stall: Callable[[], None]) -> None:

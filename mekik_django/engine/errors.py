@@ -1,4 +1,8 @@
-"""What can go wrong between the engine and its storage. Refusals of a caller are in `protocol.errors`."""
+"""The engine's own exceptions. Refusals of a caller are in `protocol.errors`."""
+
+
+class UserError(Exception):
+    """An error whose text is meant for the user, and is shown even with `DEBUG` off."""
 
 
 class StorageError(Exception):
@@ -10,4 +14,4 @@ class StorageUnavailable(StorageError):
 
 
 class LeaseLost(StorageError):
-    """The turn now belongs to another node, or has ended. Its old holder must stop."""
+    """The turn now belongs to another worker, or has ended. Its old holder must stop."""

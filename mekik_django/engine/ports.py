@@ -1,10 +1,9 @@
-"""What the engine needs from outside: storage, a graph runtime, a backplane and the host framework."""
+"""What the engine needs from outside: a storage, a backplane, and the framework around it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.reading import Stores
@@ -14,11 +13,6 @@ from mekik_django.engine.rules.records import (
     Pause,
 )
 from mekik_django.engine.settings import Settings
-from mekik_django.ilmek import Abort
-from mekik_django.ilmek.events import Event
-
-if TYPE_CHECKING:
-    from mekik_django.engine.writing.checkpointer import TurnLog
 
 T = TypeVar("T")
 
@@ -60,7 +54,7 @@ class Storage(Stores, Protocol):
 
 
 class Hint(NamedTuple):
-    """News of a commit. It carries no frames: who cares reads them from the storage."""
+    """Tells other processes of a commit. It carries no frames: those are read from the storage."""
 
     conversation_id: str
     revision: int
@@ -68,51 +62,16 @@ class Hint(NamedTuple):
 
 
 class Backplane(Protocol):
-    """The fast path between nodes. It may drop, repeat or reorder; the poll makes up for it."""
+    """Carries hints between processes. It may drop, repeat or reorder them: polling makes up for that."""
 
     async def publish(self, hints: Sequence[Hint]) -> None: ...
 
     async def listen(self, receive: Callable[[Sequence[Hint]], None]) -> None:
-        """Pass on other nodes' hints until cancelled. If it raises, it is called again."""
-
-
-@dataclass(frozen=True, slots=True)
-class Run:
-    """What a runtime gets for one run."""
-
-    thread_id: str
-    meta: Mapping[str, Any]
-    recursion_limit: int
-    abort: Abort
-    #: Takes ilmek events as they happen, on the loop's thread.
-    emit: Callable[[Event], None]
-    #: The turn's fenced way to the storage. It is an ilmek checkpointer.
-    log: "TurnLog"
-    run_sync: Callable[[Callable[[], Any]], Awaitable[Any]]
-
-
-class Runtime(Protocol):
-    """A graph, as the engine drives it. Each run returns its `run_end` event."""
-
-    @property
-    def name(self) -> str: ...
-
-    def default_input(self, text: str) -> Any: ...
-
-    def default_reply(self, end: Event) -> Any: ...
-
-    async def start(self, input: Any, run: Run) -> Event:
-        """Run on new input. The engine has no pause open, whatever the runtime's own state says."""
-
-    async def resume(self, answers: Mapping[str, Any], run: Run) -> Event:
-        """Answer every open pause, by the runtime's own ids."""
-
-    async def proceed(self, run: Run) -> Event:
-        """Continue a run that was cut off or failed after its first write."""
+        """Pass on other processes' hints until cancelled. If it raises, it is called again."""
 
 
 class Environment(Protocol):
-    """The host framework. Methods that may query are plain functions, for `run_sync`."""
+    """The framework around the engine. Methods that may query are plain functions, for `run_sync`."""
 
     @property
     def settings(self) -> Settings: ...
@@ -123,24 +82,32 @@ class Environment(Protocol):
     async def run_sync(self, fn: Callable[[], T]) -> T:
         """Run user code on a pool of its own, with the current context variables."""
 
+    async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Await an `async def`. Run anything else through `run_sync`, where it may block or use the ORM."""
+
+    def default_storage(self) -> Storage: ...
+
+    def default_backplane(self) -> Backplane | None: ...
+
     async def tidy(self) -> None:
         """Drop stale database connections that async user code left behind."""
 
     def load_user(self, user_pk: str) -> Any: ...
 
-    def authorize(self, pause: Pause, conversation: ConversationRecord, user: Any) -> None:
-        """Raise `Forbidden` unless the user may answer this staff pause."""
+    def require_may_answer(self, user: Any, permission: str, owner_pk: str | None) -> None:
+        """Raise `Forbidden` unless the user may answer a pause that needs this permission."""
 
     def clean_answer(self, pause: Pause, answer: Any) -> Any:
         """The value for the node, or `InvalidAnswer`."""
 
-    def form_path(self, form: Any) -> str: ...
+    def form_path(self, form: Any, /) -> str: ...
 
     def form_ui(self, pause: Pause) -> Mapping[str, Any]:
         """The component that shows the pause's form."""
 
-    def restore_form(self, cleaned: Any) -> Any: ...
+    def restore_form(self, cleaned: Any, /) -> Any: ...
 
-    def listens(self, notice: Notice) -> bool: ...
+    def listens(self, notice: Notice) -> bool:
+        """Whether its signal has a receiver."""
 
     def announce(self, notices: Sequence[Notice]) -> None: ...

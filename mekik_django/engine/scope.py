@@ -2,15 +2,10 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from mekik_django.catalogs.skills import SkillSource
-    from mekik_django.engine.rules.records import TaskRecord, TurnRecord
-
-
-class UserError(Exception):
-    """An error whose text is meant for the user, and is shown even with `DEBUG` off."""
+from mekik_django.catalogs.skills import SkillSource
+from mekik_django.engine.rules.records import TaskRecord, TurnRecord
 
 
 class TurnScope(Protocol):
@@ -18,13 +13,13 @@ class TurnScope(Protocol):
     def conversation_id(self) -> str: ...
 
     @property
-    def skills(self) -> "SkillSource | None":
+    def skills(self) -> SkillSource | None:
         """The app's own skills."""
 
     async def user(self) -> Any:
         """The Django user who owns the conversation, or `None`."""
 
-    async def task(self) -> "TaskRecord | None":
+    async def task(self) -> TaskRecord | None:
         """The A2A task that the turn belongs to, if any."""
 
     async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
@@ -42,7 +37,7 @@ class TurnScope(Protocol):
     def restore_form(self, cleaned: Any) -> Any:
         """Turn a stored form answer back into `cleaned_data`. It may query, so use `call`."""
 
-    async def turns(self, *, since: int, limit: int) -> "list[TurnRecord]":
+    async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
         """At most `limit` of the conversation's turns from the number `since` on. This one is the last."""
 
     def note(self, key: str, value: Any) -> None:

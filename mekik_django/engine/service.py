@@ -1,100 +1,267 @@
-"""What the server's side can do to a conversation, from any process.
+"""Every command that a conversation takes, for every door, the admin and `MekikApp`.
 
-It needs no graph: it stores the request, and a node that serves the app runs the turn. Its calls block, and
-are part of the caller's transaction if there is one.
+A command checks what needs users' code, such as a permission or a form, and then commits a function from
+`rules/`. That function checks the conversation's state again, under its lock.
+
+The async commands are the customer's. This process starts on their turn in the same commit. The blocking ones
+are the server's. They join the caller's transaction and need no graph, so they leave their turn to a poller.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from mekik_django.engine.app import message_frames
-from mekik_django.engine.ports import Environment, Storage
-from mekik_django.engine.rules import pauses, turns
+from mekik_django.engine.app import App, ConversationInfo
+from mekik_django.engine.rules import a2a_tasks, pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft
-from mekik_django.engine.rules.records import ConversationRecord
+from mekik_django.engine.rules.records import ConversationRecord, Decision, Owner, Pause, PauseRules, has_seq
+from mekik_django.engine.worker.serving import worker_for
 from mekik_django.ilmek import Unstorable
-from mekik_django.protocol.errors import BadRequest, NotFound, NotInterrupted
-from mekik_django.protocol.frames import text_frame
+from mekik_django.protocol.errors import BadRequest, Forbidden, IncompleteResume, NotFound, NotInterrupted
+from mekik_django.protocol.frames import Frame, message_frame, text_frame
 from mekik_django.protocol.ids import mint, now_ms
 from mekik_django.protocol.wire import clean_id, to_wire
 
+#: Lets a door keep a record of its own in a command's commit. It gets the draft, and the change to call.
+Wrapper = Callable[[Draft, Change], None]
+
 
 @dataclass(frozen=True)
-class Desk:
-    storage: Storage
-    env: Environment
-    app: str
-    door: str = "server"
+class Snapshot:
+    """A conversation and its open pauses, as they were read."""
+
+    conversation: ConversationRecord
+    pauses: Sequence[Pause] = ()
+    created: bool = False
+
+
+@dataclass(frozen=True)
+class Service:
+    app: App
+    #: Where the commands come from. It is stored with each turn and each answer.
+    door: str
+
+    # Reading
+
+    async def snapshot(self, conversation_id: str) -> Snapshot:
+        if found := await self.app.storage.read(partial(self._look, conversation_id)):
+            return found
+        raise NotFound("no such conversation")
+
+    async def find(self, owner: Owner, conversation_id: str | None) -> Snapshot | None:
+        """The conversation, if it exists and is this owner's."""
+        found = await self.app.storage.read(partial(self._look, conversation_id)) if conversation_id else None
+        return found if found and found.conversation.owner.key == owner.key else None
+
+    def follow(
+        self, conversation: ConversationRecord
+    ) -> AbstractContextManager[Callable[[], Awaitable[str]]]:
+        """Gives a function that awaits each frame after the record's cursor, whichever process writes it."""
+        return worker_for(self.app).hub.reading(conversation)
+
+    async def next_change(self, conversation: ConversationRecord) -> None:
+        """Wait until a turn starts or ends. If the record shows one running, that is its end."""
+        with self.follow(conversation) as next_line:
+            # A `run` frame reports that, and no other frame is stored without a `seq`.
+            while has_seq(await next_line()):
+                pass
+
+    # The customer's commands
+
+    async def create(self, owner: Owner) -> Snapshot:
+        """A new conversation. Its greeting is in the same commit, so no other process can greet it too."""
+        record = ConversationRecord(mint("conv"), self.app.name, owner)
+        greeting = await self._greeting(record)
+
+        def change(draft: Draft) -> None:
+            turns.post(draft, greeting)
+            draft.notify("conversation_started", user_id=owner.id, user_pk=owner.user_pk)
+
+        return Snapshot((await self._commit(record.id, change, create=record)).conversation, created=True)
+
+    async def greet(self, conversation: ConversationRecord) -> None:
+        """Greet a conversation that was left empty before the app had a greeting."""
+        if conversation.last_seq == 0 and (greeting := await self._greeting(conversation)):
+
+            def change(draft: Draft) -> None:
+                if draft.conversation.last_seq == 0:
+                    turns.post(draft, greeting)
+
+            await self._commit(conversation.id, change)
+
+    async def say(
+        self,
+        conversation_id: str,
+        frame: Frame,
+        meta: Mapping[str, Any],
+        *,
+        client_id: str | None = None,
+        task_id: str = "",
+        wrapper: Wrapper | None = None,
+    ) -> Draft:
+        """Start a turn with a frame from `user_message`. Raises `Busy` or `Interrupted`."""
+        say = partial(turns.say, frame=frame, meta=meta, door=self.door, client_id=client_id, task_id=task_id)
+        return await self._commit_and_run(conversation_id, say, wrapper)
+
+    async def start(self, conversation_id: str, input: Any, meta: Mapping[str, Any]) -> Draft:
+        """Start a turn on a graph input, with no message."""
+        change = partial(turns.start, input=input, meta=meta, door=self.door)
+        return await self._commit_and_run(conversation_id, change)
+
+    async def resume(
+        self,
+        found: Snapshot,
+        answers: Mapping[str, Any],
+        meta: Mapping[str, Any],
+        *,
+        has_ui: bool = False,
+        wrapper: Wrapper | None = None,
+    ) -> Draft:
+        """Answer as the customer. If the draft has `unanswered` pauses, the answers wait for those."""
+        check = partial(self._check_answers, found, answers, as_customer=True, has_ui=has_ui)
+        may_block = any(pause.rules != PauseRules() for pause in found.pauses)
+        decisions = await self.app.env.run_sync(check) if may_block else check()
+        change = partial(pauses.answer, decisions=decisions, meta=meta, door=self.door)
+        return await self._commit_and_run(found.conversation.id, change, wrapper)
+
+    async def stop(self, conversation_id: str) -> None:
+        """Abort the running turn. If it runs in this process, it stops without waiting for the commit."""
+        if runner := worker_for(self.app).runner(conversation_id):
+            runner.abort.set()
+        await self._commit(conversation_id, turns.abort)
+
+    async def cancel_task(self, conversation_id: str, task_id: str) -> None:
+        await self._commit(conversation_id, partial(a2a_tasks.cancel, task_id=task_id))
+
+    # The server's commands
 
     def answer(self, conversation_id: str, answers: Mapping[str, Any], user: Any = None) -> bool:
         """Returns whether the run resumes. If not, the answers are kept until the others are in."""
         if not isinstance(answers, Mapping) or not answers:
             raise BadRequest("answers must map at least one interrupt id to its answer")
-        answers = _on_wire(answers)
-        conversation = self._find(conversation_id)
-        pauses.require_paused(conversation)
-        open_pauses = self.storage.conversations.pauses(conversation.id)
-        if unknown := answers.keys() - {pause.id for pause in open_pauses}:
-            raise NotInterrupted(f"no such open interrupt: {', '.join(sorted(map(str, unknown)))}")
-        decisions = pauses.vet(
-            self.env, conversation, open_pauses, answers, door=self.door, user=user, from_owner=False
-        )
+        answers = _as_sent(answers)
+        found = self._with_pauses(self._existing(conversation_id))
+        decisions = self._check_answers(found, answers, as_customer=False, user=user)
         change = partial(pauses.answer, decisions=decisions, meta=None, door=self.door)
-        return self._commit(conversation, change).new_turn is not None
+        return self._commit_now(found.conversation, change).new_turn is not None
 
     def post(self, conversation_id: str, message: Any) -> None:
-        message = _on_wire(message)
-        frames = message_frames(message)
+        message = _as_sent(message)
+        frames = _bot_messages(message)
         if not frames or (isinstance(message, list) and len(frames) < len(message)):
             raise BadRequest("a message is a string that is not empty, or {type, data} of an unreserved type")
-        self._commit(self._find(conversation_id), partial(turns.post, frames=frames))
+        self._commit_now(self._existing(conversation_id), partial(turns.post, frames=frames))
 
     def send(self, conversation_id: str, text: str) -> None:
-        text = _on_wire(text)
+        text = _as_sent(text)
         if not isinstance(text, str):
             raise BadRequest(f"text must be a string, not {type(text).__name__}")
-        frame = text_frame(mint("msg"), "user", text, now_ms())
+        frame = user_message(text)
 
         def change(draft: Draft) -> None:
             # The turn runs as the owner, with the claims that they last showed.
             meta = draft.latest_turn().request.meta if draft.conversation.turn else {}
             turns.say(draft, frame, {"auth": meta["auth"]} if "auth" in meta else {}, door=self.door)
 
-        self._commit(self._find(conversation_id), change)
+        self._commit_now(self._existing(conversation_id), change)
 
     def abort(self, conversation_id: str, turn: int | None = None) -> None:
         """With `turn`, it is refused unless that very turn is running."""
-
-        def change(draft: Draft) -> None:
-            if turn is not None and (draft.conversation.turn, draft.conversation.state) != (turn, "running"):
-                raise BadRequest("that turn has ended")
-            turns.abort(draft)
-
-        self._commit(self._find(conversation_id), change)
+        self._commit_now(self._existing(conversation_id), partial(turns.abort, only=turn))
 
     def retry(self, conversation_id: str, turn: int) -> None:
-        def change(draft: Draft) -> None:
-            if draft.conversation.turn != turn:
-                raise BadRequest("another turn has started since")
-            turns.retry(draft, door=self.door)
+        self._commit_now(self._existing(conversation_id), partial(turns.retry, door=self.door, only=turn))
 
-        self._commit(self._find(conversation_id), change)
+    # What the commands share
 
-    def _find(self, conversation_id: str) -> ConversationRecord:
-        conversation = self.storage.conversations.get(conversation_id) if clean_id(conversation_id) else None
-        if conversation is None or conversation.app != self.app:
-            raise NotFound(f"the app {self.app!r} has no conversation {conversation_id!r}")
-        return conversation
+    def _check_answers(
+        self,
+        found: Snapshot,
+        answers: Mapping[str, Any],
+        *,
+        as_customer: bool,
+        has_ui: bool = True,
+        user: Any = None,
+    ) -> dict[str, Decision]:
+        """The decisions to commit, at least one. It blocks if a pause has rules.
 
-    def _commit(self, conversation: ConversationRecord, change: Change) -> Draft:
-        draft = self.storage.commit_now(conversation.id, change)
-        self.storage.on_commit(partial(self.env.announce, draft.notices))
+        It runs before the transaction. That is safe because a pause's id never repeats: the pause that is
+        checked here is the one that the commit answers, or else it has closed and the commit is refused.
+        """
+        env, owner = self.app.env, found.conversation.owner
+        pauses.require_paused(found.conversation)
+        named = [pause for pause in found.pauses if pause.id in answers]
+        # A customer's tab may still show a pause that has closed, so their other answers count anyway.
+        if not as_customer and (unknown := answers.keys() - {pause.id for pause in named}):
+            raise NotInterrupted(f"no such open interrupt: {', '.join(sorted(map(str, unknown)))}")
+        if not named:
+            raise IncompleteResume(pause.id for pause in found.pauses if pause.decision is None)
+        if not has_ui and any("tool" in pause.shown for pause in named):
+            raise Forbidden("only the conversation's own UI can answer a client tool call")
+        user_pk = owner.user_pk if as_customer else None if user is None else str(user.pk)
+        decisions = {}
+        for pause in named:
+            if permission := pause.rules.permission:
+                if as_customer:
+                    raise Forbidden("only staff can answer this interrupt")
+                env.require_may_answer(user, permission, owner.user_pk)
+            given = answers[pause.id]
+            value = env.clean_answer(pause, given)
+            decisions[pause.id] = Decision(given, value, self.door, user_pk, final=not as_customer)
+        return decisions
+
+    def _get(self, conversation_id: str) -> ConversationRecord | None:
+        found = self.app.storage.conversations.get(conversation_id) if clean_id(conversation_id) else None
+        return found if found and found.app == self.app.name else None
+
+    def _existing(self, conversation_id: str) -> ConversationRecord:
+        if found := self._get(conversation_id):
+            return found
+        raise NotFound(f"the app {self.app.name!r} has no conversation {conversation_id!r}")
+
+    def _look(self, conversation_id: str) -> Snapshot | None:
+        found = self._get(conversation_id)
+        return self._with_pauses(found) if found else None
+
+    def _with_pauses(self, found: ConversationRecord) -> Snapshot:
+        paused = found.state == "paused"
+        return Snapshot(found, self.app.storage.conversations.pauses(found.id) if paused else ())
+
+    async def _greeting(self, conversation: ConversationRecord) -> list[Frame]:
+        if callable(greeting := self.app.options.greeting):
+            greeting = await self.app.env.call(
+                greeting, ConversationInfo(conversation.id, conversation.owner.id)
+            )
+        return _bot_messages(greeting)
+
+    def _commit(self, id: str, change: Change, create: ConversationRecord | None = None) -> Awaitable[Draft]:
+        # Through the worker, because its hub must be listening by then to pass the commit on.
+        return worker_for(self.app).storage.commit(id, change, create=create)
+
+    async def _commit_and_run(self, id: str, change: Change, wrapper: Wrapper | None = None) -> Draft:
+        wrapped = change if wrapper is None else lambda draft: wrapper(draft, change)
+        return await worker_for(self.app).commit_and_run(self.app, id, wrapped)
+
+    def _commit_now(self, conversation: ConversationRecord, change: Change) -> Draft:
+        draft = self.app.storage.commit_now(conversation.id, change)
+        self.app.storage.on_commit(partial(self.app.env.announce, draft.notices))
         return draft
 
 
-def _on_wire(value: Any) -> Any:
+def user_message(text: str, id: str | None = None) -> Frame:
+    return text_frame(id or mint("msg"), "user", text, now_ms())
+
+
+def _bot_messages(messages: Any) -> list[Frame]:
+    """The frames for a string, a message description, or a list of these."""
+    messages = to_wire(messages)
+    listed = messages if isinstance(messages, list) else [messages]
+    return [frame for each in listed if each and (frame := message_frame(each, mint=mint, now=now_ms))]
+
+
+def _as_sent(value: Any) -> Any:
     """The value as a client would have sent it, so that a node sees the same through every door."""
     try:
         return to_wire(value)

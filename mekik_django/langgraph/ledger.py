@@ -7,7 +7,7 @@ checkpointer need not share a transaction with the engine.
 
 from typing import Any, Self
 
-from mekik_django.engine.ports import Run
+from mekik_django.engine.runtime import Run
 from mekik_django.ilmek import codec
 from mekik_django.ilmek.checkpoint import Entry
 
@@ -27,8 +27,8 @@ class Ledger:
 
     @classmethod
     async def load(cls, run: Run) -> Self:
-        orders = await run.log.read_journal(run.thread_id, _ORDERS)
-        notes = await run.log.read_journal(run.thread_id, _NOTES)
+        orders = await run.checkpointer.read_journal(run.thread_id, _ORDERS)
+        notes = await run.checkpointer.read_journal(run.thread_id, _NOTES)
         return cls(
             run,
             [codec.loads(orders[key]) for key in sorted(orders, key=int)],
@@ -37,7 +37,7 @@ class Ledger:
 
     async def add(self, order: dict[str, Any]) -> None:
         entry = Entry(_ORDERS, str(len(self.orders)), codec.dumps(order))
-        await self._run.log.atomically(self._run.thread_id, lambda: entry)
+        await self._run.checkpointer.atomically(self._run.thread_id, lambda: entry)
         self.orders.append(order)
 
     def note(self, key: str, value: Any = True) -> None:
@@ -48,4 +48,6 @@ class Ledger:
     async def save(self) -> None:
         while self._unsaved:
             key, value = self._unsaved.popitem()
-            await self._run.log.write_journal(self._run.thread_id, Entry(_NOTES, key, codec.dumps(value)))
+            await self._run.checkpointer.write_journal(
+                self._run.thread_id, Entry(_NOTES, key, codec.dumps(value))
+            )

@@ -14,9 +14,8 @@ from langgraph.runtime import RunControl
 from langgraph.types import Command, StateSnapshot
 
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.ports import Run
+from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
 from mekik_django.ilmek import GraphChanged, RecursionLimitError
-from mekik_django.ilmek.events import Event, describe
 from mekik_django.ilmek.parts import Shape
 from mekik_django.ilmek.session import Session
 from mekik_django.langgraph import history
@@ -41,25 +40,25 @@ class GraphRun:
         self._session = Session(
             Shape(graph.get_name(), {}, {}, (), {}, {}, "{}", strict=False),
             thread_id=run.thread_id,
-            checkpointer=run.log,
+            checkpointer=run.checkpointer,
             on_event=run.emit,
             meta=run.meta,
             recursion_limit=limit,
             abort=run.abort,
-            run_sync=run.run_sync,
+            run_sync=run.checkpointer.run_sync,
         )
         answers = {id: answer for order in ledger.orders for id, answer in order.get("answers", {}).items()}
         self._stage = Stage(self._session, answers)
         self._tools = Tools(self._stage)
         self._nodes = Nodes(self._stage, self._tools)
-        saver = saver_for(graph.checkpointer, run.log.storage)
+        saver = saver_for(graph.checkpointer, run.checkpointer.storage)
         self._prunes = saver is not graph.checkpointer and isinstance(saver, DjangoSaver)
         self._saver = TurnSaver(saver, run, ledger, self._tools.written)
         self._graph = graph.copy({"checkpointer": self._saver})
         self._thread: RunnableConfig = {"configurable": {"thread_id": run.thread_id}}
         self._control = RunControl()
 
-    async def drive(self) -> Event:
+    async def drive(self) -> Outcome:
         session = self._session
         work = asyncio.create_task(self._carry_out())
         # The session cancels this when the run must stop.
@@ -75,7 +74,7 @@ class GraphRun:
                 await asyncio.wait([work])
             while session.protected:
                 await asyncio.wait(session.protected)
-            return session.send("run_end", **await self._ending(work))
+            return await self._ending(work)
         finally:
             session.close()
             work.cancel()
@@ -101,7 +100,7 @@ class GraphRun:
         )
         async with aclosing(cast(AsyncGenerator[Any, None], stream)):
             async for _ in stream:
-                await self._run.log.drain()
+                await self._run.checkpointer.drain()
 
     async def _undelivered(self) -> Any:
         """As much of the latest order as the checkpoints lack, in the form that LangGraph takes it."""
@@ -142,21 +141,21 @@ class GraphRun:
             await self._graph.aupdate_state(self._thread, None, as_node=END)
         self._ledger.note("said", history.last_said(state.values)[0])
 
-    async def _ending(self, work: "asyncio.Task[None]") -> dict[str, Any]:
+    async def _ending(self, work: asyncio.Task[None]) -> Outcome:
         session = self._session
-        if failure := session.failure or self._run.log.failure:
+        if failure := session.failure or self._run.checkpointer.failure:
             raise failure
         error = RuntimeError("a task of the run was cancelled") if work.cancelled() else work.exception()
         if error is not None:
-            return {"status": "aborted"} if session.abort.is_set else self._failed(error)
+            return Aborted() if session.abort.is_set else self._failed(error)
         state = await self._graph.aget_state(self._thread)
         if state.interrupts:
-            return {"status": "aborted"} if session.abort.is_set else await self._paused(state)
+            return Aborted() if session.abort.is_set else await self._paused(state)
         if self._prunes and not mekik_settings().keep_checkpoints:
             await self._saver.prune_finished()
-        return {"status": "done", "state": state.values, "reply": self._reply(state.values)}
+        return Finished(state.values, self._reply(state.values))
 
-    def _failed(self, error: BaseException) -> dict[str, Any]:
+    def _failed(self, error: BaseException) -> Failed:
         node = next(
             (node for raised, node in self._nodes.failures if raised is error), self._graph.get_name()
         )
@@ -165,9 +164,9 @@ class GraphRun:
                 f"the run reached its recursion limit of {self._limit} supersteps: "
                 "end the loop, or raise recursion_limit"
             )
-        return {"status": "error", "errors": [[node, describe(error)]], "exceptions": [error]}
+        return Failed([(node, error)])
 
-    async def _paused(self, state: StateSnapshot) -> dict[str, Any]:
+    async def _paused(self, state: StateSnapshot) -> Paused:
         interrupts = {interrupt.id: interrupt for interrupt in state.interrupts}
         questions = self._stage.questions
 
@@ -181,11 +180,11 @@ class GraphRun:
             return found
 
         # On a thread, because a rule's `permission` function may query.
-        pending = await self._run.run_sync(payloads)
+        pending = await self._run.checkpointer.run_sync(payloads)
         self._ledger.note("askers", {id: self._saver.askers[id] for id in interrupts if id not in questions})
         self._ledger.note("paused", [task.name for task in state.tasks if task.interrupts])
         await self._ledger.save()
-        return {"status": "interrupted", "pending": [{"id": id, "payload": p} for id, p in pending.items()]}
+        return Paused(pending)
 
     def _reply(self, values: Any) -> Any:
         notes = self._ledger.notes

@@ -8,8 +8,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from mekik_django.engine.ports import Run
-from mekik_django.ilmek.events import Event
+from mekik_django.engine.runtime import Outcome, Run
 from mekik_django.ilmek.session import new_id
 from mekik_django.langgraph.approvals import resume_values
 from mekik_django.langgraph.ledger import Ledger
@@ -43,26 +42,23 @@ class LangGraphRuntime:
             return {"messages": [HumanMessage(text)]}
         return {"input": text}
 
-    def default_reply(self, end: Event) -> Any:
-        return end["reply"]
-
-    async def start(self, input: Any, run: Run) -> Event:
+    async def start(self, input: Any, run: Run) -> Outcome:
         if input is None or isinstance(input, Command):
             raise TypeError(f"a turn's input must be a state update, not {type(input).__name__}")
-        stored = saver_for(self._graph.checkpointer, run.log.storage).serde.dumps_typed(input)
+        stored = saver_for(self._graph.checkpointer, run.checkpointer.storage).serde.dumps_typed(input)
         ledger = Ledger(run, [], {})
         await ledger.add({"id": new_id(), "input": stored})
         return await self._drive(run, ledger)
 
-    async def resume(self, answers: Mapping[str, Any], run: Run) -> Event:
+    async def resume(self, answers: Mapping[str, Any], run: Run) -> Outcome:
         ledger = await Ledger.load(run)
         await ledger.add({"answers": resume_values(answers)})
         return await self._drive(run, ledger)
 
-    async def proceed(self, run: Run) -> Event:
+    async def proceed(self, run: Run) -> Outcome:
         return await self._drive(run, await Ledger.load(run))
 
-    async def _drive(self, run: Run, ledger: Ledger) -> Event:
+    async def _drive(self, run: Run, ledger: Ledger) -> Outcome:
         # Each hook of each middleware is a node, so the app's limit counts rounds through the graph.
         own = (self._graph.config or {}).get("recursion_limit", _UNLIMITED)
         limit = own if own < _UNLIMITED else run.recursion_limit * self._nodes

@@ -24,8 +24,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import digest
-from mekik_django.integration.environment import environment
-from mekik_django.langgraph.threads import is_own_thread
+from mekik_django.integration.threads import current_role, run_sync
 from mekik_django.protocol.wire import clean_id
 
 Writes = Sequence[tuple[str, Any]]
@@ -38,7 +37,7 @@ def _tidy(method: Method) -> Method:
     @wraps(method)
     def call(self: "DjangoSaver", *args: Any, **kwargs: Any) -> Any:
         connection = connections[self.using]
-        opens = connection.connection is None and not is_own_thread()
+        opens = connection.connection is None and current_role() is None
         try:
             return method(self, *args, **kwargs)
         finally:
@@ -156,7 +155,7 @@ class DjangoSaver(BaseCheckpointSaver[int]):
             self._delete(thread_id, self._needed(thread_id, tasks=True) if strategy == "keep_latest" else [])
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await environment.run_sync(partial(self.get_tuple, config))
+        return await run_sync(partial(self.get_tuple, config))
 
     async def alist(
         self,
@@ -167,7 +166,7 @@ class DjangoSaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         found = partial(self.list, config, filter=filter, before=before, limit=limit)
-        for each in await environment.run_sync(lambda: [*found()]):
+        for each in await run_sync(lambda: [*found()]):
             yield each
 
     async def aput(
@@ -177,18 +176,18 @@ class DjangoSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await environment.run_sync(partial(self.put, config, checkpoint, metadata, new_versions))
+        return await run_sync(partial(self.put, config, checkpoint, metadata, new_versions))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
-        await environment.run_sync(partial(self.put_writes, config, writes, task_id, task_path))
+        await run_sync(partial(self.put_writes, config, writes, task_id, task_path))
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await environment.run_sync(partial(self.delete_thread, thread_id))
+        await run_sync(partial(self.delete_thread, thread_id))
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await environment.run_sync(partial(self.prune, thread_ids, strategy=strategy))
+        await run_sync(partial(self.prune, thread_ids, strategy=strategy))
 
     def _prune_finished(self, thread_id: str) -> None:
         """Once a run has finished, the subgraphs that lived for one task are of no use either."""

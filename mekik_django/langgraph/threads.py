@@ -7,23 +7,18 @@ the host's: uvloop does not let it be read, so it could not be wrapped, only los
 """
 
 import asyncio
-import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 from django.db import connections
 
-from mekik_django.conf import mekik_settings
-from mekik_django.integration.environment import like_a_request
+from mekik_django.integration.threads import current_role, like_a_request, pool
 
 T = TypeVar("T")
-
-#: As in `stores.transactions`, which cannot be imported before Django is set up.
-THREAD_PREFIX = "mekik"
 
 _in_graph = ContextVar("in_graph", default=False)
 _routed: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
@@ -60,14 +55,10 @@ def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], misus
 
 def close_stray_connections() -> None:
     """A sync `invoke()` runs parallel work on short-lived threads of LangGraph's, where nobody else would."""
-    if not is_own_thread():
+    if current_role() is None:
         for connection in connections.all(initialized_only=True):
             if not connection.in_atomic_block:
                 connection.close()
-
-
-def is_own_thread() -> bool:
-    return threading.current_thread().name.startswith(THREAD_PREFIX)
 
 
 def _run(fn: Callable[[], T]) -> T:
@@ -78,13 +69,8 @@ def _run(fn: Callable[[], T]) -> T:
         raise RuntimeError(f"the function raised {error!r}") from error
 
 
-@cache
-def _pool() -> Executor:
-    # Not the engine's pool: these threads wait for checkpoints and steps, which need a thread of that one.
-    return ThreadPoolExecutor(mekik_settings().threads, thread_name_prefix=f"{THREAD_PREFIX}-langgraph")
-
-
 def _route(submit: Callable[..., T], executor: Executor | None, func: Callable[..., Any], *args: Any) -> T:
     if executor is None and _in_graph.get():
-        return submit(_pool(), _run, partial(func, *args))
+        # Not the pool for users' code: these threads wait for checkpoints and steps, which run on that one.
+        return submit(pool("langgraph"), _run, partial(func, *args))
     return submit(executor, func, *args)

@@ -18,7 +18,8 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.memory import InMemorySaver
 
 from mekik_django.engine.errors import LeaseLost
-from mekik_django.engine.ports import Run, Storage
+from mekik_django.engine.ports import Storage
+from mekik_django.engine.runtime import Run
 from mekik_django.langgraph.approvals import ApprovalRule, approvals_in
 from mekik_django.langgraph.ledger import Ledger
 from mekik_django.langgraph.saver import DjangoSaver, Writes
@@ -65,7 +66,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         self._written = written
         self._loop = asyncio.get_running_loop()
         self._in_order = asyncio.Lock()
-        alias = getattr(run.log.storage, "alias", None)
+        alias = getattr(run.checkpointer.storage, "alias", None)
         self._shares_database = isinstance(inner, DjangoSaver) and inner.using == alias
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -158,27 +159,29 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         try:
             return [each async for each in self._inner.alist(config, **options)]
         except NotImplementedError:
-            return await self._run.run_sync(lambda: [*self._inner.list(config, **options)])
+            return await self._run.checkpointer.run_sync(lambda: [*self._inner.list(config, **options)])
 
     async def _read(self, method: str, *args: Any, **options: Any) -> Any:
         if self._shares_database:
-            return await self._run.log.storage.read(partial(getattr(self._inner, method), *args, **options))
+            return await self._run.checkpointer.storage.read(
+                partial(getattr(self._inner, method), *args, **options)
+            )
         return await self._call(method, *args, **options)
 
     async def _write(self, method: str, *args: Any) -> Any:
-        log = self._run.log
+        checkpointer = self._run.checkpointer
         async with self._in_order:
             await self._ledger.save()
             if not self._shares_database:
-                await log.before_step(self._run.thread_id)
+                await checkpointer.before_step(self._run.thread_id)
                 return await self._call(method, *args)
             results = []
             write = partial(getattr(self._inner, method), *args)
             try:
                 # After the conversation's row is locked: a foreign key's shared lock first could deadlock.
-                await log.fenced(lambda: None, lambda draft, _: results.append(write()))
+                await checkpointer.fenced(lambda: None, lambda draft, _: results.append(write()))
             except NotFound:
-                log.fail(LeaseLost("the conversation was deleted"))
+                checkpointer.fail(LeaseLost("the conversation was deleted"))
                 raise
             return results[-1]
 
@@ -187,4 +190,6 @@ class TurnSaver(BaseCheckpointSaver[Any]):
             return await getattr(self._inner, f"a{method}")(*args, **options)
         except NotImplementedError:
             # `SqliteSaver` and `PostgresSaver` have only the sync methods.
-            return await self._run.run_sync(partial(getattr(self._inner, method), *args, **options))
+            return await self._run.checkpointer.run_sync(
+                partial(getattr(self._inner, method), *args, **options)
+            )

@@ -5,8 +5,7 @@ from typing import Any
 
 from django.core import signing
 
-from mekik_django.doors.answers import by_label, value_of
-from mekik_django.doors.results import TurnResult, is_for_caller, plain
+from mekik_django.doors.results import TurnResult, by_label, is_for_caller, plain, value_of
 from mekik_django.doors.rpc import Json, invalid, without_none
 from mekik_django.engine.rules.records import Owner
 from mekik_django.protocol.errors import InvalidAnswer

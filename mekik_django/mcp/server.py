@@ -41,7 +41,7 @@ class McpServer(Door):
         include_frames: bool = False,
     ) -> None:
         super().__init__(app, anonymous_user_id)
-        self._tools = Tools(app, app.name if name is None else name, description, include_frames)
+        self._tools = Tools(self.service, app.name if name is None else name, description, include_frames)
         self._info = {"name": "mekik", "version": "0", **(server_info or {})}
 
     async def answer(self, call: Call, caller: Caller, envelope: Envelope) -> Json:

@@ -7,15 +7,20 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from mekik_django.app import MekikApp
-from mekik_django.doors import answers as answering
 from mekik_django.doors.door import Caller
-from mekik_django.doors.following import next_change
-from mekik_django.doors.results import ABORTED, TurnResult, awaits_only_staff, describe_pauses, read_turn
+from mekik_django.doors.results import (
+    ABORTED,
+    TurnResult,
+    awaits_only_staff,
+    by_label,
+    describe_pauses,
+    read_turn,
+    unanswered,
+    value_of,
+)
 from mekik_django.doors.rpc import INVALID_PARAMS, Json, RpcError, invalid, quote
-from mekik_django.engine.app import Snapshot
-from mekik_django.engine.rules import pauses
 from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.service import Service, Snapshot, user_message
 from mekik_django.mcp import elicitation
 from mekik_django.protocol.errors import (
     IncompleteResume,
@@ -25,10 +30,6 @@ from mekik_django.protocol.errors import (
     RateLimited,
     Refusal,
 )
-from mekik_django.protocol.frames import text_frame
-from mekik_django.protocol.ids import mint, now_ms
-
-DOOR = "mcp"
 
 
 class BadArguments(RpcError):
@@ -37,12 +38,12 @@ class BadArguments(RpcError):
 
 
 class Tools:
-    def __init__(self, app: MekikApp, name: str, description: str | None, include_frames: bool) -> None:
+    def __init__(self, service: Service, name: str, description: str | None, include_frames: bool) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
             raise ImproperlyConfigured(
                 f"a tool's name is 1 to 64 letters, digits, _ or -, not {name!r}. Pass name= to mcp_urls."
             )
-        self._app = app
+        self._service = service
         self._name = name
         self._resume_name = f"{name}__resume"
         self._description = description or f"Talk to the {name} agent."
@@ -101,11 +102,10 @@ class Tools:
             raise BadArguments("`message` (string) is required")
         if not isinstance(conversation_id, str | None):
             raise BadArguments("`conversationId` must be a string")
-        engine = self._app._engine
         caller.admit_turn()
-        found = await engine.find(caller.owner, conversation_id) or await caller.start_conversation(engine)
-        frame = text_frame(mint("msg"), "user", message, now_ms())
-        turn = engine.say(found.conversation.id, frame, caller.meta, door=DOOR)
+        found = await self._service.find(caller.owner, conversation_id)
+        found = found or await caller.start_conversation(self._service)
+        turn = self._service.say(found.conversation.id, user_message(message), caller.meta)
         return found.conversation.id, await self._outcome(turn)
 
     async def _resume(self, arguments: Json, caller: Caller) -> tuple[str, TurnResult]:
@@ -114,19 +114,19 @@ class Tools:
             raise BadArguments("`conversationId` (string) is required")
         if not isinstance(answers, dict):
             raise BadArguments("`answers` (object keyed by interrupt id) is required")
-        found = await self._app._engine.find(caller.owner, conversation_id)
+        found = await self._service.find(caller.owner, conversation_id)
         if found is None:
             return conversation_id, TurnResult.refused(NotFound("no such conversation"))
         actions = {pause.id: pause.shown.get("actions", ()) for pause in found.pauses}
         values = {id: _value(actions.get(id, ()), answer) for id, answer in answers.items()}
         return conversation_id, await self._outcome(
-            self._answer(found, values, caller), answering.unanswered(found.pauses)
+            self._answer(found, values, caller), unanswered(found.pauses)
         )
 
     async def _take_responses(self, params: Json, caller: Caller, *, elicits: bool) -> Json:
         conversation_id, asked = elicitation.read_state(params["requestState"], caller.owner)
-        found = await self._app._engine.find(caller.owner, conversation_id)
-        pending = answering.unanswered(found.pauses) if found else []
+        found = await self._service.find(caller.owner, conversation_id)
+        pending = unanswered(found.pauses) if found else []
         still_open = [entry for entry in pending if entry["id"] in asked]
         if found is None or not still_open:
             refusal = NotInterrupted() if found else NotFound("no such conversation")
@@ -151,12 +151,9 @@ class Tools:
         return self._result(conversation_id, result, caller, elicits=elicits, problem=problem)
 
     async def _answer(self, found: Snapshot, answers: Json, caller: Caller) -> Draft:
-        engine = self._app._engine
         caller.admit_turn()
-        decisions = await answering.vet(engine, found, answers, door=DOOR)
-        change = partial(pauses.answer, decisions=decisions, meta=caller.meta, door=DOOR)
-        draft = await engine.host().commit_and_run(engine, found.conversation.id, change)
-        if draft.new_turn is None:
+        draft = await self._service.resume(found, answers, caller.meta)
+        if draft.unanswered:
             raise IncompleteResume(draft.unanswered)
         return draft
 
@@ -176,9 +173,9 @@ class Tools:
 
     async def _wait(self, begun: Draft) -> TurnResult:
         assert begun.new_turn
-        engine = self._app._engine
-        await next_change(engine, begun.conversation)
-        return await engine.storage.read(partial(read_turn, engine.storage, begun.new_turn))
+        await self._service.next_change(begun.conversation)
+        storage = self._service.app.storage
+        return await storage.read(partial(read_turn, storage, begun.new_turn))
 
     def _result(
         self, conversation_id: str, result: TurnResult, caller: Caller, *, elicits: bool, problem: str = ""
@@ -205,7 +202,7 @@ class Tools:
             return ABORTED
         if result.status != "interrupted":
             return result.reply or ("the run failed" if result.status == "error" else "(no reply)")
-        lines = describe_pauses(result.pending, lambda action: quote(answering.value_of(action)))
+        lines = describe_pauses(result.pending, lambda action: quote(value_of(action)))
         advice = (
             f"The conversation {quote(conversation_id)} continues by itself once staff have decided. "
             f"You are not sent the outcome. Later, call {self._name} with this conversationId and ask for "
@@ -219,10 +216,10 @@ class Tools:
 
 def _value(actions: list[Json], answer: Any) -> Any:
     """The tool's description lets a label stand for its action's value."""
-    if not isinstance(answer, str) or answer in map(answering.value_of, actions):
+    if not isinstance(answer, str) or answer in map(value_of, actions):
         return answer
-    action = answering.by_label(actions, answer)
-    return answering.value_of(action) if action else answer
+    action = by_label(actions, answer)
+    return value_of(action) if action else answer
 
 
 def _string(description: str) -> Json:

@@ -2,8 +2,8 @@
 
 from mekik_django.catalogs.components import Component, ComponentType, Mount
 from mekik_django.catalogs.skills import Skill, SkillError, SkillSource
-from mekik_django.engine.callbacks import ComponentEvent, ConversationInfo, TurnInfo
-from mekik_django.engine.scope import UserError
+from mekik_django.engine.app import ComponentEvent, ConversationInfo, TurnInfo
+from mekik_django.engine.errors import UserError
 from mekik_django.ilmek import idempotency_key
 from mekik_django.mekik import genui, messages
 from mekik_django.mekik.context import Context, user

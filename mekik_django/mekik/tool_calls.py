@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, TypeVar, overload
 
 from mekik_django.catalogs.components import emit_chunk, next_id, require_name, wire_object
-from mekik_django.engine.scope import UserError
+from mekik_django.engine.errors import UserError
 from mekik_django.ilmek.session import Pause
 from mekik_django.mekik.context import Context, Tags, describe, matching
 from mekik_django.protocol.wire import to_wire

@@ -4,7 +4,7 @@ Given its id source and clock, the mapper is pure. It changes no event, and copi
 emits a value that may change later passes it through `to_wire` first.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from mekik_django.protocol import ids
@@ -54,6 +54,16 @@ class Mapper:
             return text if type(text) is str else None
         return None
 
+    def finished(self, reply: object) -> list[Frame]:
+        """The end of the run's stream if it had one, and its reply if that is text."""
+        done = [self._genui({"type": "event", "name": "stream_done"}, done=True)] if self._stream_id else []
+        return [*done, self._bot_text(reply)] if isinstance(reply, str) and reply else done
+
+    def failed(self, errors: Iterable[tuple[str, str]]) -> Frame:
+        """The message that says which nodes failed, and why."""
+        causes = "; ".join(f"{node}: {message}" for node, message in errors)
+        return self._bot_text(f"{_WARNING_SIGN} {causes or 'the run failed'}")
+
     def _custom(self, payload: dict[str, Any]) -> list[Frame]:
         if payload.get("type") == "token" and isinstance(text := payload.get("text"), str):
             return [self._genui({"type": "text", "content": text})]
@@ -87,15 +97,9 @@ class Mapper:
     def _run_end(self, event: Mapping[str, Any], reply: object) -> list[Frame]:
         status = event["status"]
         if status == "done":
-            frames = []
-            if self._stream_id is not None:
-                frames.append(self._genui({"type": "event", "name": "stream_done"}, done=True))
-            if isinstance(reply, str) and reply:
-                frames.append(self._bot_text(reply))
-            return [*frames, run_frame("finished")]
+            return [*self.finished(reply), run_frame("finished")]
         if status == "error":
-            causes = "; ".join(f"{node}: {message}" for node, message in event.get("errors") or ())
-            return [self._bot_text(f"{_WARNING_SIGN} {causes or 'the run failed'}"), run_frame("error")]
+            return [self.failed(event.get("errors") or ()), run_frame("error")]
         return [run_frame(status)]
 
     def _bot_text(self, text: str) -> Frame:

@@ -1,4 +1,4 @@
-"""The ORM stores as one storage."""
+"""The engine's `Storage` port on the ORM: the tables, with the threads and transactions that reach them."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -10,13 +10,10 @@ from typing import TypeVar
 from django.db import connections, transaction
 
 from mekik_django.engine.rules import hooks
-from mekik_django.engine.rules.draft import Append, Change, Draft, News
+from mekik_django.engine.rules.draft import Append, Change, Draft
 from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.protocol.errors import NotFound
-from mekik_django.stores.checkpoints import OrmCheckpointStore
-from mekik_django.stores.conversations import OrmConversationStore
-from mekik_django.stores.history import OrmHistoryStore
-from mekik_django.stores.tasks import OrmTaskStore
+from mekik_django.stores.tables import Tables
 from mekik_django.stores.threads import Readers
 from mekik_django.stores.transactions import connected, guard_step, guard_step_end, unguard_step, writing
 from mekik_django.stores.writer import AppendJob, Job, Writer
@@ -26,16 +23,11 @@ T = TypeVar("T")
 _in_step = ContextVar("in_step", default=False)
 
 
-class OrmStorage:
+class OrmStorage(Tables):
     """Conversations in one Django database. Each instance has a writer and three readers of its own."""
 
     def __init__(self, alias: str = "default") -> None:
-        self.alias = alias
-        self.history = OrmHistoryStore(alias)
-        self.conversations = OrmConversationStore(alias)
-        self.checkpoints = OrmCheckpointStore(alias)
-        self.tasks = OrmTaskStore(alias)
-        self.listeners: set[Callable[[Sequence[News]], None]] = set()
+        super().__init__(alias)
         self._readers = Readers(alias)
         self._writer = Writer(self)
 
@@ -87,16 +79,6 @@ class OrmStorage:
     def release(self) -> None:
         self._readers.threads.release()
         self._writer.threads.release()
-
-    def save(self, drafts: Sequence[Draft]) -> None:
-        # Conversations first: MariaDB checks a foreign key at once.
-        for store in self.conversations, self.history, self.checkpoints, self.tasks:
-            store.save(drafts)
-
-    def publish(self, commits: Sequence[News]) -> None:
-        if commits:
-            for listener in tuple(self.listeners):
-                listener(commits)
 
 
 @cache

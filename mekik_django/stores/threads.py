@@ -12,13 +12,8 @@ from typing import Any, Generic, TypeVar
 from django.db import connections
 
 from mekik_django.engine.errors import StorageUnavailable
-from mekik_django.stores.transactions import (
-    THREAD_PREFIX,
-    ConnectionLost,
-    connected,
-    disconnect,
-    is_contention,
-)
+from mekik_django.integration.threads import Role, take_role
+from mekik_django.stores.transactions import ConnectionLost, connected, disconnect, is_contention
 
 T = TypeVar("T")
 Outcome = tuple["asyncio.Future[Any]", Any]
@@ -30,10 +25,10 @@ class Threads(Generic[T]):
     """Threads that start with the first job. `work` takes jobs from a queue until it gets `None`."""
 
     def __init__(
-        self, alias: str, name: str, count: int, work: Callable[["SimpleQueue[T | None]"], None]
+        self, alias: str, role: Role, count: int, work: Callable[["SimpleQueue[T | None]"], None]
     ) -> None:
         self._alias = alias
-        self._name = f"{THREAD_PREFIX}-{name}"
+        self._role = role
         self._count = count
         self._work = work
         self._lock = threading.Lock()
@@ -48,7 +43,7 @@ class Threads(Generic[T]):
                 self._queue = SimpleQueue()
                 for _ in range(self._count):
                     threading.Thread(
-                        target=self._run, args=[self._queue], name=self._name, daemon=True
+                        target=self._run, args=[self._queue], name=f"mekik-{self._role}", daemon=True
                     ).start()
             self._queue.put(job)
 
@@ -60,6 +55,7 @@ class Threads(Generic[T]):
             self._queue = None
 
     def _run(self, queue: "SimpleQueue[T | None]") -> None:
+        take_role(self._role)
         _leave_pool(self._alias)
         try:
             self._work(queue)

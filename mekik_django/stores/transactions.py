@@ -1,7 +1,6 @@
 """What each database needs so that transactions neither fail for a lock nor hold one for ever."""
 
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,10 +11,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.errors import StorageUnavailable
-from mekik_django.integration.environment import leave_test_database
+from mekik_django.integration.threads import current_role, leave_test_database
 
-#: The names of the threads that this package owns begin with it.
-THREAD_PREFIX = "mekik"
 SQLITE_WAIT_SECONDS = 60
 #: How long an atomic step may sit between two queries before the database takes it for frozen.
 STEP_IDLE_SECONDS = 60
@@ -99,19 +96,18 @@ def _limit_idling(connection: Any, seconds: float) -> None:
 
 
 def prepare(sender: Any, connection: Any, **kwargs: Any) -> None:
-    """Set up a new connection. Others' are left alone, but for the in-memory database of a test run."""
+    """Set up a new connection of one of our own threads, or any to the in-memory database of a test run."""
     in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
     if in_memory and _retry_while_locked not in connection.execute_wrappers:
         # Threads that share an in-memory database get no busy timeout, so supply one.
         connection.execute_wrappers.insert(0, _retry_while_locked)
-    name = threading.current_thread().name
-    if not name.startswith(THREAD_PREFIX):
+    if (role := current_role()) is None:
         return
     if connection.vendor == "sqlite":
         connection.transaction_mode = "IMMEDIATE"
         connection.connection.execute(f"PRAGMA busy_timeout = {SQLITE_WAIT_SECONDS * 1000}")
     else:
-        seconds = mekik_settings().lease_seconds if name.endswith("writer") else _step_idle_seconds()
+        seconds = mekik_settings().lease_seconds if role == "writer" else _step_idle_seconds()
         _limit_idling(connection, seconds)
 
 

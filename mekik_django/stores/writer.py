@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
 
 from django.db import Error, connections
 
@@ -21,11 +20,9 @@ from mekik_django.engine.rules import hooks
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.protocol.errors import NotFound
+from mekik_django.stores.tables import Tables
 from mekik_django.stores.threads import Threads, resolve
 from mekik_django.stores.transactions import ConnectionLost, connected, is_contention, writing
-
-if TYPE_CHECKING:
-    from mekik_django.stores.storage import OrmStorage
 
 MAX_JOBS = 500
 LOCKED_RETRY_SECONDS = 0.02
@@ -53,7 +50,7 @@ Outcomes = dict[Job, Draft | Exception]
 
 
 class Writer:
-    def __init__(self, storage: "OrmStorage") -> None:
+    def __init__(self, storage: Tables) -> None:
         self._storage = storage
         self._alias = storage.alias
         self.threads: Threads[Job | AppendJob] = Threads(storage.alias, "writer", 1, self._work)

@@ -10,9 +10,9 @@ from typing import Any, Self, TypeVar
 from asgiref.sync import sync_to_async
 from django.db import connections
 
-from mekik_django.app import MekikApp
+from mekik_django.app import MekikApp, service_of
 from mekik_django.consumers import MekikConsumer
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.serving import stop_workers, worker_for
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.wire import encode
 from mekik_django.stores.memory import InMemoryStorage
@@ -126,7 +126,7 @@ class AsyncChat:
         frames = [await self.receive()]
         while not (status := _ending(frames[-1])):
             frames.append(await self.receive())
-        await self.app._engine.host().settle()
+        await worker_for(service_of(self.app).app).hub.wait_for_signals()
         traces = {f["data"]["id"]: f["data"] for f in frames if f["type"] == "tool_call"}
         return Turn(frames, status, _reply(frames), self.pending, list(traces.values()))
 
@@ -205,7 +205,7 @@ class Chat:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     def _stop(self) -> None:
-        self._run(stop_hosts(grace=0))
+        self._run(stop_workers(grace=0))
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -213,7 +213,7 @@ class Chat:
 
 def _refuse_test_transaction(app: MekikApp) -> None:
     in_transaction = any(connection.in_atomic_block for connection in connections.all(initialized_only=True))
-    if in_transaction and not isinstance(app._engine.storage, InMemoryStorage):
+    if in_transaction and not isinstance(service_of(app).app.storage, InMemoryStorage):
         raise RuntimeError(
             "The engine commits on its own connections, so it cannot see into a test's transaction."
             " Use TransactionTestCase, or @pytest.mark.django_db(transaction=True)."

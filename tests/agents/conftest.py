@@ -1,6 +1,6 @@
 import pytest
 
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.serving import stop_workers
 from tests.agents.fakes import Messages
 from tests.servers import Site
 
@@ -8,7 +8,7 @@ from tests.servers import Site
 @pytest.fixture(autouse=True)
 async def _engine(transactional_db):
     yield
-    await stop_hosts(grace=0)
+    await stop_workers(grace=0)
 
 
 @pytest.fixture(scope="package")

@@ -4,6 +4,7 @@ import pytest
 
 from mekik_django.agents import Policy, Tool, run_agent
 from mekik_django.agents.memory import CUT_OFF, MAX_CHARACTERS, NO_RESULT
+from mekik_django.app import service_of
 from mekik_django.testing import AsyncChat, ScriptedChatModel
 from tests.agents.support import APPROVED, agent_app, call, node_app, states, told, until
 
@@ -106,7 +107,7 @@ async def test_a_retry_continues_at_the_failed_round_and_is_remembered_once():
     async with AsyncChat(agent_app(model, [REFUND], app={"orm": True})) as chat:
         await chat.say("refund A")
         await chat.answer(APPROVED)
-        await asyncio.to_thread(chat.app._desk.retry, chat.conversation_id, 2)
+        await asyncio.to_thread(service_of(chat.app).retry, chat.conversation_id, 2)
         assert (await chat.wait()).reply == "Done."
         await chat.say("thanks")
     assert said(model) == ["refund A", "", "refunded A", "Done.", "thanks"]

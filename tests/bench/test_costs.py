@@ -11,15 +11,17 @@ from django.db import connection
 from django.db.backends.signals import connection_created
 
 from mekik_django import MekikApp, mekik
-from mekik_django.engine.delivery.feed import PAGE, QUEUED_BATCHES, Feed
+from mekik_django.engine.delivery.feed import PAGE, QUEUED_BATCHES
 from mekik_django.engine.errors import StorageUnavailable
 from mekik_django.engine.rules.records import Cursor
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.poller import Poller
+from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.engine.writing import writes
 from mekik_django.ilmek import START, Graph, channel
 from mekik_django.stores import InMemoryStorage, OrmStorage
 from mekik_django.testing import AsyncChat
 from tests.bench.agent import graph
+from tests.internals import worker_of
 from tests.servers import eventually, streamed
 from tests.stores.support import AWKWARD, appending, create, lines, post, running, say
 
@@ -60,7 +62,7 @@ async def ledger(transactional_db, settings):
     before, ledger = set(threading.enumerate()), Ledger()
     connection_created.connect(ledger.watch)
     yield ledger
-    await stop_hosts(grace=0)
+    await stop_workers(grace=0)
     connection_created.disconnect(ledger.watch)
     ledger.storage.release()
     for thread in set(threading.enumerate()) - before:
@@ -86,7 +88,7 @@ async def together(ledger, change):
 @pytest.fixture
 async def memory():
     yield InMemoryStorage()
-    await stop_hosts(grace=0)
+    await stop_workers(grace=0)
 
 
 @pytest.mark.every_database
@@ -173,12 +175,12 @@ async def test_an_idle_poll_takes_two_queries_however_many_sockets_are_open(ledg
     async with AsyncExitStack() as exits:
         for _ in range(sockets):
             await exits.enter_async_context(AsyncChat(app))
-        await app._engine.host().watcher._poll()
+        await Poller(worker_of(app)).poll()
     assert ledger.reads == ["SELECT", "SELECT"]
 
 
 async def test_idle_polls_share_one_question_and_still_find_what_was_not_heard(memory, monkeypatch):
-    host, asked, sent = MekikApp(graph, storage=memory)._engine.host(), [], []
+    worker, asked, sent = worker_of(MekikApp(graph, storage=memory)), [], []
     moved = memory.conversations.moved
     monkeypatch.setattr(memory.conversations, "moved", lambda ids: asked.append(ids) or moved(ids))
     memory.listeners.clear()
@@ -188,19 +190,19 @@ async def test_idle_polls_share_one_question_and_still_find_what_was_not_heard(m
 
     for id in "ab":
         await create(memory, id)
-        await host.watcher._poll()
-        feed = Feed(host, id, Cursor(0, 0), send, gone=None)
+        await Poller(worker).poll()
+        feed = worker.hub.add_feed(id, Cursor(0, 0), send, gone=None)
         feed.start(catch_up=False)
-        await host.watcher._poll()
-        await host.watcher._poll()
+        await Poller(worker).poll()
+        await Poller(worker).poll()
         assert asked[-1] is asked[-2]
         await memory.commit(id, post(id))
-        await host.watcher._poll()
+        await Poller(worker).poll()
         await eventually(partial(sent.__contains__, id))
-    await host.watcher._poll()
+    await Poller(worker).poll()
     assert (sent, asked[-1]) == (["a", "b"], {"a": 1, "b": 1})
-    feed.close()
-    await host.watcher._poll()
+    worker.hub.remove_feed(feed)
+    await Poller(worker).poll()
     assert asked[-1] == {"a": 1}
 
 
@@ -208,10 +210,10 @@ async def test_a_flood_waits_for_its_own_writes_and_lets_others_through(memory):
     backlogs, over = [], asyncio.Event()
 
     async def tokens():
-        log = app._engine.host().runner(flooder.conversation_id).log
+        checkpointer = worker_of(app).runner(flooder.conversation_id).checkpointer
         while not over.is_set() or len(backlogs) < 5 * writes.DRAIN_FRAMES:
             yield "x"
-            backlogs.append(log._backlog.frames)
+            backlogs.append(checkpointer._backlog.frames)
 
     async def act(state, ctx):
         if state["input"] == "flood":
@@ -246,14 +248,14 @@ async def test_a_backlog_keeps_each_delta_with_its_own_chunk_and_in_its_place(me
 
 
 async def test_a_stalled_reader_has_a_bounded_queue_and_then_gets_everything(memory):
-    host, reading, sent = MekikApp(graph, storage=memory)._engine.host(), asyncio.Event(), []
+    worker, reading, sent = worker_of(MekikApp(graph, storage=memory)), asyncio.Event(), []
 
     async def send(line):
         await reading.wait()
         sent.append(line)
 
     await create(memory)
-    feed = Feed(host, "conv-a", Cursor(0, 0), send, gone=None)
+    feed = worker.hub.add_feed("conv-a", Cursor(0, 0), send, gone=None)
     feed.start()
     texts = [str(number) for number in range(3 * PAGE)]
     for text in texts:
@@ -266,15 +268,15 @@ async def test_a_stalled_reader_has_a_bounded_queue_and_then_gets_everything(mem
 
 async def test_sockets_that_leave_in_mid_stream_leave_nothing_behind(memory):
     app = MekikApp(graph, storage=memory)
-    host = app._engine.host()
+    worker = worker_of(app)
     before = asyncio.all_tasks()
     async with AsyncExitStack() as exits:
         for _ in range(50):
             chat = await exits.enter_async_context(AsyncChat(app))
             await chat.send_frame({"type": "text", "data": {"text": "stream 20 1"}})
             await chat.receive()
-        assert len(host.feeds) == len(host.connections) == 50
-    assert host.feeds == host.connections == {}
+        assert len(worker.hub.feeds) == len(worker.hub.connections) == 50
+    assert worker.hub.feeds == worker.hub.connections == {}
     loop = asyncio.get_running_loop()
     await eventually(lambda: asyncio.all_tasks(loop) == before)
-    assert host.runners == {}
+    assert worker.runners == {}

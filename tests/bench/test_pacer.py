@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from mekik_django import MekikApp
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.engine.writing.batching import Pacer
 from mekik_django.ilmek import START, Graph, channel
 from mekik_django.stores import InMemoryStorage
@@ -61,7 +61,7 @@ async def test_steps_and_the_end_of_a_turn_wait_for_no_round(monkeypatch):
     async with AsyncChat(MekikApp(graph, storage=InMemoryStorage())) as chat:
         assert (await chat.say("steps 3")).status == "finished"
         assert streamed((await chat.say("stream 3 1")).frames) == "0 1 2 "
-    await stop_hosts(grace=0)
+    await stop_workers(grace=0)
 
 
 async def test_a_frame_that_cannot_be_encoded_fails_only_its_own_turn():
@@ -74,5 +74,5 @@ async def test_a_frame_that_cannot_be_encoded_fails_only_its_own_turn():
     app = MekikApp(emitting.compile(), storage=InMemoryStorage())
     async with AsyncChat(app) as one, AsyncChat(app) as other:
         bad, good = await asyncio.gather(one.say("bad"), other.say("good"))
-    await stop_hosts(grace=0)
+    await stop_workers(grace=0)
     assert (bad.status, good.status, streamed(good.frames)) == ("error", "finished", "hi")

@@ -14,4 +14,4 @@ def let_anyone_write(draft, holder, lease_seconds, fence=turns.fence):
 
 
 turns.fence = let_anyone_write
-checkpointer.TurnLog.lose = lambda log, error: None
+checkpointer.TurnCheckpointer.lose = lambda self, error: None

@@ -1,8 +1,8 @@
 """The scripted graph on nodes that trust the channel layer to lose nothing."""
 
-from mekik_django.engine.worker.poller import Watcher
+from mekik_django.engine.delivery.hub import Hub
 from tests.fleet.asgi import application
 
 __all__ = ["application"]
 
-Watcher._check_feeds = lambda watcher, moved: None
+Hub.catch_up = lambda hub, moved: None

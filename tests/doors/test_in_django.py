@@ -10,7 +10,7 @@ from django.test import Client
 
 from mekik_django import MekikApp
 from mekik_django.a2a import a2a_urls
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.mcp import mcp_urls
 from mekik_django.models import A2aTask, Conversation
 from tests.doors.agent import make_graph
@@ -101,7 +101,7 @@ async def test_a_stream_with_nothing_to_send_carries_comments(async_client, monk
             assert b'"working"' in await anext(parts)
             assert [await anext(parts), await anext(parts)] == [b": waiting\n\n"] * 2
     finally:
-        await stop_hosts(grace=0)
+        await stop_workers(grace=0)
 
 
 def test_the_admin_lists_tasks_and_an_answer_there_moves_one_on(client, admin_client):

@@ -7,7 +7,7 @@ import pytest
 from langgraph.graph import StateGraph
 
 from mekik_django import MekikApp
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.ilmek import START, Graph, channel
 from mekik_django.langgraph import get_context
 from mekik_django.stores import InMemoryStorage
@@ -59,4 +59,4 @@ async def make_app(runtime, storage):
         return MekikApp(runtime(name, nodes), storage=storage, **options)
 
     yield make_app
-    await stop_hosts(grace=0)
+    await stop_workers(grace=0)

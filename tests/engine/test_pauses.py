@@ -3,6 +3,7 @@ import asyncio
 from mekik_django import mekik
 from mekik_django.testing import AsyncChat
 from tests.engine.test_turns import again, until
+from tests.internals import worker_of
 from tests.servers import of_type
 
 
@@ -111,12 +112,12 @@ async def test_an_answer_that_is_aborted_before_any_node_takes_it_leaves_no_paus
     app = make_app(desk([]))
     async with AsyncChat(app) as chat:
         [pending] = (await chat.say("one")).pending
-        host = app._engine.host()
-        host.stopping = True
+        worker = worker_of(app)
+        worker.stopping = True
         await app.aanswer(chat.conversation_id, {pending.id: True})
         await app.aabort(chat.conversation_id)
         assert (await chat.wait()).status == "aborted"
-        host.stopping = False
+        worker.stopping = False
         await chat.say("two")
         assert (await chat.answer(False)).reply == "two: False"
 

@@ -1,9 +1,9 @@
 import pytest
 
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.serving import stop_workers
 
 
 @pytest.fixture
-async def hosts():
+async def workers():
     yield
-    await stop_hosts(grace=0)
+    await stop_workers(grace=0)

@@ -5,7 +5,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
 from mekik_django import MekikApp
-from mekik_django.integration.environment import environment
+from mekik_django.app import environment
 from mekik_django.stores import InMemoryStorage
 from mekik_django.testing import AsyncChat, ScriptedChatModel
 

@@ -10,9 +10,10 @@ from langgraph.types import interrupt
 
 from mekik_django.exceptions import Forbidden
 from mekik_django.langgraph import ApprovalRule, with_approvals
+from tests.internals import storage_of
 from tests.langgraph_runtime.support import call, calling, chat_with, make_user, one_node, refund_agent
 
-pytestmark = pytest.mark.usefixtures("hosts")
+pytestmark = pytest.mark.usefixtures("workers")
 
 STAFF = "shop.approve_refund"
 
@@ -157,7 +158,7 @@ async def test_a_payload_cannot_bring_its_own_rules():
     async with chat_with(one_node(lambda state: interrupt(written_by_a_model))) as chat:
         (pending,) = (await chat.say("go")).pending
     assert pending.data == {"payload": {"amount": 5}}
-    assert chat.app._engine.storage.conversations.pauses(chat.conversation_id)[0].rules.as_stored() == {}
+    assert storage_of(chat.app).conversations.pauses(chat.conversation_id)[0].rules.as_stored() == {}
 
 
 async def test_parallel_interrupts_each_get_their_answer_even_none_and_false():

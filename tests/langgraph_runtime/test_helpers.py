@@ -13,14 +13,14 @@ from langgraph.types import RetryPolicy, interrupt
 from demo_project.shop.models import Order
 from mekik_django import MekikApp, mekik
 from mekik_django.agents import run_agent
+from mekik_django.app import environment
 from mekik_django.conf import mekik_settings
-from mekik_django.integration.environment import environment
 from mekik_django.langgraph import get_context
 from mekik_django.testing import AsyncChat
 from tests.langgraph_runtime.support import call, calling, chat_with, make_user, one_node
 from tests.servers import of_type
 
-pytestmark = pytest.mark.usefixtures("hosts")
+pytestmark = pytest.mark.usefixtures("workers")
 
 
 @pytest.mark.every_database

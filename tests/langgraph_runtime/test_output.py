@@ -19,10 +19,11 @@ from langgraph.types import interrupt
 
 from mekik_django import MekikApp
 from mekik_django.testing import ScriptedChatModel
+from tests.internals import storage_of
 from tests.langgraph_runtime.support import call, calling, chat_with, one_node
 from tests.servers import bot_texts, of_type, streamed
 
-pytestmark = pytest.mark.usefixtures("hosts")
+pytestmark = pytest.mark.usefixtures("workers")
 
 
 def look_up(order: str) -> str:
@@ -51,7 +52,7 @@ async def test_tokens_stream_and_tools_are_traced_and_nothing_is_said_twice(wrap
         {**same, "status": "running", "params": {"order": "A"}},
         {**same, "status": "completed", "result": "A is late"},
     ]
-    notes = chat.app._engine.storage.conversations.turn(chat.conversation_id, 1).notes
+    notes = storage_of(chat.app).conversations.turn(chat.conversation_id, 1).notes
     assert list(notes.values()) == [
         {"model": "scripted", "input_tokens": 1, "output_tokens": 4},
         {"model": "scripted", "input_tokens": 6, "output_tokens": 3},

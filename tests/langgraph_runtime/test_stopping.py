@@ -19,18 +19,19 @@ from langgraph.types import interrupt
 
 from demo_project.shop.models import Order
 from mekik_django import MekikApp
+from mekik_django.app import environment, service_of
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.rules import turns
 from mekik_django.engine.worker.runner import Runner
-from mekik_django.integration.environment import environment
 from mekik_django.langgraph import get_context
 from mekik_django.langgraph.history import CUT_OFF
 from mekik_django.stores import InMemoryStorage
 from mekik_django.testing import AsyncChat, ScriptedChatModel
+from tests.internals import storage_of, worker_of
 from tests.langgraph_runtime.support import call, calling, chat_with, one_node, refund_agent, until
 from tests.servers import bot_texts, eventually
 
-pytestmark = pytest.mark.usefixtures("hosts")
+pytestmark = pytest.mark.usefixtures("workers")
 
 
 async def start(chat, text):
@@ -81,9 +82,9 @@ async def test_a_turn_that_is_handed_over_at_shutdown_continues_without_repeatin
     async with chat_with(create_agent(model, [pay])) as chat:
         await start(chat, "go")
         await until(chat, "genui")
-        host = chat.app._engine.host()
-        runner = host.runner(chat.conversation_id)
-        await runner.hand_over(host.runners[runner])
+        worker = worker_of(chat.app)
+        runner = worker.runner(chat.conversation_id)
+        await runner.hand_over(worker.runners[runner])
         turn = await chat.wait()
     assert (turn.status, turn.reply.splitlines()[-1], paid) == ("finished", "Done.", [1])
 
@@ -102,7 +103,7 @@ async def test_an_abort_lets_a_running_tool_finish_and_keeps_its_result():
         await start(chat, "go")
         await eventually(began.is_set)
         await chat.send_frame({"type": "abort"})
-        runner = chat.app._engine.host().runner(chat.conversation_id)
+        runner = worker_of(chat.app).runner(chat.conversation_id)
         await eventually(lambda: runner.abort.is_set)
         release.set()
         turn = await chat.wait()
@@ -136,7 +137,7 @@ async def test_a_failing_tool_loses_no_result_of_the_one_beside_it(retry):
         assert turn.reply.startswith("⚠️ tools: something went wrong")
         assert "secret" not in str(turn.frames)
         if retry:
-            chat.app._desk.retry(chat.conversation_id, 1)
+            service_of(chat.app).retry(chat.conversation_id, 1)
             assert (await chat.wait()).reply == "checked | paid"
         else:
             assert (await chat.say("and?")).reply == f"{CUT_OFF} | paid"
@@ -184,7 +185,7 @@ async def test_a_node_that_lost_its_lease_starts_no_further_tool():
     def node(state):
         try:
             pay.invoke({"step": 1})
-            chat.app._engine.storage.commit_now(chat.conversation_id, steal)
+            storage_of(chat.app).commit_now(chat.conversation_id, steal)
             pay.invoke({"step": 2})
         finally:
             ended.set()
@@ -207,10 +208,10 @@ class Crash:
             fence(draft, holder, seconds)
 
         async def run_and_expire(runner):
-            self.holder = runner.log.holder
+            self.holder = runner.checkpointer.holder
             await run(runner)
-            if runner.log.holder == self.dead:
-                await runner.log.storage.commit(runner.conversation_id, turns.hand_over)
+            if runner.checkpointer.holder == self.dead:
+                await runner.checkpointer.storage.commit(runner.conversation_id, turns.hand_over)
 
         monkeypatch.setattr(turns, "fence", fenced)
         monkeypatch.setattr(Runner, "run", run_and_expire)

@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from mekik_django.app import environment
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.rules import pauses, turns
 from mekik_django.engine.rules.records import (
@@ -25,7 +26,6 @@ from mekik_django.engine.rules.records import (
     digest,
 )
 from mekik_django.ilmek.checkpoint import Entry
-from mekik_django.integration.environment import environment
 from mekik_django.protocol.errors import Busy, NotFound, NotInterrupted
 from mekik_django.stores import InMemoryStorage
 from tests.stores.support import AWKWARD, appending, claim, create, lines, nothing, post, running, say

@@ -10,9 +10,9 @@ import pytest
 from django.db import IntegrityError, connection, connections, transaction
 
 from demo_project.shop.models import Order
+from mekik_django.app import environment
 from mekik_django.engine.errors import StorageError, StorageUnavailable
 from mekik_django.ilmek.checkpoint import Entry
-from mekik_django.integration.environment import environment
 from mekik_django.protocol.ids import now_ms
 from tests.stores.support import appending, create, lines, post, running
 

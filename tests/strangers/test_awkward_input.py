@@ -14,10 +14,9 @@ from django.core.management import call_command
 from django.utils.translation import gettext_lazy
 
 from mekik_django import mekik
+from mekik_django.app import environment, service_of
 from mekik_django.auth import Identity
-from mekik_django.engine.service import Desk
 from mekik_django.ilmek import codec
-from mekik_django.integration.environment import environment
 from mekik_django.testing import AsyncChat
 from tests.engine.test_turns import again, echo
 from tests.servers import of_type
@@ -96,8 +95,7 @@ async def test_a_result_that_cannot_be_stored_names_its_step_and_type_and_does_n
     app = make_app(work)
     async with AsyncChat(app) as chat:
         first = await chat.say("go")
-        desk = Desk(app._engine.storage, environment, app.name)
-        await environment.run_sync(lambda: desk.retry(chat.conversation_id, turn=1))
+        await environment.run_sync(lambda: service_of(app).retry(chat.conversation_id, turn=1))
         retried = await chat.wait()
     for turn in first, retried:
         assert (turn.status, "charge" in turn.reply, "StringIO" in turn.reply) == ("error", True, True)

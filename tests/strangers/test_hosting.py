@@ -20,7 +20,7 @@ from tests.servers import ROOT
 FORK = """
 import asyncio, os, django
 django.setup()
-from mekik_django.integration.environment import environment
+from mekik_django.app import environment
 
 def use_the_pool():
     asyncio.run(asyncio.wait_for(environment.run_sync(int), 20))

@@ -14,6 +14,7 @@ from mekik_django.protocol.oversize import fit
 from mekik_django.stores import InMemoryStorage
 from mekik_django.testing import AsyncChat
 from tests.engine.test_turns import again, echo
+from tests.internals import worker_of
 from tests.servers import of_type, streamed
 
 
@@ -146,7 +147,7 @@ async def test_a_stalled_reader_is_closed_slows_nobody_and_recovers_by_replay(ma
         stalled = RawSocket(
             app, {"type": "hello", "userId": chat.user_id, "conversationId": chat.conversation_id}
         )
-        sockets = app._engine.host().connections[chat.conversation_id]
+        sockets = worker_of(app).hub.connections[chat.conversation_id]
         while len(sockets) < 2:
             await asyncio.sleep(0.01)
         whole = (await chat.say("go")).reply

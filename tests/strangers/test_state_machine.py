@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 
 from mekik_django import MekikApp, mekik
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.stores import InMemoryStorage
 from mekik_django.testing import AsyncChat
 from tests.engine.conftest import ilmek_graph
@@ -151,7 +151,7 @@ class Conversation(RuleBasedStateMachine):
         finally:
             self.run(self.chat.__aexit__())
             self.run(self.watcher.__aexit__())
-            self.run(stop_hosts(grace=0))
+            self.run(stop_workers(grace=0))
             self.runner.close()
 
 

@@ -1,21 +1,20 @@
-"""One reader's place in a conversation.
+"""A feed sends one reader a conversation's batches, each once and in the order of their revisions.
 
-Batches are sent in the order of their revisions, each once. One that arrives in turn goes straight out.
-For a gap, or news of a revision that never arrived, the feed reads the storage. So whatever happens on the
-fast path, the reader gets exactly the transcript, and a slow reader costs no memory.
+A batch that this process has just committed, and that comes next, goes straight out. For any other, the feed
+reads the storage. So the reader gets exactly the transcript, and a slow reader costs no memory.
 """
 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Container, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from mekik_django.engine.background import Background
 from mekik_django.engine.errors import StorageUnavailable
+from mekik_django.engine.ports import Storage
 from mekik_django.engine.rules.records import Batch, Cursor
-
-if TYPE_CHECKING:
-    from mekik_django.engine.worker.worker import Host
 
 logger = logging.getLogger("mekik_django")
 
@@ -24,44 +23,30 @@ QUEUED_BATCHES = 64
 #: A server's `send` may never wait, so a long run of frames lets other sockets in this often.
 LINES_PER_YIELD = 256
 
+Send = Callable[[str], Awaitable[None]]
+Gone = Callable[[], Coroutine[Any, Any, None]]
 
+
+@dataclass(slots=True, eq=False)
 class Feed:
-    __slots__ = (
-        "_host",
-        "_known",
-        "_live",
-        "_news",
-        "_pump",
-        "_queue",
-        "_send",
-        "_sent",
-        "conversation_id",
-        "cursor",
-        "gone",
-    )
-
-    def __init__(
-        self,
-        host: "Host",
-        conversation_id: str,
-        cursor: Cursor,
-        send: Callable[[str], Awaitable[None]],
-        gone: Callable[[], Coroutine[Any, Any, None]],
-    ) -> None:
-        """Follow from `cursor`, once `start` is called. `gone` is called if the conversation is deleted."""
-        self.conversation_id = conversation_id
-        self.cursor = cursor
-        self.gone = gone
-        self._host = host
-        self._send = send
-        self._known = cursor.revision
-        self._queue: deque[Batch] | None = None
-        self._pump: asyncio.Task[None] | None = None
-        self._news: asyncio.Future[None] | None = None
-        self._live = False
-        self._sent = 0
-        host.feeds.setdefault(conversation_id, []).append(self)
-        host.watcher.feeds_changed()
+    _storage: Storage
+    _background: Background
+    #: The ids of the conversations whose turns run on this event loop.
+    _running_here: Container[str]
+    conversation_id: str
+    #: How far the reader has got. What follows it is sent once `start` is called.
+    cursor: Cursor
+    _send: Send
+    #: The hub calls it if the conversation is deleted.
+    gone: Gone
+    #: The highest revision that the feed has heard of.
+    _known: int = 0
+    _queue: deque[Batch] | None = None
+    #: The task that sends. There is one only while there is news, or a turn that runs here.
+    _sending: asyncio.Task[None] | None = None
+    _news: asyncio.Future[None] | None = None
+    _live: bool = False
+    _sent: int = 0
 
     async def replay(self, watermark: int) -> None:
         """Send the persistent frames from above the watermark up to the cursor."""
@@ -78,16 +63,10 @@ class Feed:
         self._live = True
         self._run(catch_up)
 
-    def close(self) -> None:
+    def stop(self) -> None:
         self._live = False
-        if self._pump and self._pump is not asyncio.current_task():
-            self._pump.cancel()
-        feeds = self._host.feeds.get(self.conversation_id, [])
-        if self in feeds:
-            feeds.remove(self)
-            self._host.watcher.feeds_changed()
-            if not feeds:
-                del self._host.feeds[self.conversation_id]
+        if self._sending and self._sending is not asyncio.current_task():
+            self._sending.cancel()
 
     def offer(self, batches: Sequence[Batch]) -> None:
         if self._queue is None:
@@ -97,17 +76,17 @@ class Feed:
 
     def learn(self, revision: int) -> None:
         self._known = max(self._known, revision)
-        self._run(False)
+        self._run(catch_up=False)
 
     def wake(self) -> None:
-        """Have a pump that waits for a turn's next batch look again."""
+        """If the feed is waiting for a running turn's next batch, have it look again."""
         if self._news and not self._news.done():
             self._news.set_result(None)
 
     def _run(self, catch_up: bool) -> None:
         self.wake()
-        if self._live and not self._pump and (catch_up or self._known > self.cursor.revision):
-            self._pump = self._host.spawn(self._send_news(catch_up))
+        if self._live and not self._sending and (catch_up or self._known > self.cursor.revision):
+            self._sending = self._background.spawn(self._send_news(catch_up))
 
     async def _send_news(self, catch_up: bool) -> None:
         try:
@@ -116,20 +95,20 @@ class Feed:
                 batches = self._queued() or await self._read(self.cursor)
                 catch_up = len(batches) == PAGE
                 if not batches and self._known == known:
-                    # A hint is anyone's word. The storage has nothing newer, so this one was wrong.
+                    # A hint may be wrong or forged. The storage has nothing newer, so forget this one.
                     self._known = self.cursor.revision
                 for batch in batches:
                     await self._send_all(batch.lines)
                     self.cursor = Cursor(batch.last_seq, batch.revision)
                 caught_up = self._live and not catch_up and self._known <= self.cursor.revision
-                if caught_up and self._host.runner(self.conversation_id):
+                if caught_up and self.conversation_id in self._running_here:
                     # More is on its way, and waiting for it is cheaper than a new task.
-                    self._news = self._host.loop.create_future()
+                    self._news = self._background.loop.create_future()
                     await self._news
         except StorageUnavailable as error:
             logger.warning("Could not read %s, and will try again: %s", self.conversation_id, error)
         finally:
-            self._pump = self._queue = self._news = None
+            self._sending = self._queue = self._news = None
 
     def _queued(self) -> list[Batch]:
         while self._queue:
@@ -141,8 +120,9 @@ class Feed:
         return []
 
     async def _read(self, cursor: Cursor) -> list[Batch]:
-        storage = self._host.storage
-        return await storage.read(lambda: storage.history.after(self.conversation_id, cursor, PAGE))
+        return await self._storage.read(
+            lambda: self._storage.history.after(self.conversation_id, cursor, PAGE)
+        )
 
     async def _send_all(self, lines: Sequence[str]) -> None:
         for line in lines:

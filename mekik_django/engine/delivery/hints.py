@@ -1,4 +1,4 @@
-"""Keeps a host on a backplane. No turn ever waits for it, and its failures cost only latency."""
+"""Sends and receives hints over a backplane. No turn waits for it, so its failures cost only latency."""
 
 import asyncio
 import logging
@@ -12,11 +12,10 @@ RETRY_SECONDS = 1
 PUBLISH_SECONDS = 2
 
 
-class Relay:
-    def __init__(self, backplane: Backplane, receive: Callable[[Sequence[Hint]], None]) -> None:
+class HintExchange:
+    def __init__(self, backplane: Backplane) -> None:
         self._backplane = backplane
-        self._receive = receive
-        #: The latest of each conversation, so it is bounded by the conversations at work.
+        #: Only the latest hint of each conversation is kept, so an outage cannot make this grow without end.
         self._unsent: dict[str, Hint] = {}
         self._ready = asyncio.Event()
         self._down = False
@@ -47,15 +46,15 @@ class Relay:
             self._complain(error)
         return not self._down
 
-    async def listen(self) -> None:
+    async def listen(self, receive: Callable[[Sequence[Hint]], None]) -> None:
         while True:
             try:
-                await self._backplane.listen(self._receive)
+                await self._backplane.listen(receive)
             except Exception as error:
                 self._complain(error)
             await asyncio.sleep(RETRY_SECONDS)
 
     def _complain(self, error: Exception) -> None:
         if not self._down:
-            logger.warning("The backplane is down, so nodes poll the database until it is back: %r", error)
+            logger.warning("The backplane is down, so the database is polled until it is back: %r", error)
         self._down = True

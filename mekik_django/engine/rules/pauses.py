@@ -1,30 +1,27 @@
-"""Opening pauses and deciding them.
+"""Opening pauses and deciding them, as functions over a draft.
 
-An answer takes two steps. `vet` runs the checks that need user code (permissions, forms) outside the
-transaction. `answer` then commits it, if the pause is still open: ids never repeat, so the pause that was
-vetted is the one that is answered.
+A turn may end with several pauses open. Answers are kept as they come, and the last one resumes the run.
+Whether someone may answer, and with what, is checked before the commit, by `Service`.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mekik_django.engine.ports import Environment
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.records import ConversationRecord, Decision, Pause, PauseRules, TurnRequest
-from mekik_django.protocol.errors import Busy, Forbidden, NotInterrupted
+from mekik_django.protocol.errors import Busy, NotInterrupted
 from mekik_django.protocol.frames import interrupt_data, interrupt_frame, resolved_frame
 from mekik_django.protocol.wire import encode, to_wire
 
 
-def from_runtime(conversation_id: str, pending: Mapping[str, Any]) -> Pause:
+def from_runtime(conversation_id: str, source_id: str, payload: Any) -> Pause:
     """A runtime's open interrupt. `open_all` gives it its place in the conversation."""
-    payload = pending.get("payload")
     envelope = payload.get("$mekik") if isinstance(payload, Mapping) else None
     rules = envelope.get("rules", {}) if isinstance(envelope, Mapping) else {}
     return Pause(
-        conversation_id, pending["id"], 0, 0, to_wire(interrupt_data(payload)), PauseRules.from_stored(rules)
+        conversation_id, source_id, 0, 0, to_wire(interrupt_data(payload)), PauseRules.from_stored(rules)
     )
 
 
@@ -51,34 +48,6 @@ def open_all(draft: Draft, pauses: Sequence[Pause]) -> None:
     conversation.due = _next_deadline(draft.opened)
 
 
-def vet(
-    env: Environment,
-    conversation: ConversationRecord,
-    pauses: Sequence[Pause],
-    answers: Mapping[str, Any],
-    *,
-    door: str,
-    user: Any = None,
-    from_owner: bool,
-) -> dict[str, Decision]:
-    """Check the answers that name one of these pauses. It blocks if one of them has rules."""
-    decisions = {}
-    for pause in pauses:
-        if pause.id not in answers:
-            continue
-        if pause.rules.permission:
-            if from_owner:
-                raise Forbidden("only staff can answer this interrupt")
-            env.authorize(pause, conversation, user)
-        given = answers[pause.id]
-        value = env.clean_answer(pause, given) if pause.rules.as_stored() else given
-        if from_owner:
-            decisions[pause.id] = Decision(given, value, door, conversation.owner.user_pk, final=False)
-        else:
-            decisions[pause.id] = Decision(given, value, door, None if user is None else str(user.pk))
-    return decisions
-
-
 def require_paused(conversation: ConversationRecord) -> None:
     if conversation.state == "running":
         raise Busy()
@@ -102,10 +71,11 @@ def answer(
         else:
             pauses[interrupt_id] = replace(pause, decision=decision)
             draft.decided.append(pauses[interrupt_id])
-    # A client answers all that its welcome listed, and cannot know that a deadline has settled one of them.
+    # A customer's client answers every pause that it shows, and may not know that a deadline has settled one.
+    # So their late answer is only skipped if another of theirs counts. Anyone else's is refused.
     if too_late and (not draft.decided or any(decision.final for decision in decisions.values())):
         raise too_late
-    _settle(draft, list(pauses.values()), meta, door)
+    _resume_if_all_answered(draft, list(pauses.values()), meta, door)
 
 
 def expire(draft: Draft) -> None:
@@ -118,10 +88,12 @@ def expire(draft: Draft) -> None:
             default = pause.rules.default
             pauses[index] = replace(pause, decision=Decision(default, default, "timeout"))
             draft.decided.append(pauses[index])
-    _settle(draft, pauses, None, "timeout")
+    _resume_if_all_answered(draft, pauses, None, "timeout")
 
 
-def _settle(draft: Draft, pauses: Sequence[Pause], meta: Mapping[str, Any] | None, door: str) -> None:
+def _resume_if_all_answered(
+    draft: Draft, pauses: Sequence[Pause], meta: Mapping[str, Any] | None, door: str
+) -> None:
     conversation = draft.conversation
     decided = [(pause, pause.decision) for pause in pauses if pause.decision]
     if len(decided) < len(pauses):
@@ -140,13 +112,14 @@ def _settle(draft: Draft, pauses: Sequence[Pause], meta: Mapping[str, Any] | Non
             user_pk=decision.user_pk,
         )
     if meta is None:
+        # `mekik` holds what the app's `context=` returned, which is asked anew for each turn.
         meta = {key: value for key, value in draft.latest_turn().request.meta.items() if key != "mekik"}
     answers = {pause.source_id: pause.rules.bind(decision.value) for pause, decision in decided}
     turns.begin(draft, TurnRequest(meta, answers=answers), door=door, start=before)
 
 
 def _shown_answer(pause: Pause, given: Any) -> Any:
-    """What staff typed into a form stays with staff. A pressed button is no secret."""
+    """The customer may see which button staff pressed, but not what they typed into a form."""
     buttons = [value for _, value in pause.buttons]
     private = pause.rules.form or ("ui" in pause.data and given not in buttons)
     return None if pause.rules.permission and private else given

@@ -59,9 +59,11 @@ def start(draft: Draft, input: Any, meta: Mapping[str, Any], *, door: str) -> No
     begin(draft, TurnRequest(meta, input=input), door=door, start=draft.conversation.cursor)
 
 
-def retry(draft: Draft, *, door: str) -> None:
+def retry(draft: Draft, *, door: str, only: int | None = None) -> None:
     """Run a failed turn again. Its checkpoint and journal still stand, so no recorded step repeats."""
     conversation = draft.conversation
+    if only not in (None, conversation.turn):
+        raise BadRequest("another turn has started since")
     if conversation.state != "failed":
         raise BadRequest("only a failed turn can be retried, and only until the next one starts")
     # The caller of a task was told that it failed, so the retry is no part of that task.
@@ -145,8 +147,11 @@ def hand_over(draft: Draft) -> None:
     draft.wake = True
 
 
-def abort(draft: Draft) -> None:
+def abort(draft: Draft, only: int | None = None) -> None:
+    """Ask the holder to stop, or end a turn that has none. `only` names the turn that must be running."""
     conversation = draft.conversation
+    if only is not None and (conversation.turn, conversation.state) != (only, "running"):
+        raise BadRequest("that turn has ended")
     if conversation.state != "running":
         return
     if conversation.holder:

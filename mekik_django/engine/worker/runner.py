@@ -6,50 +6,48 @@ import threading
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mekik_django.catalogs.skills import SkillSource
-from mekik_django.engine.callbacks import ConversationInfo, TurnInfo, call
-from mekik_django.engine.errors import LeaseLost
-from mekik_django.engine.ports import Run
+from mekik_django.engine.app import App, ConversationInfo, TurnInfo
+from mekik_django.engine.errors import LeaseLost, UserError
 from mekik_django.engine.rules import pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
 from mekik_django.engine.rules.records import Pause, TaskRecord, TurnRecord
-from mekik_django.engine.scope import UserError, current_turn
-from mekik_django.engine.writing.checkpointer import TurnLog
-from mekik_django.ilmek import Abort, GraphChanged, RecursionLimitError, codec
+from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
+from mekik_django.engine.scope import current_turn
+from mekik_django.engine.writing.checkpointer import TurnCheckpointer
+from mekik_django.ilmek import GraphChanged, RecursionLimitError, codec
 from mekik_django.ilmek.events import Event
-from mekik_django.protocol.frames import Frame, is_persistent
+from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.ids import mint_reference, now_ms
 from mekik_django.protocol.mapper import Mapper
 from mekik_django.protocol.wire import to_wire
 
-if TYPE_CHECKING:
-    from mekik_django.engine.app import App
-    from mekik_django.engine.worker.worker import Host
-
 logger = logging.getLogger("mekik_django")
 
-#: Their texts hold nothing but names from the graph, or were written for the user.
+#: These errors are shown to the user even with `DEBUG` off, because their texts hold no secrets.
 ALWAYS_SHOWN = (UserError, GraphChanged, RecursionLimitError)
 
+#: The frames and the change that make up a turn's last write.
+Ending = tuple[list[Frame], Change]
 
-class _Aborted(Exception):
-    """The turn was aborted outside its runtime."""
+
+class _AbortedInCallback(Exception):
+    """The turn was aborted while one of the app's callbacks ran, and so outside its runtime."""
 
 
 class Runner:
-    """Also the `TurnScope` of the turn's nodes."""
+    """It is also the `TurnScope` through which the turn's nodes reach the engine."""
 
-    def __init__(self, app: "App", host: "Host", grant: Grant) -> None:
+    def __init__(self, app: App, grant: Grant, checkpointer: TurnCheckpointer) -> None:
         self.conversation_id = grant.conversation.id
-        self.skills: SkillSource | None = app.skills
-        self.abort = Abort()
-        self.log = TurnLog(host, grant, self.abort.set)
+        self.skills = app.skills
+        self.checkpointer = checkpointer
+        self.abort = checkpointer.abort
         self._app = app
-        self._host = host
-        self._env = host.env
+        self._env = app.env
         self._grant = grant
+        self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._mapper = Mapper()
         self._notes = dict(grant.turn.notes)
@@ -60,59 +58,58 @@ class Runner:
         current_turn.set(self)
         try:
             try:
-                await self.log.finish(*await self._outcome())
+                await self.checkpointer.finish(*await self._run_in_time())
             except LeaseLost:
                 raise
             except Exception as error:
-                await self.log.finish(*self._failure(error))
+                await self.checkpointer.finish(*self._failure(error))
         except LeaseLost as error:
             logger.warning("Stopped a turn of %s: %s", self.conversation_id, error)
 
     async def hand_over(self, task: "asyncio.Task[None]") -> None:
-        """Stop the run where it is, keep what it emitted, and let another node continue."""
+        """Stop the run where it is, keep what it emitted, and let another worker continue."""
         task.cancel()
         await asyncio.wait([task])
-        await self.log.settle()
-        await self._host.commit(self.conversation_id, self._release)
+        await self.checkpointer.settle()
+        await self._app.storage.commit(self.conversation_id, self._release)
 
     def _release(self, draft: Draft) -> None:
-        if draft.conversation.holder == self.log.holder:
+        if draft.conversation.holder == self.checkpointer.holder:
             turns.hand_over(draft)
 
-    async def _outcome(self) -> tuple[list[Frame], Change]:
+    async def _run_in_time(self) -> Ending:
         seconds = self._env.settings.max_turn_seconds
         try:
             async with asyncio.timeout(seconds) as limit:
                 return await self._ending(await self._drive())
-        except _Aborted:
-            return await self._ending({"status": "aborted"})
+        except _AbortedInCallback:
+            return await self._ending(Aborted())
         except TimeoutError:
             if limit.expired():
                 raise UserError(f"the turn was stopped after {seconds:g} seconds") from None
             raise
 
-    async def _ending(self, end: Event) -> tuple[list[Frame], Change]:
-        if self.log.failure:
-            raise self.log.failure
-        if end["status"] == "interrupted":
-            opened = [await self._pause(pending) for pending in end["pending"]]
-            return [], partial(pauses.open_all, pauses=opened)
-        if end["status"] == "aborted":
-            return self._close_tools("aborted"), partial(turns.end, status="aborted")
-        if end["status"] == "error":
-            failures = [
-                (node, error) for (node, _), error in zip(end["errors"], end["exceptions"], strict=True)
-            ]
-            shown = {**end, "errors": [[node, self.describe(error)] for node, error in failures]}
-            text = "; ".join(f"{node}: {self._for_staff(error)}" for node, error in failures)
-            frames = self._close_tools("the run failed") + self._frames(shown)
-            return frames, partial(turns.end, status="error", error=text)
-        app = self._app
-        reply = await self._callback(app.reply, end["state"]) if app.reply else app.runtime.default_reply(end)
-        return self._frames(end, to_wire(reply)), partial(turns.end, status="finished")
+    async def _ending(self, outcome: Outcome) -> Ending:
+        if self.checkpointer.failure:
+            raise self.checkpointer.failure
+        match outcome:
+            case Paused(questions):
+                opened = [await self._pause(id, payload) for id, payload in questions.items()]
+                return [], partial(pauses.open_all, pauses=opened)
+            case Aborted():
+                return self._close_tools("aborted"), partial(turns.end, status="aborted")
+            case Failed(errors):
+                message = self._mapper.failed([(node, self.describe(error)) for node, error in errors])
+                text = "; ".join(f"{node}: {self._for_staff(error)}" for node, error in errors)
+                frames = [*self._close_tools("the run failed"), message]
+                return frames, partial(turns.end, status="error", error=text)
+            case Finished(state, reply):
+                if self._app.options.reply:
+                    reply = await self._callback(self._app.options.reply, state)
+                return self._mapper.finished(to_wire(reply)), partial(turns.end, status="finished")
 
-    async def _pause(self, pending: Mapping[str, Any]) -> Pause:
-        pause = pauses.from_runtime(self.conversation_id, pending)
+    async def _pause(self, source_id: str, payload: Any) -> Pause:
+        pause = pauses.from_runtime(self.conversation_id, source_id, payload)
         if not pause.rules.form:
             return pause
         ui = await self.call(lambda: to_wire(self._env.form_ui(pause)))
@@ -127,52 +124,57 @@ class Runner:
         except asyncio.CancelledError:
             if (runner := asyncio.current_task()) and runner.cancelling():
                 raise
-            raise _Aborted from None
+            raise _AbortedInCallback from None
 
-    def _failure(self, error: Exception) -> tuple[list[Frame], Change]:
+    def _failure(self, error: Exception) -> Ending:
         frames = [*self._close_tools("the run failed"), turns.warning(self.describe(error), now_ms())]
         return frames, partial(turns.end, status="error", error=self._for_staff(error))
 
-    async def _drive(self) -> Event:
-        app, conversation, request = self._app, self._grant.conversation, self._grant.turn.request
-        meta = request.meta
-        if app.context and "mekik" not in meta:
-            about = ConversationInfo(conversation.id, conversation.owner.id)
-            context = await self._callback(
-                app.context, about, TurnInfo(request.text or "", meta.get("client", {}))
-            )
-            if context:
-                # Through the codec now, so that a node which takes over sees the same.
-                meta = {**meta, "mekik": codec.copy(context)}
-                self.log.change_turn(request=replace(request, meta=meta))
+    async def _drive(self) -> Outcome:
+        runtime, options, request = self._app.runtime, self._app.options, self._grant.turn.request
+        assert runtime, "a worker claims no turn of an app whose graph it lacks"
         run = Run(
-            conversation.id, meta, app.recursion_limit, self.abort, self._emit, self.log, self.log.run_sync
+            self.conversation_id,
+            await self._meta(),
+            options.recursion_limit,
+            self.abort,
+            self._emit,
+            self.checkpointer,
         )
-        if conversation.begun:
-            return await app.runtime.proceed(run)
+        if self._grant.conversation.begun:
+            return await runtime.proceed(run)
         if request.answers is not None:
-            return await app.runtime.resume(request.answers, run)
+            return await runtime.resume(request.answers, run)
         if (text := request.text) is None:
-            return await app.runtime.start(request.input, run)
-        input = await self._callback(app.input, text) if app.input else app.runtime.default_input(text)
-        return await app.runtime.start(input, run)
+            return await runtime.start(request.input, run)
+        input = await self._callback(options.input, text) if options.input else runtime.default_input(text)
+        return await runtime.start(input, run)
+
+    async def _meta(self) -> Mapping[str, Any]:
+        """The request's `meta`, with the app's context under the key `mekik`."""
+        get_context, request = self._app.options.context, self._grant.turn.request
+        if get_context and "mekik" not in request.meta:
+            about = ConversationInfo(self.conversation_id, self._grant.conversation.owner.id)
+            turn = TurnInfo(request.text or "", request.meta.get("client", {}))
+            if context := await self._callback(get_context, about, turn):
+                # It is used as it will read back, so that a worker which takes over sees the same.
+                request = replace(request, meta={**request.meta, "mekik": codec.copy(context)})
+                self.checkpointer.change_turn(request=request)
+        return request.meta
 
     def _emit(self, event: Event) -> None:
-        # The turn's start and end are written with the changes of state that they report.
+        # The frames for a run's start, pauses and end come from `rules/`, with the change of state.
         if event["type"] != "custom":
             return
-        if (text := self._mapper.continuation(event)) and self.log.extend(text):
+        if (text := self._mapper.continuation(event)) and self.checkpointer.extend(text):
             return
         try:
             for frame in self._mapper.map(event):
-                self.log.add(frame)
+                self.checkpointer.add(frame)
                 if frame["type"] == "tool_call":
                     self._track(frame["data"])
         except Exception as error:
-            self.log.fail(error)
-
-    def _frames(self, end: Event, reply: Any = None) -> list[Frame]:
-        return [frame for frame in self._mapper.map(end, reply=reply) if is_persistent(frame)]
+            self.checkpointer.fail(error)
 
     def _track(self, trace: Frame) -> None:
         if trace.get("status") == "running":
@@ -212,14 +214,14 @@ class Runner:
         return None if user_pk is None else await self.call(self._env.load_user, user_pk)
 
     async def task(self) -> TaskRecord | None:
-        storage, task_id = self._host.storage, self._grant.turn.task_id
+        storage, task_id = self._app.storage, self._grant.turn.task_id
         return await storage.read(partial(storage.tasks.get, task_id)) if task_id else None
 
     async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
-        return await call(self._env, fn, *args)
+        return await self._env.call(fn, *args)
 
     def drain(self) -> Coroutine[Any, Any, None]:
-        return self.log.drain()
+        return self.checkpointer.drain()
 
     def form_path(self, form: Any) -> str:
         return self._env.form_path(form)
@@ -228,7 +230,7 @@ class Runner:
         return self._env.restore_form(cleaned)
 
     async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
-        storage, current = self._host.storage, self._grant.turn
+        storage, current = self._app.storage, self._grant.turn
         numbers = range(max(since, 1, current.number - limit + 1), current.number)
         read = partial(storage.conversations.turn, self.conversation_id)
         return [*await storage.read(lambda: [read(number) for number in numbers]), current]
@@ -238,8 +240,8 @@ class Runner:
         if threading.get_ident() == self._thread:
             self._note(key, value)
         else:
-            self._host.loop.call_soon_threadsafe(self._note, key, value)
+            self._loop.call_soon_threadsafe(self._note, key, value)
 
     def _note(self, key: str, value: Any) -> None:
         self._notes = {**self._notes, key: value}
-        self.log.change_turn(notes=self._notes)
+        self.checkpointer.change_turn(notes=self._notes)

@@ -3,7 +3,7 @@
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.wire import encode
 
-#: A run of more deltas than this is a backlog, and is joined (PROTOCOL.md, differences from upstream).
+#: More deltas than this in one write are joined into one frame (PROTOCOL.md, differences from upstream).
 JOIN_ABOVE = 16
 JOINED_CHARACTERS = 16_000
 
@@ -26,6 +26,7 @@ class Backlog:
         """Raises if the frame cannot be encoded."""
         chunk = frame.get("chunk")
         if chunk and len(chunk) == 3 and chunk.get("type") == "text" and type(chunk.get("content")) is str:
+            # The deltas of one chunk differ only in their content, so the rest is encoded once.
             rest = {key: value for key, value in frame.items() if key != "chunk"}
             empty = {"type": "text", "id": chunk["id"], "content": ""}
             head = encode({**rest, "chunk": empty}).removesuffix('""}}')

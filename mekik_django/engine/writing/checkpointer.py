@@ -1,26 +1,24 @@
-"""A running turn's only way to the storage: its writes, and on them its checkpoints, journal and steps."""
+"""A running turn's write queue as an ilmek checkpointer: its checkpoints, its journal and its steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from mekik_django.engine.errors import LeaseLost, StorageUnavailable
+from mekik_django.engine.ports import Environment
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
+from mekik_django.engine.writing.batching import Batcher
 from mekik_django.engine.writing.writes import WriteQueue
 from mekik_django.ilmek.checkpoint import Checkpoint, Entry
 from mekik_django.protocol.frames import Frame
 
-if TYPE_CHECKING:
-    from mekik_django.engine.worker.worker import Host
-
 T = TypeVar("T")
 
 
-class TurnLog(WriteQueue):
-    def __init__(self, host: "Host", grant: Grant, stop: Callable[[], None]) -> None:
-        super().__init__(host, grant.conversation, stop)
-        self.storage = host.storage
+class TurnCheckpointer(WriteQueue):
+    def __init__(self, grant: Grant, env: Environment, batcher: Batcher) -> None:
+        super().__init__(grant.conversation, env, batcher)
         self._begun = grant.conversation.begun
         self._checkpoint = None if grant.checkpoint is None else Checkpoint.loads(grant.checkpoint)
         self._journal: dict[str, dict[str, str]] = {}
@@ -29,7 +27,7 @@ class TurnLog(WriteQueue):
     async def finish(self, frames: Sequence[Frame], last: Change) -> None:
         def end(draft: Draft) -> None:
             last(draft)
-            # Nothing can continue a finished turn, so what its runtime left in the journal is spent.
+            # Nothing can continue a finished turn, so what its runtime left in the journal is of no use.
             if self._journal and draft.conversation.state == "idle":
                 draft.drop_journal, draft.entries = True, []
 
@@ -42,7 +40,7 @@ class TurnLog(WriteQueue):
             lost = isinstance(self.failure, LeaseLost) or not self._surely_held()
             return None if lost else (fn(),)
 
-        while not (result := await self._host.env.run_sync(if_held)):
+        while not (result := await self._env.run_sync(if_held)):
             await self.before_step(self._conversation_id)
         return result[0]
 
@@ -69,17 +67,18 @@ class TurnLog(WriteQueue):
             self.fail(error)
             raise
         except StorageUnavailable as error:
-            # Only the journal knows whether it committed. So go on as after a crash, once the lease is out.
+            # It may or may not have committed. So act as if this process had crashed: once the lease has run
+            # out, the worker that takes over finds the answer in the journal.
             self.fail(lost := LeaseLost(f"the database went away during a transaction: {error}"))
             raise lost from error
 
-    # The ilmek checkpointer. The grant brought all that it reads.
+    # ilmek's `Checkpointer`. Its reads need no query, because the grant came with the checkpoint and journal.
 
     async def get(self, thread_id: str, checkpoint_id: str | None = None) -> Checkpoint | None:
         return self._checkpoint
 
     def ignore_pause(self) -> None:
-        """A turn can end between the answer to a pause and the checkpoint that closes it."""
+        """Forget a pause that was answered, if its turn ended before a checkpoint could record that."""
         if self._checkpoint and self._checkpoint.pending:
             self._checkpoint = replace(self._checkpoint, pending=())
 
@@ -96,7 +95,7 @@ class TurnLog(WriteQueue):
             self._journal.clear()
             progress.drop_journal, progress.entries = True, []
         self._record(entries)
-        # The first checkpoint holds only what the turn's record does, so it can wait for company.
+        # The first checkpoint says no more than the turn's request does, so it needs no write of its own.
         if self._begun:
             self._soon()
         self._begun = True

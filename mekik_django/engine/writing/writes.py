@@ -1,33 +1,34 @@
 """A running turn's writes: committed in the order they came, each once, and each under the lease.
 
 One write is in flight at a time, and the next carries all that came meanwhile. One that the run waits for
-goes at once, and any other when the host's pacer says.
+goes at once, and any other in the pacer's next round.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mekik_django.engine.errors import LeaseLost, StorageError, StorageUnavailable
+from mekik_django.engine.ports import Environment
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import BATCH_CHARACTERS, Append, Change, Draft
 from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.engine.writing.backlog import Backlog
+from mekik_django.engine.writing.batching import Batcher
+from mekik_django.ilmek import Abort
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.errors import NotFound
 from mekik_django.protocol.frames import Frame
 
-if TYPE_CHECKING:
-    from mekik_django.engine.worker.worker import Host
-
+#: Tokens that have waited this long for their write are joined into one frame.
 BEHIND_SECONDS = 0.05
 #: How long a write waits for an unreachable database before its turn fails.
 PATIENCE_SECONDS = 60
 RETRY_SECONDS = 0.25
-#: `drain` waits above this backlog. A node that never waits is stopped at the two limits after it.
+#: `drain` waits once so many frames are unwritten. A node that never waits is stopped at the next two limits.
 DRAIN_FRAMES = 4096
 MAX_FRAMES = 1_000_000
 MAX_CHARACTERS = 32_000_000
@@ -73,13 +74,16 @@ class _Write:
 
 
 class WriteQueue:
-    def __init__(self, host: "Host", conversation: ConversationRecord, stop: Callable[[], None]) -> None:
-        """`stop` is called when the run should end: on an abort request, or when `failure` is set."""
+    def __init__(self, conversation: ConversationRecord, env: Environment, batcher: Batcher) -> None:
+        self.storage = batcher.storage
         self.holder = conversation.holder
         self.failure: Exception | None = None
-        self._host = host
-        self._stop = stop
-        self._settings = host.env.settings
+        #: Set when the run should end: on an abort request, or when `failure` is set.
+        self.abort = Abort()
+        self._env = env
+        self._batcher = batcher
+        self._loop = batcher.background.loop
+        self._settings = env.settings
         self._conversation_id = conversation.id
         self._backlog = Backlog()
         self._pending: _Write | None = None
@@ -87,7 +91,7 @@ class WriteQueue:
         self._writes = 0
         self._finishing = False
         self._safe_until = 0.0
-        self._renewal = host.loop.call_later(self._settings.lease_seconds / 3, self._renew)
+        self._renewal = self._loop.call_later(self._settings.lease_seconds / 3, self._renew)
 
     def add(self, frame: Frame) -> None:
         """Raises if the frame cannot be encoded."""
@@ -144,10 +148,10 @@ class WriteQueue:
         if self._pending:
             self._pending.end()
             self._pending = None
-        self._stop()
+        self.abort.set()
 
     def lose(self, error: LeaseLost) -> None:
-        """The lease was seen in other hands. During the last write, that may be the write's own doing."""
+        """The poller saw that the lease is gone. That is no failure if the last write has just ended it."""
         if not self._finishing:
             self.fail(error)
 
@@ -177,23 +181,23 @@ class WriteQueue:
         return self._pending
 
     def _progress(self) -> Progress:
-        """The next write's. A write that has one, however empty, also renews the lease."""
+        """The progress of the next write. A write that has one, however empty, also renews the lease."""
         write = self._next()
         write.progress = write.progress or Progress()
         return write.progress
 
     def _soon(self) -> None:
-        self._host.pacer.soon(self._conversation_id, self._start)
+        self._batcher.pacer.soon(self._conversation_id, self._start)
 
     def _renew(self) -> None:
-        self._renewal = self._host.loop.call_later(self._settings.lease_seconds / 3, self._renew)
+        self._renewal = self._loop.call_later(self._settings.lease_seconds / 3, self._renew)
         if not isinstance(self.failure, LeaseLost):
             self._progress()
             self._start()
 
     async def _push(self, write: _Write) -> None:
-        # After the other tasks that are ready, so that parallel steps share the write.
-        self._host.loop.call_soon(self._start)
+        # It starts after the other tasks that are ready have run, so that parallel steps share the write.
+        self._loop.call_soon(self._start)
         write.done = write.done or asyncio.Event()
         await write.done.wait()
 
@@ -213,12 +217,13 @@ class WriteQueue:
             self._commit(bodies)
         else:
             append = Append(self._conversation_id, self.holder, self._writes, bodies)
-            self._host.appender.add(append, self._appended)
+            self._batcher.append(append, self._appended)
 
     def _appended(self, append: Append, stored: bool) -> None:
         if stored:
             self._landed()
         else:
+            # A commit finds out why. If the append did land, the write's number keeps it from repeating.
             self._commit(append.bodies)
 
     def _commit(self, bodies: Sequence[str]) -> None:
@@ -235,14 +240,14 @@ class WriteQueue:
 
         # A callback, since a task for each write would cost more than sending its token does.
         committed = partial(self._committed, write, bodies, monotonic())
-        self._host.commit(self._conversation_id, change).add_done_callback(committed)
+        self.storage.commit(self._conversation_id, change).add_done_callback(committed)
 
     async def _retry(self, bodies: Sequence[str]) -> None:
         await asyncio.sleep(RETRY_SECONDS)
         self._commit(bodies)
 
     def _committed(
-        self, write: _Write, bodies: Sequence[str], sent: float, outcome: "asyncio.Future[Draft]"
+        self, write: _Write, bodies: Sequence[str], sent: float, outcome: asyncio.Future[Draft]
     ) -> None:
         try:
             draft = outcome.result()
@@ -250,13 +255,13 @@ class WriteQueue:
             self.fail(LeaseLost("the conversation was deleted"))
         except Exception as error:
             if isinstance(error, StorageUnavailable) and monotonic() - write.sent <= PATIENCE_SECONDS:
-                self._host.spawn(self._retry(bodies))
+                self._batcher.background.spawn(self._retry(bodies))
                 return
             self.fail(error)
         else:
             self.confirm(sent)
             if draft.conversation.abort:
-                self._stop()
+                self.abort.set()
         self._landed()
 
     def _landed(self) -> None:

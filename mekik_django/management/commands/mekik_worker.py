@@ -6,8 +6,7 @@ from channels.routing import get_default_application
 from django.core.management.base import BaseCommand, CommandError
 
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.app import mounted
-from mekik_django.engine.worker.worker import stop_hosts
+from mekik_django.engine.worker.serving import mounted, stop_workers
 from mekik_django.lifespan import start_serving
 
 
@@ -32,4 +31,4 @@ class Command(BaseCommand):
         self.stdout.write(f"Serving {', '.join(sorted(mounted))}. Quit with CONTROL-C.")
         self.stdout.flush()
         await stop.wait()
-        await stop_hosts(mekik_settings().shutdown_seconds)
+        await stop_workers(mekik_settings().shutdown_seconds)

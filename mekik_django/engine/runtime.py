@@ -1,0 +1,66 @@
+"""The port through which a worker drives a graph, whatever built it. `runtimes/` has the implementations."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from mekik_django.engine.writing.checkpointer import TurnCheckpointer
+from mekik_django.ilmek import Abort
+from mekik_django.ilmek.events import Event
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What a runtime gets for one run."""
+
+    thread_id: str
+    meta: Mapping[str, Any]
+    recursion_limit: int
+    abort: Abort
+    #: Takes ilmek events as they happen, on the loop's thread.
+    emit: Callable[[Event], None]
+    checkpointer: TurnCheckpointer
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    state: Any
+    #: What the graph says last. An app's `reply=` replaces it.
+    reply: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    #: The payload of each open interrupt, by the runtime's own id.
+    questions: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    #: Each with the name of the node that raised it.
+    errors: Sequence[tuple[str, BaseException]]
+
+
+@dataclass(frozen=True, slots=True)
+class Aborted:
+    pass
+
+
+Outcome = Finished | Paused | Failed | Aborted
+
+
+class Runtime(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def default_input(self, text: str) -> Any:
+        """The graph's input for a message, if the app has no `input=`."""
+
+    async def start(self, input: Any, run: Run) -> Outcome:
+        """Run on new input. The engine has no pause open, whatever the runtime's own state says."""
+
+    async def resume(self, answers: Mapping[str, Any], run: Run) -> Outcome:
+        """Answer every open pause, by the runtime's own ids."""
+
+    async def proceed(self, run: Run) -> Outcome:
+        """Continue a run that was cut off or failed after its first write."""
