@@ -14,7 +14,6 @@ class MekikConfig(AppConfig):
 
     def ready(self) -> None:
         from mekik_django import checks  # noqa: F401 (registers them)
-        from mekik_django.doors import checks as door_checks  # noqa: F401
         from mekik_django.lifespan import serve_on_request
         from mekik_django.stores.transactions import prepare
 

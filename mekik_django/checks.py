@@ -9,7 +9,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from channels.auth import AuthMiddleware
 from django.conf import settings
 from django.contrib.auth import get_user_model
-from django.core.checks import CheckMessage, Error, Warning, register
+from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.db import connections, router
 from django.utils.module_loading import import_string
 
@@ -164,3 +164,23 @@ def _check_components(apps: list[MekikApp]) -> Iterator[CheckMessage]:
         except ValueError as error:
             hint = "template_name and css_name are paths inside a template folder, of UTF-8 files."
             yield Error(f"The app {app.name!r}: {error}.", hint, id="mekik.E011")
+
+
+@register(Tags.security, deploy=True)
+def check_open_endpoints(**kwargs: Any) -> list[CheckMessage]:
+    # An endpoint has two routes, with and without a slash. The first is the one to name.
+    routes: dict[Any, str] = {}
+    for place in url_places():
+        if hasattr(place.target, "mekik_door"):
+            routes.setdefault(place.target, f"/{place.route}")
+    return [
+        Warning(
+            f"Anyone can run the app {view.mekik_app.name!r} through the "
+            f"{view.mekik_door.kind.upper()} endpoint at {route}.",
+            hint=f"Pass permission_classes=[IsAuthenticated] to {view.mekik_door.kind}_urls, set "
+            "DEFAULT_PERMISSION_CLASSES in REST_FRAMEWORK, or give the app an authenticator.",
+            id="mekik.W101",
+        )
+        for view, route in routes.items()
+        if view.mekik_policy.is_open(view.mekik_app)
+    ]

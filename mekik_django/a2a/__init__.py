@@ -9,7 +9,7 @@ from mekik_django.a2a.card import Card
 from mekik_django.a2a.nodes import File, Message, artifact, messages, reject, reply_as_message
 from mekik_django.a2a.server import A2aServer
 from mekik_django.app import MekikApp
-from mekik_django.doors.policy import Classes, Policy
+from mekik_django.doors.door import Classes, Policy
 
 __all__ = ["File", "Message", "a2a_urls", "artifact", "messages", "reject", "reply_as_message"]
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mekik_django.doors.rpc import Json, without_none
+from mekik_django.doors.door import Json
+from mekik_django.doors.rpc import without_none
 
 
 @dataclass(frozen=True)

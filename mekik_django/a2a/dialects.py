@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from mekik_django.a2a import errors
-from mekik_django.doors.rpc import Json, RpcError, invalid, without_none
+from mekik_django.doors.door import Json
+from mekik_django.doors.rpc import RpcError, invalid, without_none
 
 _ROLES = {"ROLE_USER": "user", "ROLE_AGENT": "agent"}
 _EVENTS = {

@@ -4,8 +4,9 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from typing import Any
 
+from mekik_django.doors.door import Json
 from mekik_django.doors.results import by_label, is_for_caller, value_of
-from mekik_django.doors.rpc import Json, invalid, without_none
+from mekik_django.doors.rpc import invalid, without_none
 from mekik_django.protocol.ids import mint
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from mekik_django.a2a.dialects import DIALECTS, state_1_0
 from mekik_django.a2a.state import EPOCH
 from mekik_django.a2a.tasks import Tasks
-from mekik_django.doors.rpc import Json, invalid
+from mekik_django.doors.door import Json
+from mekik_django.doors.rpc import invalid
 from mekik_django.engine.rules.a2a_tasks import STATES
 from mekik_django.engine.rules.records import TaskFilter, TaskRecord
 

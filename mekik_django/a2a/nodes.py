@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from mekik_django.a2a.incoming import text_of
-from mekik_django.doors.rpc import Json, without_none
+from mekik_django.doors.door import Json
+from mekik_django.doors.rpc import without_none
 from mekik_django.engine.errors import UserError
 from mekik_django.engine.rules.a2a_tasks import REJECTION
 from mekik_django.engine.scope import current_turn

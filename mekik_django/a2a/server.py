@@ -12,12 +12,12 @@ from mekik_django.a2a.incoming import parse_message
 from mekik_django.a2a.listing import list_tasks
 from mekik_django.a2a.tasks import Tasks
 from mekik_django.app import MekikApp
-from mekik_django.doors.door import Caller, Door, Envelope, Stream
-from mekik_django.doors.rpc import Call, Json, RpcError, invalid, quote, unknown_method
+from mekik_django.doors.door import Caller, Envelope, Json, Stream
+from mekik_django.doors.rpc import Call, RpcDoor, RpcError, invalid, quote, unknown_method
 from mekik_django.protocol.errors import NotFound
 
 
-class A2aServer(Door):
+class A2aServer(RpcDoor):
     kind = "a2a"
     wrong_content_type = errors.CONTENT_TYPE_NOT_SUPPORTED
 

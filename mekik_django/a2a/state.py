@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from mekik_django.a2a.nodes import ARTIFACT, BARE_MESSAGE
+from mekik_django.doors.door import Json
 from mekik_django.doors.results import (
     ABORTED,
     TurnResult,
@@ -18,7 +19,7 @@ from mekik_django.doors.results import (
     read_turn,
     unanswered,
 )
-from mekik_django.doors.rpc import Json, without_none
+from mekik_django.doors.rpc import without_none
 from mekik_django.engine.ports import Storage
 from mekik_django.engine.rules.a2a_tasks import REJECTION, STATES
 from mekik_django.engine.rules.records import ConversationRecord, TaskRecord, TurnRecord, digest
@@ -75,7 +76,7 @@ class TaskState:
         about = {
             "conversationId": self.task.conversation_id,
             "status": self.task.status,
-            "toolCalls": list(result.tool_calls.values()),
+            "toolCalls": result.tool_calls,
             "skills": result.skills,
         }
         return without_none(mekik=about, pending=list(self.pending) or None)

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from mekik_django.a2a.state import TaskState
 from mekik_django.a2a.tasks import Tasks
-from mekik_django.doors.door import Stream
-from mekik_django.doors.rpc import Json
+from mekik_django.doors.door import Json, Stream
 from mekik_django.engine.rules.records import has_seq
 
 #: Proxies close a response that is silent for long, most of them after a minute.

@@ -7,9 +7,9 @@ from mekik_django.a2a import errors, state
 from mekik_django.a2a.dialects import Dialect
 from mekik_django.a2a.incoming import answers_in, text_of
 from mekik_django.a2a.state import TaskState
-from mekik_django.doors.door import Caller
+from mekik_django.doors.door import Caller, Json
 from mekik_django.doors.results import TurnResult
-from mekik_django.doors.rpc import INVALID_PARAMS, Json, RpcError, invalid, quote
+from mekik_django.doors.rpc import INVALID_PARAMS, RpcError, invalid, quote
 from mekik_django.engine.rules.a2a_tasks import STATES
 from mekik_django.engine.rules.draft import Change, Draft
 from mekik_django.engine.rules.records import TaskRecord, digest

@@ -17,9 +17,8 @@ from mekik_django.a2a.card import SCHEME_TYPES, Card, Security
 from mekik_django.app import MekikApp, service_of
 from mekik_django.auth import require_login
 from mekik_django.catalogs.skills import skill_catalog
+from mekik_django.doors.door import Json, Policy
 from mekik_django.doors.endpoint import door_view, json_response
-from mekik_django.doors.policy import Policy
-from mekik_django.doors.rpc import Json
 
 CARD_SECONDS = 300
 

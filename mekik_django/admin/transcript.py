@@ -8,10 +8,11 @@ from itertools import accumulate
 
 from django.http import HttpRequest
 
-from mekik_django.admin.entries import Entry, fold, is_token
+from mekik_django.admin.entries import Entry, entries_of
 from mekik_django.admin.questions import Question
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Turn
+from mekik_django.protocol.fold import is_token
 from mekik_django.protocol.frames import Frame
 from mekik_django.stores.transcript import frames_after, frames_before
 
@@ -85,7 +86,7 @@ class Transcript:
             .filter(turn_number__range=numbers)
             .select_related("answered_by")
         )
-        self._entries = fold(frames, {row.interrupt_id: Question(request, row) for row in rows})
+        self._entries = entries_of(frames, {row.interrupt_id: Question(request, row) for row in rows})
 
     @property
     def lines(self) -> list[Entry | TurnLine]:

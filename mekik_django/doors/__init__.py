@@ -1,1 +1,1 @@
-"""What the A2A and MCP doors share: HTTP, JSON-RPC, who the caller is, and a turn's result."""
+"""What the ways into a conversation are built from: sockets, guarded HTTP, JSON-RPC and a turn's result."""

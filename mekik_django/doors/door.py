@@ -1,23 +1,82 @@
-"""What a door is to its view, and who is calling it."""
+"""An HTTP door: a protocol through which callers reach an app. `endpoint.py` serves one.
+
+DRF reads the settings when it is imported, and a graph's module may import a door before there are any. So
+this module imports DRF only inside functions.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal
 
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
 
 from mekik_django.access import limits
 from mekik_django.app import MekikApp, service_of
-from mekik_django.doors.rpc import INVALID_REQUEST, Call, Json, RpcError
 from mekik_django.engine.rules.records import Owner
 from mekik_django.engine.service import Service, Snapshot
-from mekik_django.protocol.wire import clean_id
+from mekik_django.protocol.wire import MAX_DEPTH, clean_id, decode
 
-#: Results, one after another. `None` asks for a sign of life to be sent.
+Json = dict[str, Any]
+#: Events, one after another. `None` asks for a comment to be sent, which keeps an idle response open.
 Stream = AsyncGenerator[Json | None, None]
 
+#: Classes, or their dotted paths. `None` stands for the project's defaults.
+Classes = Sequence[Any] | None
+
 _NOWHERE = limits.Address(None, forwarded=False)
+
+
+class HttpError(Exception):
+    """A request that is turned down. Its message goes to the caller, in the shape that the door gives it."""
+
+    def __init__(
+        self,
+        status: int,
+        message: object,
+        cause: Literal["refused", "malformed", "media_type", "not_json", "internal"] = "refused",
+        headers: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status, self.message, self.cause = status, str(message), cause
+        self.headers = {name: str(value) for name, value in (headers or {}).items() if value}
+
+
+def read_json(body: bytes, max_depth: int = MAX_DEPTH) -> Any:
+    try:
+        return decode(body.decode("utf-8-sig"), max_depth=max_depth)
+    except ValueError as error:
+        raise HttpError(400, f"the body is not valid JSON: {error}", "not_json") from None
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Which DRF classes guard an endpoint."""
+
+    authentication_classes: Classes = None
+    permission_classes: Classes = None
+    throttle_classes: Classes = None
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            given = getattr(self, option.name)
+            if not isinstance(given, list | tuple | None):
+                raise ImproperlyConfigured(f"{option.name} takes a list: [{given!r}]")
+
+    def classes(self, option: str) -> list[Any]:
+        from rest_framework.settings import api_settings
+
+        given = getattr(self, option)
+        chosen = getattr(api_settings, f"DEFAULT_{option.upper()}") if given is None else given
+        return [import_string(each) if isinstance(each, str) else each for each in chosen]
+
+    def is_open(self, app: MekikApp) -> bool:
+        """Whether nothing stands between an anonymous caller and the graph."""
+        from rest_framework.permissions import AllowAny
+
+        permissions = self.classes("permission_classes")
+        return app.authenticator is None and all(each is AllowAny for each in permissions)
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,7 +85,7 @@ class Caller:
     #: The start of the turn's `ctx.meta`.
     meta: Mapping[str, Any] = field(default_factory=dict)
     address: limits.Address = _NOWHERE
-    #: The event loop outlasts the request. Under WSGI it does not.
+    #: Whether the event loop outlasts the request. Under WSGI it does not.
     lasting: bool = True
 
     @property
@@ -52,8 +111,8 @@ class Envelope:
 class Door(ABC):
     #: Stored with each turn that the door starts.
     kind: ClassVar[str]
-    #: The error code for a body that is not declared as JSON.
-    wrong_content_type: ClassVar[int] = INVALID_REQUEST
+    #: What the body of a request is, for an error message.
+    takes: ClassVar[str]
     #: Whether a request from another site's page is refused outright. Its cookies never count.
     checks_origin: ClassVar[bool] = False
     #: The HTTP methods, besides POST, that are answered with an empty 200.
@@ -73,9 +132,9 @@ class Door(ABC):
         self.anonymous = Owner("asserted", anonymous_user_id)
 
     @abstractmethod
-    async def answer(self, call: Call, caller: Caller, envelope: Envelope) -> Json | Stream:
-        """The call's result. Raises `RpcError` or `RateLimited`."""
+    async def respond(self, document: Any, caller: Caller, envelope: Envelope) -> Json | Stream | None:
+        """The response to a JSON body, or `None` for an empty 202. Raises `HttpError` or `RateLimited`."""
 
-    def explain(self, error: RpcError, document: Any, envelope: Envelope) -> RpcError:
-        """The error as the caller's version of the protocol words it."""
-        return error
+    @abstractmethod
+    def describe_error(self, error: HttpError, document: Any, envelope: Envelope) -> tuple[int, Json]:
+        """The HTTP status and the body for an error. In a stream, the body is sent as its last event."""

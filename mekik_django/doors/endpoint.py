@@ -1,4 +1,4 @@
-"""A door over HTTP: one JSON-RPC message in, and a response or a stream of them out (PROTOCOL.md §13)."""
+"""Serves a door: a guarded POST of JSON, answered with JSON or with server-sent events."""
 
 import logging
 from collections.abc import AsyncIterator, Callable
@@ -14,11 +14,8 @@ from django.urls import URLPattern, path
 from mekik_django.access.identity import origin_is_trusted
 from mekik_django.app import MekikApp, mount
 from mekik_django.conf import mekik_settings
-from mekik_django.doors import rpc
-from mekik_django.doors.door import Door, Envelope, Stream
-from mekik_django.doors.guard import caller_of, refusal
-from mekik_django.doors.policy import Policy
-from mekik_django.doors.rpc import RpcError
+from mekik_django.doors.door import Door, Envelope, HttpError, Policy, Stream, read_json
+from mekik_django.doors.guard import caller_of
 from mekik_django.engine.worker.serving import serve, worker_for
 from mekik_django.protocol.errors import RateLimited
 from mekik_django.protocol.ids import mint_reference
@@ -66,25 +63,26 @@ async def _respond(request: HttpRequest, door: Door, policy: Policy) -> HttpResp
         if request.method in door.idle_methods:
             return HttpResponse()
         envelope = Envelope(request.headers, request.GET.dict())
-        document = rpc.read_body(_body(request, door), mekik_settings().max_depth)
+        document = _document(request, door)
         caller = await caller_of(request, document, door, policy)
-        call = rpc.parse_call(document)
-        if call is None:
-            return HttpResponse(status=202)
         worker = serve(door.service.app) if caller.lasting else worker_for(door.service.app)
-        result = await door.answer(call, caller, envelope)
+        response = await door.respond(document, caller, envelope)
         if not caller.lasting:
+            # The event loop ends with the request, and would take unsent signals with it.
             await worker.hub.wait_for_signals()
-        if isinstance(result, dict):
-            return json_response(rpc.success(document, result))
+        if response is None:
+            return HttpResponse(status=202)
+        if isinstance(response, dict):
+            return json_response(response)
         return StreamingHttpResponse(
-            _events(result, door, document, envelope),
+            _events(response, door, document, envelope),
             content_type="text/event-stream",
             headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
         )
     except Exception as raised:
-        error = door.explain(_as_rpc_error(raised, door), document, envelope)
-        return json_response(rpc.failure(document, error), error.status, error.headers)
+        error = _as_http_error(raised, door)
+        status, body = door.describe_error(error, document, envelope)
+        return json_response(body, status, error.headers)
 
 
 def _check_sender(request: HttpRequest, door: Door) -> None:
@@ -92,47 +90,44 @@ def _check_sender(request: HttpRequest, door: Door) -> None:
         # An `Origin` that matches `Host` proves nothing until `Host` is known to be ours (DNS rebinding).
         request.get_host()
     except DisallowedHost:
-        raise refusal(400, "the Host header is not in ALLOWED_HOSTS") from None
+        raise HttpError(400, "the Host header is not in ALLOWED_HOSTS") from None
     if door.checks_origin and not origin_is_trusted(request.headers):
-        raise refusal(403, "the Origin is neither this site nor in CSRF_TRUSTED_ORIGINS")
+        raise HttpError(403, "the Origin is neither this site nor in CSRF_TRUSTED_ORIGINS")
 
 
-def _body(request: HttpRequest, door: Door) -> bytes:
+def _document(request: HttpRequest, door: Door) -> Any:
     if request.method != "POST":
         allowed = {"Allow": ", ".join(("POST", *door.idle_methods))}
-        raise RpcError(rpc.INVALID_REQUEST, "send a JSON-RPC message by POST", status=405, headers=allowed)
+        raise HttpError(405, f"send {door.takes} by POST", "malformed", allowed)
     try:
         body = request.body
     except RequestDataTooBig:
         body = None
     if body is None or len(body) > MAX_BODY_BYTES:
         limit = min(MAX_BODY_BYTES, settings.DATA_UPLOAD_MAX_MEMORY_SIZE or MAX_BODY_BYTES)
-        raise RpcError(rpc.INVALID_REQUEST, f"the body is larger than {limit} bytes", status=413)
+        raise HttpError(413, f"the body is larger than {limit} bytes", "malformed")
     # Another site's page can send any other type without the browser asking first.
     if request.content_type not in ("application/json", "application/a2a+json"):
-        raise RpcError(door.wrong_content_type, "Content-Type must be application/json", status=415)
-    return body
+        raise HttpError(415, "Content-Type must be application/json", "media_type")
+    return read_json(body, mekik_settings().max_depth)
 
 
 async def _events(stream: Stream, door: Door, document: Any, envelope: Envelope) -> AsyncIterator[str]:
     try:
         async with aclosing(stream):
-            async for result in stream:
-                yield ": waiting\n\n" if result is None else _event(rpc.success(document, result))
+            async for event in stream:
+                yield ": waiting\n\n" if event is None else f"data: {encode(event)}\n\n"
     except Exception as raised:
-        yield _event(rpc.failure(document, door.explain(_as_rpc_error(raised, door), document, envelope)))
+        _, body = door.describe_error(_as_http_error(raised, door), document, envelope)
+        yield f"data: {encode(body)}\n\n"
 
 
-def _event(response: rpc.Json) -> str:
-    return f"data: {encode(response)}\n\n"
-
-
-def _as_rpc_error(error: Exception, door: Door) -> RpcError:
-    if isinstance(error, RpcError):
+def _as_http_error(error: Exception, door: Door) -> HttpError:
+    if isinstance(error, HttpError):
         return error
     if isinstance(error, RateLimited):
-        return refusal(429, error)
+        return HttpError(429, error)
     reference = mint_reference()
     logger.error("Error %s at the %s door of the app %r", reference, door.kind, door.app.name, exc_info=error)
     shown = str(error) if settings.DEBUG else ""
-    return RpcError(rpc.INTERNAL_ERROR, shown or f"the server failed (reference {reference})")
+    return HttpError(500, shown or f"the server failed (reference {reference})", "internal")

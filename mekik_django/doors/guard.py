@@ -14,9 +14,7 @@ from rest_framework.views import APIView
 from mekik_django.access import limits
 from mekik_django.access.identity import credential_from, identify, owner_of
 from mekik_django.auth import Credential, Identity
-from mekik_django.doors.door import Caller, Door
-from mekik_django.doors.policy import Policy
-from mekik_django.doors.rpc import RpcError
+from mekik_django.doors.door import Caller, Door, HttpError, Policy
 from mekik_django.ilmek import codec
 from mekik_django.protocol.errors import Unauthorized
 
@@ -38,7 +36,7 @@ class DoorView(APIView):
     throttle_scope = ""
 
     def check(self, request: HttpRequest) -> Any:
-        """The authenticated user, or `None`. Raises `RpcError`, with the HTTP status as its code."""
+        """The authenticated user, or `None`. Raises `HttpError`."""
         self.request = checked = self.initialize_request(request)
         try:
             self.perform_authentication(checked)
@@ -46,20 +44,16 @@ class DoorView(APIView):
             self.check_throttles(checked)
         except (NotAuthenticated, AuthenticationFailed) as error:
             challenge = self.get_authenticate_header(checked)
-            raise refusal(401 if challenge else 403, error, {"WWW-Authenticate": challenge}) from None
+            raise HttpError(
+                401 if challenge else 403, error, headers={"WWW-Authenticate": challenge}
+            ) from None
         except Throttled as error:
-            raise refusal(429, error, {"Retry-After": error.wait}) from None  # type: ignore[attr-defined]
+            raise HttpError(429, error, headers={"Retry-After": error.wait}) from None  # type: ignore[attr-defined]
         except APIException as error:
-            raise refusal(error.status_code, error) from None
+            raise HttpError(error.status_code, error) from None
         except (PermissionDenied, Http404):
-            raise refusal(403, "forbidden") from None
+            raise HttpError(403, "forbidden") from None
         return checked.user if checked.user and checked.user.is_authenticated else None
-
-
-def refusal(status: int, reason: object, headers: dict[str, Any] | None = None) -> RpcError:
-    """Neither protocol has a code for these, and each reserves the negative ones."""
-    given = {name: str(value) for name, value in (headers or {}).items() if value}
-    return RpcError(status, str(reason), status=status, headers=given)
 
 
 async def caller_of(request: HttpRequest, document: Any, door: Door, policy: Policy) -> Caller:
@@ -91,7 +85,7 @@ async def caller_of(request: HttpRequest, document: Any, door: Door, policy: Pol
         found = await sync_to_async(check)()
         identity = await identify(door.app.authenticator, found) if isinstance(found, Credential) else found
     except Unauthorized as error:
-        raise refusal(401, error, {"WWW-Authenticate": "Bearer"}) from None
+        raise HttpError(401, error, headers={"WWW-Authenticate": "Bearer"}) from None
     if lasting:
         await sync_to_async(_disconnect)()
     address = limits.address_of(request.META)

@@ -8,61 +8,56 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mekik_django.doors.rpc import Json, quote, without_none
+from mekik_django.doors.door import Json
+from mekik_django.doors.rpc import quote, without_none
 from mekik_django.engine.delivery.feed import PAGE
 from mekik_django.engine.ports import Storage
 from mekik_django.engine.rules.records import STAFF_EVENT, Cursor, Pause, TurnRecord
 from mekik_django.protocol.errors import Refusal
-from mekik_django.protocol.fold import Streamed
+from mekik_django.protocol.fold import Streamed, fold
 from mekik_django.protocol.frames import Frame
 
 ABORTED = "The run was aborted; the conversation can be continued."
 
 
-@dataclass
+@dataclass(frozen=True)
 class TurnResult:
     status: str = "running"
-    texts: list[str] = field(default_factory=list)
-    streamed: Streamed = field(default_factory=Streamed)
+    reply: str = ""
     pending: list[Json] = field(default_factory=list)
-    tool_calls: dict[str, Json] = field(default_factory=dict)
+    tool_calls: list[Json] = field(default_factory=list)
     skills: list[str] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
+    streamed: Streamed = field(default_factory=Streamed)
 
     @classmethod
     def refused(cls, refusal: Refusal) -> "TurnResult":
-        return cls("refused", [f"{refusal.code}: {refusal.message}"])
-
-    @property
-    def reply(self) -> str:
-        return "\n".join(self.texts) or self.streamed.whole
-
-    def add(self, frame: Frame) -> None:
-        kind, data = frame["type"], frame.get("data", {})
-        if kind == "run":
-            self.status = "running" if data["status"] == "started" else data["status"]
-            return
-        self.frames.append(frame)
-        if kind == "text" and frame["from"] == "bot" and isinstance(data.get("text"), str):
-            self.texts.append(data["text"])
-        elif kind == "interrupt":
-            self.pending.append(pending_entry(frame["id"], data))
-        elif kind == "tool_call":
-            self.tool_calls[str(data.get("id"))] = {key: data.get(key) for key in ("id", "name", "status")}
-        elif kind == "skill" and data.get("status") == "loaded":
-            self.skills.append(data.get("name"))
-        else:
-            self.streamed.add(frame)
+        return cls("refused", f"{refusal.code}: {refusal.message}")
 
 
 def read_turn(storage: Storage, turn: TurnRecord, *, until_revision: int | None = None) -> TurnResult:
     """The turn's result, or as much as it had at a revision. It blocks."""
-    result = TurnResult()
+    status, frames, streamed = "running", [], Streamed()
     for frame in _frames(storage, turn, until_revision):
-        result.add(frame)
-        if result.status != "running":
+        if frame["type"] != "run":
+            frames.append(frame)
+            streamed.add(frame)
+        elif frame["data"]["status"] != "started":
+            status = frame["data"]["status"]
             break
-    return result
+    messages = fold(frames)
+    said = [message.text for message in messages if message.kind == "bot" and not message.is_streamed]
+    calls = [message.latest for message in messages if message.kind == "tool"]
+    skills = [message.latest for message in messages if message.kind == "skill"]
+    return TurnResult(
+        status,
+        "\n".join(said) or streamed.whole,
+        [pending_entry(frame["id"], frame["data"]) for frame in frames if frame["type"] == "interrupt"],
+        [{key: call.get(key) for key in ("id", "name", "status")} for call in calls],
+        [skill.get("name", "") for skill in skills if skill.get("status") == "loaded"],
+        frames,
+        streamed,
+    )
 
 
 def _frames(storage: Storage, turn: TurnRecord, until_revision: int | None) -> Iterator[Frame]:

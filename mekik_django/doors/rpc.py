@@ -1,13 +1,12 @@
-"""JSON-RPC 2.0, one message at a time, with no I/O (PROTOCOL.md §13)."""
+"""A door that speaks JSON-RPC 2.0, one message a request (PROTOCOL.md §13)."""
 
 import json
-from collections.abc import Mapping
+from abc import abstractmethod
+from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from mekik_django.protocol.wire import MAX_DEPTH, decode
-
-Json = dict[str, Any]
+from mekik_django.doors.door import Caller, Door, Envelope, HttpError, Json, Stream
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -16,24 +15,10 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 
 
-class RpcError(Exception):
-    """An error response. Its message goes to the caller as it is."""
-
-    def __init__(
-        self,
-        code: int,
-        message: str,
-        *,
-        data: Any = None,
-        status: int = 200,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.code = code
-        self.message = message
-        self.data = data
-        self.status = status
-        self.headers = dict(headers or {})
+class RpcError(HttpError):
+    def __init__(self, code: int, message: str, *, data: Any = None, status: int = 200) -> None:
+        super().__init__(status, message)
+        self.code, self.data = code, data
 
 
 @dataclass(frozen=True)
@@ -42,11 +27,44 @@ class Call:
     params: Json
 
 
-def read_body(body: bytes, max_depth: int = MAX_DEPTH) -> Any:
-    try:
-        return decode(body.decode("utf-8-sig"), max_depth=max_depth)
-    except ValueError as error:
-        raise RpcError(PARSE_ERROR, f"the body is not valid JSON: {error}", status=400) from None
+class RpcDoor(Door):
+    takes = "a JSON-RPC message"
+    #: The error code for a body that is not declared as JSON.
+    wrong_content_type: ClassVar[int] = INVALID_REQUEST
+
+    @abstractmethod
+    async def answer(self, call: Call, caller: Caller, envelope: Envelope) -> Json | Stream:
+        """The call's result, or a stream of results. Raises `RpcError` or `RateLimited`."""
+
+    def explain(self, error: RpcError, document: Any, envelope: Envelope) -> RpcError:
+        """The error as the caller's version of the protocol words it."""
+        return error
+
+    async def respond(self, document: Any, caller: Caller, envelope: Envelope) -> Json | Stream | None:
+        if (call := parse_call(document)) is None:
+            return None
+        result = await self.answer(call, caller, envelope)
+        return success(document, result) if isinstance(result, dict) else _successes(document, result)
+
+    def describe_error(self, error: HttpError, document: Any, envelope: Envelope) -> tuple[int, Json]:
+        error = self.explain(as_rpc_error(error, self.wrong_content_type), document, envelope)
+        return error.status, failure(document, error)
+
+
+def as_rpc_error(error: HttpError, wrong_content_type: int = INVALID_REQUEST) -> RpcError:
+    if isinstance(error, RpcError):
+        return error
+    if error.cause == "internal":
+        return RpcError(INTERNAL_ERROR, error.message)
+    codes = {"malformed": INVALID_REQUEST, "media_type": wrong_content_type, "not_json": PARSE_ERROR}
+    # Neither A2A nor MCP has a code for a refusal, and each reserves the negative ones, so it is the status.
+    return RpcError(codes.get(error.cause, error.status), error.message, status=error.status)
+
+
+async def _successes(document: Any, results: Stream) -> Stream:
+    async with aclosing(results):
+        async for result in results:
+            yield None if result is None else success(document, result)
 
 
 def parse_call(document: Any) -> Call | None:

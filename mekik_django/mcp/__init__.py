@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from django.urls import URLPattern
 
 from mekik_django.app import MekikApp
-from mekik_django.doors.policy import Classes, Policy
+from mekik_django.doors.door import Classes, Policy
 from mekik_django.mcp.server import McpServer
 
 __all__ = ["mcp_urls"]

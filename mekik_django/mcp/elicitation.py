@@ -5,8 +5,9 @@ from typing import Any
 
 from django.core import signing
 
+from mekik_django.doors.door import Json
 from mekik_django.doors.results import TurnResult, by_label, is_for_caller, plain, value_of
-from mekik_django.doors.rpc import Json, invalid, without_none
+from mekik_django.doors.rpc import invalid, without_none
 from mekik_django.engine.rules.records import Owner
 from mekik_django.protocol.errors import InvalidAnswer
 

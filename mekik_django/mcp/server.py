@@ -5,8 +5,8 @@ from base64 import b64decode
 from collections.abc import Mapping
 
 from mekik_django.app import MekikApp
-from mekik_django.doors.door import Caller, Door, Envelope
-from mekik_django.doors.rpc import INVALID_PARAMS, Call, Json, RpcError, unknown_method
+from mekik_django.doors.door import Caller, Envelope, Json
+from mekik_django.doors.rpc import INVALID_PARAMS, Call, RpcDoor, RpcError, unknown_method
 from mekik_django.mcp.tools import BadArguments, Tools
 
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -24,7 +24,7 @@ _SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 _CACHING = {"ttlMs": 60_000, "cacheScope": "private"}
 
 
-class McpServer(Door):
+class McpServer(RpcDoor):
     kind = "mcp"
     checks_origin = True
     #: A client ends its session with this, and there is none to end.

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from mekik_django.doors.door import Caller
+from mekik_django.doors.door import Caller, Json
 from mekik_django.doors.results import (
     ABORTED,
     TurnResult,
@@ -18,7 +18,7 @@ from mekik_django.doors.results import (
     unanswered,
     value_of,
 )
-from mekik_django.doors.rpc import INVALID_PARAMS, Json, RpcError, invalid, quote
+from mekik_django.doors.rpc import INVALID_PARAMS, RpcError, invalid, quote
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.service import Service, Snapshot, user_message
 from mekik_django.mcp import elicitation
@@ -187,7 +187,7 @@ class Tools:
             "status": result.status,
             "reply": result.reply,
             "pending": result.pending,
-            "toolCalls": list(result.tool_calls.values()),
+            "toolCalls": result.tool_calls,
             "skills": result.skills,
             **({"frames": result.frames} if self._include_frames else {}),
         }

@@ -1,17 +1,78 @@
-"""A turn's streamed text as one reply.
-
-Chunks are concatenated (PROTOCOL.md §13). A chunk with an id of its own, as each LangGraph model call has,
-belongs to a paragraph of its own. So does a new stream, which within a turn means that a node took over.
-"""
+"""Frames as what a person sees in a chat: tokens joined, and each card or tool call in one piece."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from mekik_django.protocol.frames import Frame
+from mekik_django.protocol.frames import Frame, is_persistent
+
+Kind = Literal["user", "bot", "card", "note", "tool", "skill", "question"]
 
 BREAK = "\n\n"
 
 
+@dataclass(frozen=True)
+class Message:
+    kind: Kind
+    #: The frames that began, continued and updated it, in order.
+    frames: list[Frame]
+
+    @property
+    def is_streamed(self) -> bool:
+        return is_token(self.frames[0])
+
+    @property
+    def text(self) -> str:
+        """What a `user` or `bot` message says."""
+        if self.is_streamed:
+            return "".join(str(frame["chunk"].get("content", "")) for frame in self.frames)
+        return str(self.latest["text"])
+
+    @property
+    def latest(self) -> dict[str, Any]:
+        """The chunk or the data of its last frame."""
+        latest: dict[str, Any] = self.frames[-1].get("chunk") or self.frames[-1]["data"]
+        return latest
+
+
+def fold(frames: Iterable[Frame]) -> list[Message]:
+    """The messages in the order that they began. Frames that show nothing are left out."""
+    grouped: dict[tuple[Kind, str], list[Frame]] = {}
+    for frame in filter(is_persistent, frames):
+        if place := _place(frame):
+            grouped.setdefault(place, []).append(frame)
+    return [Message(kind, own) for (kind, _), own in grouped.items()]
+
+
+def is_token(frame: Frame) -> bool:
+    return bool(frame["type"] == "genui" and frame["chunk"].get("type") == "text")
+
+
+def _place(frame: Frame) -> tuple[Kind, str] | None:
+    """The kind of message that the frame belongs to, and a key that all frames of that message share."""
+    alone = f"seq {frame['seq']}"
+    match frame:
+        case {"type": "genui", "streamId": stream, "chunk": {"type": "text" | "ui" as type, "id": id}}:
+            return "bot" if type == "text" else "card", f"{stream} {id}"
+        case {"type": "genui", "chunk": chunk}:
+            return None if chunk.get("name") in ("stream_done", "client_tool") else ("note", alone)
+        case {"type": "tool_call" | "skill" as type, "data": data}:
+            return "skill" if type == "skill" else "tool", str(data.get("id", alone))
+        case {"type": "interrupt" | "interrupt_resolved", "id": id}:
+            return "question", id
+        case {"type": "text", "from": sender, "data": {"text": str()}}:
+            return sender, alone
+    return "card", alone
+
+
 class Streamed:
+    """A turn's tokens as the single reply that A2A and MCP callers get (PROTOCOL.md §13).
+
+    A chunk with a string as its id, as each LangGraph model call has, starts a paragraph. So does a new
+    stream, which within one turn means that another worker took it over.
+    """
+
     def __init__(self) -> None:
         #: The deltas by stream, and then by paragraph.
         self._streams: dict[str, dict[str | None, list[str]]] = {}
@@ -20,8 +81,8 @@ class Streamed:
 
     def add(self, frame: Frame) -> str:
         """Take any frame, and return what it adds to `so_far`."""
-        chunk = frame["chunk"] if frame["type"] == "genui" else {}
-        delta = chunk.get("content") if chunk.get("type") == "text" else None
+        chunk = frame["chunk"] if is_token(frame) else {}
+        delta = chunk.get("content")
         if not isinstance(delta, str) or not delta:
             return ""
         place = stream, paragraph = frame["streamId"], chunk["id"] if isinstance(chunk["id"], str) else None
@@ -44,7 +105,7 @@ class Streamed:
 
 
 def _continued(before: str, after: str) -> str:
-    """Leave out only what is said again word for word: a recorded step's text is not streamed twice."""
+    """After a takeover, the graph streams again all that no step had recorded. Show such a repeat once."""
     for start in (0, *(found.end() for found in re.finditer(BREAK, before))):
         if after.startswith(before[start:]):
             return before[:start] + after

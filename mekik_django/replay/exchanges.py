@@ -9,8 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from mekik_django.a2a.card import Card, Security
 from mekik_django.a2a.server import A2aServer
 from mekik_django.app import MekikApp
-from mekik_django.doors import rpc
-from mekik_django.doors.door import Caller, Door, Envelope
+from mekik_django.doors.door import Caller, Door, Envelope, HttpError, Json
 from mekik_django.ilmek import START, Graph
 from mekik_django.mcp.server import McpServer
 from mekik_django.replay.case import Case
@@ -53,15 +52,11 @@ def replay(document: dict[str, Any]) -> Iterator[Case]:
         yield Case(case["name"], case["response"], asyncio.run(_exchange(door, case["request"])))
 
 
-async def _exchange(door: Door, request: Any) -> rpc.Json | None:
-    envelope = Envelope()
+async def _exchange(door: Door, request: Any) -> Json | None:
     try:
-        call = rpc.parse_call(request)
-        if call is None:
-            return None
-        result = await door.answer(call, Caller(door.anonymous), envelope)
-    except rpc.RpcError as error:
-        return rpc.failure(request, door.explain(error, request, envelope))
-    if not isinstance(result, dict):
+        response = await door.respond(request, Caller(door.anonymous), Envelope())
+    except HttpError as error:
+        _, response = door.describe_error(error, request, Envelope())
+    if not isinstance(response, dict | None):
         raise ValueError("a case cannot hold a stream")
-    return rpc.success(request, result)
+    return response

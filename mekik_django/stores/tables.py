@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from mekik_django.engine.rules.draft import Draft, News
 from mekik_django.stores.checkpoints import OrmCheckpointStore
 from mekik_django.stores.conversations import OrmConversationStore
-from mekik_django.stores.history import OrmHistoryStore
 from mekik_django.stores.tasks import OrmTaskStore
+from mekik_django.stores.transcript import OrmHistoryStore
 
 
 class Tables:

@@ -13,6 +13,7 @@ from django.db import connections
 from mekik_django.app import MekikApp, service_of
 from mekik_django.consumers import MekikConsumer
 from mekik_django.engine.worker.serving import stop_workers, worker_for
+from mekik_django.protocol.fold import fold
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.wire import encode
 from mekik_django.stores.memory import InMemoryStorage
@@ -127,8 +128,9 @@ class AsyncChat:
         while not (status := _ending(frames[-1])):
             frames.append(await self.receive())
         await worker_for(service_of(self.app).app).hub.wait_for_signals()
-        traces = {f["data"]["id"]: f["data"] for f in frames if f["type"] == "tool_call"}
-        return Turn(frames, status, _reply(frames), self.pending, list(traces.values()))
+        messages = fold(frames)
+        reply = "\n".join(message.text for message in messages if message.kind == "bot")
+        return Turn(frames, status, reply, self.pending, [m.latest for m in messages if m.kind == "tool"])
 
     async def send_frame(self, frame: Mapping[str, Any]) -> None:
         self._to_server.put_nowait({"type": "websocket.receive", "text": encode(frame)})
@@ -226,14 +228,3 @@ def _ending(frame: Frame) -> str | None:
     if frame["type"] == "run" and frame["data"]["status"] != "started":
         return str(frame["data"]["status"])
     return None
-
-
-def _reply(frames: list[Frame]) -> str:
-    bubbles: dict[Any, str] = {}
-    for frame in frames:
-        if frame["type"] == "text" and frame["from"] == "bot":
-            bubbles[frame["seq"]] = frame["data"]["text"]
-        elif frame["type"] == "genui" and frame["chunk"]["type"] == "text":
-            key = frame["streamId"], frame["chunk"]["id"]
-            bubbles[key] = bubbles.get(key, "") + frame["chunk"]["content"]
-    return "\n".join(bubbles.values())

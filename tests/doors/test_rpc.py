@@ -10,7 +10,7 @@ from mekik_django import MekikApp
 from mekik_django.a2a.dialects import DIALECTS
 from mekik_django.a2a.server import A2aServer
 from mekik_django.doors import rpc
-from mekik_django.doors.door import Caller, Envelope
+from mekik_django.doors.door import Caller, Envelope, HttpError, read_json
 from mekik_django.engine.rules.records import Owner
 from mekik_django.mcp.server import McpServer
 from mekik_django.protocol.wire import encode
@@ -75,8 +75,9 @@ def spoiled_calls(draw):
 @given(st.binary(max_size=30) | values.map(lambda value: json.dumps(value).encode()))
 def test_a_body_is_read_as_json_reads_it_or_is_a_parse_error(body):
     try:
-        document = rpc.read_body(body)
-    except rpc.RpcError as error:
+        document = read_json(body)
+    except HttpError as refusal:
+        error = rpc.as_rpc_error(refusal)
         assert (error.code, error.status) == (-32700, 400)
     else:
         plain = json.dumps(json.loads(body.decode("utf-8-sig")), ensure_ascii=False)
