@@ -59,6 +59,9 @@ async def eventually(condition, seconds=20):
 class Site:
     """A database and settings that processes share. By default, SQLite as `startproject` leaves it."""
 
+    #: Where its processes start. They import from there before anywhere else.
+    cwd = ROOT
+
     def __init__(self, folder, application="demo_project.asgi:application", env=None, **settings):
         self.folder = Path(folder)
         self.application = application
@@ -101,7 +104,7 @@ class Site:
     def python(self, code):
         """Run code in a process of its own, as a shell would, and return what it prints."""
         command = [sys.executable, "-c", f"import django; django.setup()\n{code}"]
-        done = subprocess.run(command, env=self.env, cwd=ROOT, capture_output=True, text=True)
+        done = subprocess.run(command, env=self.env, cwd=self.cwd, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
@@ -131,7 +134,9 @@ class Server:
         address = ["-b", "127.0.0.1", "-p"] if self.program == "daphne" else ["--host", "127.0.0.1", "--port"]
         command = [sys.executable, "-m", self.program, *address, str(self.port), self.site.application]
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(command, env=self.site.env, cwd=ROOT, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, env=self.site.env, cwd=self.site.cwd, stdout=log, stderr=log
+            )
         wait_for_port(self.port, self.process, self.log)
 
     def kill(self, number=signal.SIGKILL):

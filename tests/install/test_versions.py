@@ -17,7 +17,7 @@ QUICK = [
     "live",
     "desk",
     "probes",
-    "releases",
+    "releases/test_dumps.py",
     "doors/test_clients.py",
     "doors/test_in_django.py",
     "agents/test_remote.py",

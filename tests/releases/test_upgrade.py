@@ -1,0 +1,201 @@
+"""A deploy loses nothing: an earlier release serves beside the working tree, on the tables that it migrated.
+
+Each test runs in both directions. One that begins on the earlier release has it insert its own rows, and so
+fails when a migration adds a column that has no `db_default` and is not nullable.
+"""
+
+import copy
+import io
+import shutil
+import subprocess
+import uuid
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.fleet.cluster import Fleet
+from tests.releases.record import send_message
+from tests.servers import ROOT, Server, bot_texts, eventually, of_type, outcome
+from tests.services import Postgres
+
+#: The commit of each release that must keep serving. A new release needs only a line here.
+RELEASES = {"0.1.0": "240429df8df0d8b21be20fbafb401670a299dd26"}
+
+SETTINGS = {
+    "INSTALLED_APPS": ["django.contrib.auth", "django.contrib.contenttypes", "mekik_django"],
+    "MIDDLEWARE": [],
+    "TEMPLATES": [],
+    "ROOT_URLCONF": "tests.releases.deployed",
+}
+MIGRATE_AND_ADD_STAFF = """
+from django.core.management import call_command
+from django.contrib.auth.models import Permission, User
+call_command("migrate")
+User.objects.create_user("clerk")
+User.objects.create_user("manager").user_permissions.add(Permission.objects.get(codename="change_group"))
+"""
+TOTAL = "Decimal('19.90')"
+
+
+class Deploy(Fleet):
+    def __enter__(self):
+        self.python(MIGRATE_AND_ADD_STAFF)
+        return self
+
+    def node(self, folder):
+        """A node that imports the `mekik_django` in that folder. It is not started yet."""
+        site = copy.copy(self)
+        site.cwd = folder
+        self.servers.append(Server(site, "daphne"))
+        return self.servers[-1]
+
+
+def unpack(commit, folder):
+    """Put that commit's package into the folder. It is pure Python, so installing it would do no more."""
+    if not shutil.which("git"):
+        pytest.skip("git is not installed, and the earlier release comes from Git history")
+    if subprocess.run(["git", "cat-file", "-e", commit], cwd=ROOT, capture_output=True).returncode:
+        pytest.skip(f"this copy's Git history lacks the release {commit[:7]} (try git fetch --unshallow)")
+    archive = subprocess.check_output(["git", "archive", "--format=zip", commit, "mekik_django"], cwd=ROOT)
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(folder)
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def old_and_new(request, tmp_path_factory):
+    release = tmp_path_factory.mktemp("release")
+    unpack(RELEASES[request.param], release)
+    folder, application = tmp_path_factory.mktemp("deploy"), "tests.releases.deployed:application"
+    with Postgres() as postgres, Deploy(folder, postgres, application, **SETTINGS) as deploy:
+        yield deploy.node(release), deploy.node(ROOT)
+
+
+@pytest.fixture(params=["old to new", "new to old"])
+def nodes(request, old_and_new):
+    """The node on which a test begins, and the one on which it goes on. Both are running."""
+    stopped = [node for node in old_and_new if not node.process or node.process.poll() is not None]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(Server.start, stopped))
+    return old_and_new if request.param == "old to new" else old_and_new[::-1]
+
+
+def new_job():
+    return uuid.uuid4().hex
+
+
+def package(node):
+    return node.site.cwd.resolve() / "mekik_django"
+
+
+def runs(nodes, job):
+    """Each run of the job's steps, with the node whose code ran it."""
+    by_package = {package(node): node for node in nodes}
+    return [(call["step"], by_package[Path(call["package"]).resolve()]) for call in nodes[0].site.calls(job)]
+
+
+async def post(node, path, data=None):
+    async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
+        return (await http.post(f"{node.url}/{path}", json=data)).raise_for_status().json()
+
+
+async def test_each_node_runs_its_own_code_and_none_of_the_others(nodes):
+    first, second = nodes
+    job = new_job()
+    async with first.tab() as tab:
+        assert outcome(await tab.say(f"{job} plain")) == "finished"
+    files = [Path(file).resolve() for file in await post(first, "modules")]
+    assert package(first) / "consumers.py" in files
+    assert [file for file in files if not file.is_relative_to(package(first))] == []
+    assert package(first) != package(second)
+
+
+async def test_a_conversation_is_replayed_and_continued_on_the_other(nodes):
+    first, second = nodes
+    async with first.tab() as here:
+        assert bot_texts(await here.say(f"{new_job()} one")) == [f"['one'] {TOTAL} None"]
+        async with second.tab(again=here) as there:
+            await there.until_seq(here.stored[-1]["seq"])
+            assert bot_texts(await there.say(f"{new_job()} two")) == [f"['one', 'two'] {TOTAL} None"]
+            assert outcome(await here.until_end()) == "finished"
+    # A socket is not sent the text that it typed, so each lacks one frame of the transcript.
+    transcript = first.site.transcript(here.conversation_id)
+    typed_here, typed_there = (frame for frame in transcript if frame.get("from") == "user")
+    assert here.stored == [frame for frame in transcript if frame != typed_here]
+    assert there.stored == [frame for frame in transcript if frame != typed_there]
+    assert [frame["seq"] for frame in transcript] == list(range(1, len(transcript) + 1))
+
+
+@pytest.mark.parametrize("runtime", ["ilmek", "langgraph"])
+async def test_a_customer_answers_on_the_other(nodes, runtime):
+    first, second = nodes
+    job = new_job()
+    path, text, reply = {
+        "ilmek": ("/ws/", f"{job} customer", f"['customer'] {TOTAL} 'yes'"),
+        "langgraph": ("/lg/", job, "'yes'"),
+    }[runtime]
+    async with first.tab(path) as here:
+        frames = await here.say(text)
+        assert outcome(frames) == "interrupted"
+        [pause] = of_type(frames, "interrupt")
+        async with second.tab(path, again=here) as there:
+            assert [pending["id"] for pending in there.welcome["pending"]] == [pause["id"]]
+            assert bot_texts(await there.answer({pause["id"]: "yes"})) == [reply]
+        assert bot_texts(await here.until_end()) == [reply]
+        assert outcome(await here.answer({pause["id"]: "no"})) == "not_interrupted"
+    assert runs(nodes, job) == [("before", first), ("after", second)]
+
+
+async def test_an_a2a_task_is_completed_on_the_other(nodes):
+    first, second = nodes
+    job = new_job()
+    task = await send_message(first, f"{job} customer")
+    assert task["status"]["state"] == "input-required"
+    done = await send_message(second, "yes", taskId=task["id"])
+    assert (done["id"], done["status"]["state"]) == (task["id"], "completed")
+    assert done["artifacts"][0]["parts"][0]["text"] == f"['customer'] {TOTAL} 'yes'"
+    assert runs(nodes, job) == [("before", first), ("after", second)]
+
+
+async def test_the_other_takes_over_a_turn_a_staff_pause_and_a_deadline_from_a_killed_node(nodes):
+    """Any live node may resume these, so only the kill makes sure that the other release does."""
+    first, second = nodes
+    held, staff, deadline = new_job(), new_job(), new_job()
+    async with (
+        first.tab() as held_here,
+        first.tab() as staff_here,
+        first.tab() as deadline_here,
+        second.tab(again=held_here) as held_there,
+        second.tab(again=staff_here) as staff_there,
+        second.tab(again=deadline_here) as deadline_there,
+    ):
+        assert outcome(await staff_here.say(f"{staff} staff")) == "interrupted"
+        await held_here.start(f"{held} hold")
+        await eventually(lambda: ("hold", first) in runs(nodes, held), 60)
+        assert outcome(await deadline_here.say(f"{deadline} deadline")) == "interrupted"
+        first.kill()
+        first.site.release(held)
+
+        [pause] = of_type(await staff_there.until_end(), "interrupt")
+
+        async def decide(username, amount):
+            path = f"answer/{staff_there.conversation_id}/{username}"
+            return await post(second, path, {pause["id"]: {"amount": amount}})
+
+        assert outcome(await staff_there.answer({pause["id"]: {"amount": "99"}})) == "forbidden"
+        assert await decide("clerk", "99") == "Forbidden"
+        assert await decide("manager", "a lot") == "InvalidAnswer"
+        assert await decide("manager", "5.50") == "accepted"
+        assert bot_texts(await staff_there.until_end()) == [
+            f"['staff'] {TOTAL} {{'amount': Decimal('5.50')}}"
+        ]
+
+        assert bot_texts(await held_there.until_end()) == [f"['hold'] {TOTAL} 'released'"]
+
+        assert outcome(await deadline_there.until_end()) == "interrupted"
+        assert bot_texts(await deadline_there.until_end()) == [f"['deadline'] {TOTAL} 'too late'"]
+    assert runs(nodes, staff) == runs(nodes, deadline) == [("before", first), ("after", second)]
+    # The step that was cut off was never recorded, so it alone runs again.
+    assert runs(nodes, held) == [("before", first), ("hold", first), ("hold", second), ("after", second)]
