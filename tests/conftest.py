@@ -20,7 +20,7 @@ def pytest_collection_modifyitems(items):
     """Keep a file on one worker, and also the tests of a package that share servers, which start slowly."""
     items.sort(key=lambda item: PLACES.get(item.path.parent.name, 0))
     for item in items:
-        package, shares = item.path.parent.name, {"site", "pairs"} & set(item.fixturenames)
+        package, shares = item.path.parent.name, "site" in item.fixturenames
         item.add_marker(pytest.mark.xdist_group(package if shares else f"{package}.{item.path.stem}"))
 
 

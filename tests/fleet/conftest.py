@@ -1,9 +1,7 @@
-import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
-from websockets.sync.client import connect
 
 from tests.fleet.cluster import Fleet
 from tests.services import CORE_LAYER, PUBSUB_LAYER, MariaDB, Postgres, Redis
@@ -21,9 +19,9 @@ def mariadb():
         yield server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def pairs(postgres, tmp_path_factory):
-    """Two nodes for each channel layer. They last, so that a socket can idle while other tests run."""
+    """Two nodes for each channel layer. Each file has its own, so that none sees what another did to them."""
     pairs = {}
     with ExitStack() as stack:
         for name, backend in {"pubsub": PUBSUB_LAYER, "core": CORE_LAYER, "no layer": None}.items():
@@ -34,14 +32,7 @@ def pairs(postgres, tmp_path_factory):
                 Fleet(tmp_path_factory.mktemp("pair"), postgres, MEKIK=mekik, **settings)
             )
             a, b = fleet.nodes("daphne", "uvicorn")
-            idle = stack.enter_context(
-                connect(f"ws://127.0.0.1:{a.port}/ws/", proxy=None, ping_interval=None, open_timeout=60)
-            )
-            idle.send('{"type": "hello"}')
-            welcome = idle.recv(60)
-            pairs[name] = SimpleNamespace(
-                fleet=fleet, redis=redis, a=a, b=b, idle=idle, welcome=welcome, idle_since=time.monotonic()
-            )
+            pairs[name] = SimpleNamespace(fleet=fleet, redis=redis, a=a, b=b)
         yield pairs
 
 
