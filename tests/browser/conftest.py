@@ -8,6 +8,7 @@ import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
 from tests.browser.scripted import ScriptedServer
+from tests.services import missing
 
 expect.set_options(timeout=20_000)
 
@@ -16,7 +17,7 @@ expect.set_options(timeout=20_000)
 async def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
-        pytest.skip("there is no chromium on PATH")
+        missing("there is no chromium on PATH")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=path)
         yield browser
