@@ -4,8 +4,9 @@ PORT ?= 8000
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL_PACKAGES ?= $(BIN)/pip install
+PYTEST_IN_PARALLEL = $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-install lint probe fleet chaos bench
+.PHONY: demo test test-all test-install lint probe fleet chaos bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python manage.py migrate --verbosity 0
@@ -15,7 +16,10 @@ demo: $(VENV)/.demo
 	PYTHONUNBUFFERED=1 $(BIN)/python -m daphne --bind 127.0.0.1 --port $(PORT) demo_project.asgi:application
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(PYTEST_IN_PARALLEL) -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.test
+	$(PYTEST_IN_PARALLEL) $(ARGS)
 
 test-install: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 tests/install $(ARGS)

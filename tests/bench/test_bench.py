@@ -26,6 +26,7 @@ def rows(done):
     return [name for name in names if name not in ("work", "probe", "---")]
 
 
+@pytest.mark.slow
 def test_every_part_runs():
     assert rows(bench("--database", "sqlite", "--server", "daphne")) == [
         *("burst", "unjoined", "paced", "turns", "replay"),
@@ -46,6 +47,7 @@ def test_every_part_runs():
     ]
 
 
+@pytest.mark.slow
 def test_it_runs_on_postgres_and_uvicorn():
     Postgres(), Redis()  # These skip the test if a program is missing.
     assert rows(bench("--database", "postgres", "--server", "uvicorn", "--only", "paced")) == ["paced"]

@@ -12,6 +12,7 @@ def test_a_short_storm_of_every_fault_breaks_no_guarantee(tmp_path):
     assert report.figures["messages"] == 120
 
 
+@pytest.mark.slow
 def test_the_checker_fails_without_fencing(tmp_path):
     broken = "tests.chaos.unfenced:application"
     report = storm.run(
@@ -20,6 +21,7 @@ def test_the_checker_fails_without_fencing(tmp_path):
     assert [violation for violation in report.violations if "was written to outside a turn" in violation]
 
 
+@pytest.mark.slow
 def test_the_checker_fails_without_gap_repair(tmp_path):
     broken = "tests.chaos.unrepaired:application"
     report = storm.run(tmp_path, turns=60, faults=2, seed=1, kinds=["redis"], patience=4, application=broken)

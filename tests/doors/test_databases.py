@@ -8,7 +8,7 @@ from tests.servers import Site
 from tests.services import MariaDB, Postgres
 
 
-@pytest.fixture(scope="module", params=[Postgres, MariaDB])
+@pytest.fixture(scope="module", params=[Postgres, pytest.param(MariaDB, marks=pytest.mark.slow)])
 def database_server(request, tmp_path_factory):
     with (
         request.param() as service,

@@ -46,7 +46,7 @@ def redis_pair(request, pairs):
     return pairs[request.param]
 
 
-@pytest.fixture(scope="package", params=["postgres", "mariadb"])
+@pytest.fixture(scope="package", params=["postgres", pytest.param("mariadb", marks=pytest.mark.slow)])
 def shared_fleet(request, tmp_path_factory):
     """On each database server, and with no channel layer."""
     with Fleet(tmp_path_factory.mktemp("fleet"), request.getfixturevalue(request.param)) as fleet:

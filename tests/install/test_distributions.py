@@ -4,6 +4,8 @@ import pytest
 
 from tests.install.conftest import ENV, install, run
 
+pytestmark = pytest.mark.slow
+
 SHIPPED = [
     "py.typed",
     "migrations/0001_initial.py",

@@ -14,6 +14,8 @@ import pytest
 from tests.install.conftest import ENV, install, run
 from tests.servers import ROOT, Server, bot_texts, of_type, wait_for_port
 
+pytestmark = pytest.mark.slow
+
 SNIPPET = re.compile(r"```\w+\n(\{?# ([\w/.]+\.(?:py|html))(, at the end)?.*?)```", re.DOTALL)
 
 UNUSUAL_SETTINGS = """

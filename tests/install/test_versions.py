@@ -11,6 +11,8 @@ import pytest
 from tests.install.conftest import install, run
 from tests.servers import ROOT
 
+pytestmark = pytest.mark.slow
+
 QUICK = [
     "engine",
     "strangers",

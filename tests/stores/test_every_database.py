@@ -22,7 +22,7 @@ def marked_modules():
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("service", [Postgres, MariaDB])
+@pytest.mark.parametrize("service", [Postgres, pytest.param(MariaDB, marks=pytest.mark.slow)])
 def test_the_marked_tests_pass_on(service):
     with service() as server:
         settings = {"DATABASES": {"default": server.database()}}
