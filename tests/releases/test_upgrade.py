@@ -79,7 +79,11 @@ def nodes(request, old_and_new):
     stopped = [node for node in old_and_new if not node.process or node.process.poll() is not None]
     with ThreadPoolExecutor() as pool:
         list(pool.map(Server.start, stopped))
-    return old_and_new if request.param == "old to new" else old_and_new[::-1]
+    logged = [len(node.log.read_text()) for node in old_and_new]
+    yield old_and_new if request.param == "old to new" else old_and_new[::-1]
+    # A client is never told why a write failed. pytest shows these logs beside a failure.
+    for name, node, start in zip(("old", "new"), old_and_new, logged, strict=True):
+        print(f"The {name} node logged:\n{node.log.read_text()[start:]}")
 
 
 def new_job():
