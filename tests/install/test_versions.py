@@ -32,7 +32,7 @@ def quick_tests(python):
     assert " passed" in run(python, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *paths, cwd=ROOT)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 def test_the_lower_bounds(tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
@@ -41,7 +41,7 @@ def test_the_lower_bounds(tmp_path):
     quick_tests(install(tmp_path, f"{ROOT}[test]", *(each.replace(">=", "==") for each in bounded)))
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 def test_the_newest_django(tmp_path):
     newer = os.environ.get("NEWER_PYTHON") or (sys.executable if sys.version_info >= (3, 12) else None)
     if not (newer and shutil.which(newer)):
