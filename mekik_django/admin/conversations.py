@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from django.contrib import admin
@@ -118,29 +119,17 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
 
     def _post(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
         text = "\n".join(request.POST.get("text", "").splitlines()).strip()
-        return self._act(
-            request,
-            conversation,
-            lambda service: service.post(conversation.id, text),
-            gettext("Posted a message."),
-            refused="" if text else gettext("Write a message first."),
-        )
+        post = partial(Service.post, message=text)
+        refused = "" if text else gettext("Write a message first.")
+        return self._act(request, conversation, post, gettext("Posted a message."), refused)
 
     def _abort(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
-        return self._act(
-            request,
-            conversation,
-            lambda service: service.abort(conversation.id, self._seen_turn(request)),
-            gettext("Asked the run to stop."),
-        )
+        abort = partial(Service.abort, turn=self._seen_turn(request))
+        return self._act(request, conversation, abort, gettext("Asked the run to stop."))
 
     def _retry(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
-        return self._act(
-            request,
-            conversation,
-            lambda service: service.retry(conversation.id, self._seen_turn(request)),
-            gettext("Started the failed turn again."),
-        )
+        retry = partial(Service.retry, turn=self._seen_turn(request))
+        return self._act(request, conversation, retry, gettext("Started the failed turn again."))
 
     def _seen_turn(self, request: HttpRequest) -> int:
         """The turn that the page showed, so that a stale page cannot stop or repeat a later one."""
@@ -151,7 +140,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         self,
         request: HttpRequest,
         conversation: Conversation,
-        act: Callable[[Service], None],
+        command: Callable[[Service, str], None],
         deed: str,
         refused: str = "",
     ) -> HttpResponse:
@@ -160,7 +149,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         if not refused:
             try:
                 with self.acting(request, conversation, deed) as service:
-                    act(service)
+                    command(service, conversation.id)
             except Refusal as refusal:
                 refused = gettext("Nothing was changed: %(cause)s.") % {"cause": refusal.message}
         self.message_user(request, refused or deed, "warning" if refused else "success")

@@ -15,9 +15,8 @@ from django.utils.translation import gettext_lazy as _
 from mekik_django.access.permissions import answerable
 from mekik_django.admin.base import PartAdmin, may
 from mekik_django.admin.conversations import AppFilter
-from mekik_django.admin.entries import excerpt
 from mekik_django.admin.questions import Question
-from mekik_django.admin.transcript import Transcript
+from mekik_django.admin.transcript import Transcript, excerpt
 from mekik_django.models import Conversation, Interrupt
 from mekik_django.protocol.errors import Busy, InvalidAnswer, NotFound, NotInterrupted, Refusal
 from mekik_django.stores.transcript import tails

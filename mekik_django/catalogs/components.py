@@ -7,18 +7,6 @@ from typing import Any, Generic, Protocol, TypeVar
 from mekik_django.protocol.catalogs import component_entries
 from mekik_django.protocol.wire import to_wire
 
-__all__ = [
-    "Component",
-    "ComponentType",
-    "Emitter",
-    "Mount",
-    "component_catalog",
-    "emit_chunk",
-    "next_id",
-    "require_name",
-    "wire_object",
-]
-
 Props = TypeVar("Props")
 
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import yaml
 
-__all__ = ["SkillError", "find_skill_files", "read_resource", "read_skill_file"]
-
 logger = logging.getLogger(__name__)
 
 

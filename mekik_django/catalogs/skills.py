@@ -10,18 +10,6 @@ from typing import Any, Protocol, TypeGuard, runtime_checkable
 from mekik_django.catalogs.skill_files import SkillError, find_skill_files, read_resource, read_skill_file
 from mekik_django.protocol.catalogs import skill_entries
 
-__all__ = [
-    "Skill",
-    "SkillError",
-    "SkillSource",
-    "SkillsOption",
-    "as_skill",
-    "is_description",
-    "is_name",
-    "skill_catalog",
-    "skill_source",
-]
-
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
 

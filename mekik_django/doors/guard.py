@@ -5,7 +5,6 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.core.handlers.asgi import ASGIRequest
-from django.db import connections
 from django.http import Http404, HttpRequest
 from rest_framework.exceptions import APIException, AuthenticationFailed, NotAuthenticated, Throttled
 from rest_framework.parsers import BaseParser
@@ -16,6 +15,7 @@ from mekik_django.access.identity import credential_from, identify, owner_of
 from mekik_django.auth import Credential, Identity
 from mekik_django.doors.door import Caller, Door, HttpError, Policy
 from mekik_django.ilmek import codec
+from mekik_django.integration.threads import close_connections
 from mekik_django.protocol.errors import Unauthorized
 
 
@@ -87,16 +87,10 @@ async def caller_of(request: HttpRequest, document: Any, door: Door, policy: Pol
     except Unauthorized as error:
         raise HttpError(401, error, headers={"WWW-Authenticate": "Bearer"}) from None
     if lasting:
-        await sync_to_async(_disconnect)()
+        # Django would keep the request's connections until the response, which may be minutes away.
+        await sync_to_async(close_connections)()
     address = limits.address_of(request.META)
     if identity is None:
         return Caller(door.anonymous, {}, address, lasting)
     meta = {"auth": codec.copy(identity.claims)} if identity.claims else {}
     return Caller(owner_of(identity), meta, address, lasting)
-
-
-def _disconnect() -> None:
-    """Django would keep the request's connections until the response, which may be minutes away."""
-    for connection in connections.all(initialized_only=True):
-        if not connection.in_atomic_block:
-            connection.close()

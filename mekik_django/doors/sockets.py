@@ -52,7 +52,7 @@ class SocketSender:
             self._timer.cancel()
 
     def _watch(self) -> None:
-        # One timer for many sends: a timeout around each would cost more than the send does.
+        # One timer watches many sends, because a timeout around each would cost more than the send does.
         seconds = mekik_settings().stall_seconds
         self._timer = asyncio.get_running_loop().call_later(seconds, self._check, self._finished)
 

@@ -7,11 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.reading import Stores
-from mekik_django.engine.rules.records import (
-    ConversationRecord,
-    Notice,
-    Pause,
-)
+from mekik_django.engine.rules.records import ConversationRecord, Notice, Pause
 from mekik_django.engine.settings import Settings
 
 T = TypeVar("T")
@@ -24,13 +20,13 @@ class Storage(Stores, Protocol):
 
     def commit(
         self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
-    ) -> "asyncio.Future[Draft]":
+    ) -> asyncio.Future[Draft]:
         """Apply a change, perhaps in one transaction with other conversations'.
 
         Fails with what the change raised, with `NotFound`, or with `StorageUnavailable`.
         """
 
-    def append(self, appends: Sequence[Append]) -> "asyncio.Future[Sequence[bool]]":
+    def append(self, appends: Sequence[Append]) -> asyncio.Future[Sequence[bool]]:
         """Store those whose holder has the lease and was not asked to abort, and say which they were.
 
         It renews no lease. It may pass over any of them, as it does for a row that is locked.

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple, Protocol
 
 from . import codec
 
-__all__ = ["Checkpoint", "Checkpointer", "Entry", "Task"]
-
 
 @dataclass(frozen=True, slots=True)
 class Entry:

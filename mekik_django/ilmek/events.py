@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-__all__ = ["Event", "View"]
-
 Event = dict[str, Any]
 View = Literal["values", "updates", "custom", "messages", "debug"]
 

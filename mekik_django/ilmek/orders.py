@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-__all__ = ["Abort", "Order", "Proceed", "Resume", "Start"]
-
 
 @dataclass(frozen=True, slots=True)
 class Start:

@@ -57,8 +57,8 @@ def form_class(pause: Pause) -> type[forms.BaseForm]:
 def clean(pause: Pause, answer: Any) -> dict[str, Any]:
     """`cleaned_data` in a shape that can be stored: model instances become references.
 
-    A fault of the form's own is stored too, for `restore` to raise. Raised here, it would leave a pause that
-    nobody can answer.
+    If the form itself is broken, that is stored too, and `restore` raises it in the node. An error here
+    would leave a pause that nobody can answer.
     """
     try:
         cls = form_class(pause)

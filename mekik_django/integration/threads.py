@@ -63,6 +63,13 @@ def like_a_request(fn: Callable[[], T]) -> T:
             leave_test_database(connection)
 
 
+def close_connections() -> None:
+    """Close this thread's database connections, except one that is in a transaction."""
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            connection.close()
+
+
 def leave_test_database(connection: BaseDatabaseWrapper) -> None:
     """Django never closes a connection to an in-memory database, so a thread's would outlive its test."""
     if isinstance(connection, SqliteWrapper) and connection.is_in_memory_db():

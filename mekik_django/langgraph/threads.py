@@ -14,9 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from django.db import connections
-
-from mekik_django.integration.threads import current_role, like_a_request, pool
+from mekik_django.integration.threads import close_connections, current_role, like_a_request, pool
 
 T = TypeVar("T")
 
@@ -56,9 +54,7 @@ def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], misus
 def close_stray_connections() -> None:
     """A sync `invoke()` runs parallel work on short-lived threads of LangGraph's, where nobody else would."""
     if current_role() is None:
-        for connection in connections.all(initialized_only=True):
-            if not connection.in_atomic_block:
-                connection.close()
+        close_connections()
 
 
 def _run(fn: Callable[[], T]) -> T:

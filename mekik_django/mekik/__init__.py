@@ -1,7 +1,8 @@
 """What a graph's nodes call to show things, run tools, ask people and use skills."""
 
 from mekik_django.catalogs.components import Component, ComponentType, Mount
-from mekik_django.catalogs.skills import Skill, SkillError, SkillSource
+from mekik_django.catalogs.skill_files import SkillError
+from mekik_django.catalogs.skills import Skill, SkillSource
 from mekik_django.engine.app import ComponentEvent, ConversationInfo, TurnInfo
 from mekik_django.engine.errors import UserError
 from mekik_django.ilmek import idempotency_key

@@ -7,8 +7,6 @@ from typing import Any, Protocol, TypeVar, cast
 from mekik_django.catalogs.components import Emitter
 from mekik_django.engine.scope import current_turn
 
-__all__ = ["Context", "Tags", "describe", "matching", "off_loop", "user"]
-
 T = TypeVar("T")
 Tags = str | Iterable[str] | None
 

@@ -15,8 +15,6 @@ from mekik_django.mekik.context import Context, off_loop
 from mekik_django.protocol.frames import RESERVED_TYPES
 from mekik_django.protocol.wire import to_wire
 
-__all__ = ["MessageType", "event", "message", "mount", "stream_text", "text", "ui"]
-
 Data = TypeVar("Data")
 Props = Mapping[str, Any]
 

@@ -16,8 +16,6 @@ from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.context import Context
 from mekik_django.protocol.wire import to_wire
 
-__all__ = ["action", "approve", "choose", "is_approved", "on_event"]
-
 Data = Mapping[str, Any]
 
 UNSET: Any = object()

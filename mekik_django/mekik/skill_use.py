@@ -9,20 +9,10 @@ from html import escape
 from typing import Any, Literal
 
 from mekik_django.catalogs.components import next_id
-from mekik_django.catalogs.skills import Skill, SkillError, SkillSource, as_skill, skill_catalog
+from mekik_django.catalogs.skill_files import SkillError
+from mekik_django.catalogs.skills import Skill, SkillSource, as_skill, skill_catalog
 from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.context import Context, Tags, describe, matching, off_loop
-
-__all__ = [
-    "aload_skill",
-    "askill_resource",
-    "askills",
-    "askills_prompt",
-    "load_skill",
-    "skill_resource",
-    "skills",
-    "skills_prompt",
-]
 
 Origin = Literal["server", "client"] | None
 

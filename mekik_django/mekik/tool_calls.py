@@ -14,8 +14,6 @@ from mekik_django.ilmek.session import Pause
 from mekik_django.mekik.context import Context, Tags, describe, matching
 from mekik_django.protocol.wire import to_wire
 
-__all__ = ["ClientToolError", "Trace", "call_client_tool", "client_tools", "tool"]
-
 T = TypeVar("T")
 Params = Mapping[str, Any]
 

@@ -6,9 +6,8 @@ refuse NUL, and people paste it. Columns that must match exactly hold a digest, 
 
 from mekik_django.models.a2a import A2aTask
 from mekik_django.models.conversations import Conversation, FrameBatch, Turn
-from mekik_django.models.graph import Checkpoint, JournalEntry
+from mekik_django.models.graph import Checkpoint, JournalEntry, LangGraphCheckpoint, LangGraphWrite
 from mekik_django.models.interrupts import Interrupt
-from mekik_django.models.langgraph import LangGraphCheckpoint, LangGraphWrite
 
 __all__ = [
     "A2aTask",

@@ -1,4 +1,7 @@
-"""The state of an ilmek graph: its checkpoints, and the journal of the superstep under way."""
+"""The state of a conversation's graph: ilmek's checkpoints and journal, and what `DjangoSaver` stores.
+
+A LangGraph row points to its conversation, if its thread is one, and so is deleted with it.
+"""
 
 from django.db import models
 
@@ -31,3 +34,52 @@ class JournalEntry(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class LangGraphCheckpoint(models.Model):
+    """The latest is the one with the highest id, never the one with the latest time."""
+
+    conversation = models.ForeignKey(Conversation, models.CASCADE, null=True, blank=True, related_name="+")
+    #: Digests of the first one, two and three parts of `address`.
+    thread = models.CharField(max_length=64)
+    namespace = models.CharField(max_length=64)
+    digest = models.CharField(max_length=64, unique=True)
+    #: A JSON list: the thread id, the namespace, the checkpoint's id and its parent's.
+    address = models.TextField()
+    encoding = models.CharField(max_length=64)
+    document = models.BinaryField()
+    metadata_encoding = models.CharField(max_length=64)
+    metadata = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["thread"], name="mekik_langgraph_thread"),
+            models.Index(fields=["namespace", "id"], name="mekik_langgraph_latest"),
+        ]
+
+    def __str__(self) -> str:
+        return self.address
+
+
+class LangGraphWrite(models.Model):
+    """What a task wrote in the superstep after a checkpoint. It may be stored before that checkpoint is."""
+
+    conversation = models.ForeignKey(Conversation, models.CASCADE, null=True, blank=True, related_name="+")
+    thread = models.CharField(max_length=64)
+    #: The checkpoint's digest.
+    checkpoint = models.CharField(max_length=64)
+    #: Of the task id and the index.
+    digest = models.CharField(max_length=64)
+    #: A JSON list: the task's path, its id, the write's index and its channel.
+    address = models.TextField()
+    encoding = models.CharField(max_length=64)
+    value = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["thread"], name="mekik_langgraph_write_thread")]
+        constraints = [models.UniqueConstraint(fields=["checkpoint", "digest"], name="mekik_langgraph_write")]
+
+    def __str__(self) -> str:
+        return self.address

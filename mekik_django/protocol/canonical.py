@@ -11,8 +11,6 @@ from typing import Any
 
 from mekik_django.protocol.wire import to_wire
 
-__all__ = ["canonical_json", "utf16"]
-
 _ARRAY_INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 

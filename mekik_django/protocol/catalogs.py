@@ -7,8 +7,6 @@ from typing import Any
 from mekik_django.protocol.canonical import canonical_json, utf16
 from mekik_django.protocol.wire import to_wire
 
-__all__ = ["catalog_hash", "component_entries", "skill_entries"]
-
 
 def component_entries(definitions: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """The definitions, sorted by name and reduced to their wire fields.

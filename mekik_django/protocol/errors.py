@@ -8,21 +8,6 @@ from typing import Any, ClassVar
 
 from mekik_django.protocol.frames import Frame
 
-__all__ = [
-    "BadRequest",
-    "Busy",
-    "Forbidden",
-    "IncompleteResume",
-    "Internal",
-    "Interrupted",
-    "InvalidAnswer",
-    "NotFound",
-    "NotInterrupted",
-    "RateLimited",
-    "Refusal",
-    "Unauthorized",
-]
-
 
 class Refusal(Exception):
     """A request that was turned down. `code` is stable; `message` is for people."""

@@ -6,20 +6,6 @@ Builders leave `seq` out: the store gives it when the frame is committed.
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-__all__ = [
-    "PROTOCOL",
-    "RESERVED_TYPES",
-    "Frame",
-    "interrupt_data",
-    "interrupt_frame",
-    "is_persistent",
-    "message_frame",
-    "resolved_frame",
-    "run_frame",
-    "text_frame",
-    "welcome_frame",
-]
-
 Frame = dict[str, Any]
 
 PROTOCOL = "mekik/1"

@@ -3,11 +3,9 @@
 import secrets
 import time
 
-__all__ = ["mint", "mint_reference", "now_ms"]
-
 
 def mint(prefix: str) -> str:
-    """A new id with 128 random bits: knowing an anonymous conversation's ids is what opens it."""
+    """A new id with 128 random bits, because anyone who knows an anonymous conversation's ids can open it."""
     return f"{prefix}-{secrets.token_hex(16)}"
 
 

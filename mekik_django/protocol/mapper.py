@@ -17,8 +17,6 @@ from mekik_django.protocol.frames import (
     text_frame,
 )
 
-__all__ = ["Mapper"]
-
 _WARNING_SIGN = "\u26a0\ufe0f"
 
 

@@ -13,19 +13,6 @@ from typing import Any, Self, TypeVar
 from mekik_django.protocol.errors import BadRequest
 from mekik_django.protocol.wire import MAX_DEPTH, OverLimit, clean_id, decode
 
-__all__ = [
-    "Abort",
-    "ClientFrame",
-    "ClientSkills",
-    "ClientTools",
-    "GenuiEvent",
-    "Hello",
-    "Resume",
-    "Survey",
-    "Text",
-    "parse_frame",
-]
-
 T = TypeVar("T")
 
 _QUERY_WATERMARK = re.compile(r"[0-9]{1,100}")

@@ -16,8 +16,6 @@ from uuid import UUID
 
 from mekik_django.ilmek.codec import simplify
 
-__all__ = ["MAX_DEPTH", "MAX_ID_LENGTH", "OverLimit", "clean_id", "decode", "encode", "to_wire"]
-
 MAX_DEPTH = 64
 MAX_ID_LENGTH = 200
 # Python's own default limit for converting between integers and text, which takes quadratic time.

@@ -1,25 +1,10 @@
-"""Finds conformance files, and hands each to the replayer that knows its shape."""
+"""Finds and reads conformance files."""
 
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Protocol
 
-from mekik_django.replay import events, exchanges, hashes
-from mekik_django.replay.case import Case
-
-__all__ = ["KINDS", "BrokenFile", "Kind", "find", "own_fixtures", "replay_file"]
-
-
-class Kind(Protocol):
-    """A module that replays one kind of file."""
-
-    def recognises(self, document: dict[str, Any]) -> bool: ...
-
-    def replay(self, document: dict[str, Any]) -> Iterable[Case]: ...
-
-
-KINDS: tuple[Kind, ...] = (events, hashes, exchanges)
+from mekik_django.replay.cases import Case, cases_in
 
 
 class BrokenFile(Exception):
@@ -52,11 +37,8 @@ def replay_file(path: Path) -> list[Case] | None:
         raise BrokenFile(f"cannot be read: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise BrokenFile(f"is not valid JSON: {error}") from error
-    kind = next((kind for kind in KINDS if isinstance(document, dict) and kind.recognises(document)), None)
-    if kind is None:
-        return None
     try:
-        return list(kind.replay(document))
+        return cases_in(document) if isinstance(document, dict) else None
     except KeyError as error:
         raise BrokenFile(f"lacks the field {error}") from error
     except (AttributeError, TypeError, ValueError) as error:

@@ -35,7 +35,7 @@ FIELDS = {
     for field in fields(ConversationRecord)
     if field.name not in ("id", "app", "owner")
 }
-#: A running turn's own writes never change the others, so they leave them out of their UPDATE.
+#: The fields that a running turn's own writes may change. Their UPDATE sets only these.
 PROGRESS = {name: FIELDS[name] for name in FIELDS if name not in ("state", "turn", "task_id", "title")}
 #: SQLite and MariaDB give these back as 0 and 1.
 BOOLEANS = [field.name for field in fields(ConversationRecord) if field.type is bool]
@@ -136,9 +136,11 @@ class OrmConversationStore:
         return [(id, app) for id, app in rows if app in apps]
 
     def turn(self, conversation_id: str, number: int) -> TurnRecord:
-        return turn_record(
-            Turn.objects.using(self._alias).get(conversation_id=conversation_id, number=number)
-        )
+        row = Turn.objects.using(self._alias).get(conversation_id=conversation_id, number=number)
+        request = TurnRequest.from_stored(codec.loads(row.request))
+        start, notes = Cursor(row.start_seq, row.start_revision), codec.loads(row.notes)
+        plain = {name: getattr(row, name) for name in ("door", "client_key", "task_id", "status", "error")}
+        return TurnRecord(conversation_id, number, request=request, start=start, notes=notes, **plain)
 
     def accepted(self, conversation_id: str, client_key: str) -> bool:
         sql = f"SELECT 1 FROM {self._turns.name} WHERE conversation_id = %s AND client_key = %s"
@@ -213,34 +215,13 @@ class OrmConversationStore:
             source_key=digest(pause.source_id),
             occurrence=pause.occurrence,
         )
-        document = codec.dumps({"answer": decision.answer, "value": decision.value, "final": decision.final})
         state = Interrupt.State.CLOSED if pause.closed else Interrupt.State.ANSWERED
-        if decision.stored:
-            row.update(state=state)
-        else:
-            row.update(
-                state=state,
-                decision=document,
-                door=decision.door,
-                answered_by=decision.user_pk,
-                answered_at=timezone.now(),
-            )
-
-
-def turn_record(row: Turn) -> TurnRecord:
-    status: Any = row.status
-    return TurnRecord(
-        row.conversation_id,
-        row.number,
-        row.door,
-        TurnRequest.from_stored(codec.loads(row.request)),
-        Cursor(row.start_seq, row.start_revision),
-        row.client_key,
-        row.task_id,
-        status,
-        row.error,
-        codec.loads(row.notes),
-    )
+        values: dict[str, Any] = {}
+        if not decision.stored:
+            document = {"answer": decision.answer, "value": decision.value, "final": decision.final}
+            values |= {"decision": codec.dumps(document), "door": decision.door}
+            values |= {"answered_by": decision.user_pk, "answered_at": timezone.now()}
+        row.update(state=state, **values)
 
 
 def _record(row: Sequence[Any]) -> ConversationRecord:

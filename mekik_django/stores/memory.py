@@ -166,7 +166,7 @@ class InMemoryStorage:
         except Exception as error:
             future.set_exception(error)
         else:
-            # Like a database, it answers only after the listeners have heard.
+            # As with a database, the committer learns of the commit only after the listeners have.
             loop.call_soon(lambda: None if future.done() else future.set_result(draft))
         return future
 

@@ -51,12 +51,5 @@ class OrmTaskStore:
 
 
 def _record(row: A2aTask) -> TaskRecord:
-    return TaskRecord(
-        row.id,
-        row.conversation_id,
-        row.app,
-        row.owner_key,
-        row.status,
-        row.updated,
-        codec.loads(row.document),
-    )
+    data = codec.loads(row.document)
+    return TaskRecord(row.id, row.conversation_id, row.app, row.owner_key, row.status, row.updated, data)

@@ -70,7 +70,7 @@ class Writer:
             done = self._write(batch) if batch else set()
             waiting = [job for job in waiting if job not in done]
             stuck = bool(waiting) and not done
-            # Kept through the next commit, their drafts would grow old and bring on full garbage collections.
+            # If their drafts lived through the next commit, they would cause full garbage collections.
             del appending, batch, done
             if connections[self._alias].vendor == "sqlite":
                 rest = max(0, rest - (began - idle_since)) + (time.monotonic() - began) * SQLITE_REST
@@ -95,7 +95,7 @@ class Writer:
     def _write(self, batch: Sequence[Job]) -> set[Job]:
         """Returns the jobs that are dealt with. The others' rows are locked by someone else."""
         outcomes = self._attempt(batch)
-        # Listeners first, so that a committer that wakes finds its frames already on their way.
+        # The listeners hear first, so that a committer's frames are on their way by the time it wakes.
         self._storage.publish([draft.news() for draft in outcomes.values() if isinstance(draft, Draft)])
         resolve([(job.future, outcome) for job, outcome in outcomes.items()])
         return set(outcomes)

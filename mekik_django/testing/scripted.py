@@ -19,7 +19,6 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("ScriptedChatModel needs langchain-core: pip install 'mekik-django[agents]'") from error
 
-__all__ = ["ScriptedChatModel"]
 
 Part = str | ToolCall | AIMessage | Exception
 Reply = Part | Sequence[Part]

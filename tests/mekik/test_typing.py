@@ -8,13 +8,16 @@ import pytest
 
 PROGRAM = """
 from typing import TypedDict
-from mekik_django import mekik
+from mekik_django import MekikApp, mekik
 from mekik_django.ilmek import Context
 
 class Order(TypedDict):
     total: float
 
 order_card = mekik.ComponentType[Order]("order-card")
+MekikApp(None, name="shop", recursion_limit=5)
+MekikApp(None, recursion_limit="5")  # wrong
+MekikApp(None, greetings="Hello")  # wrong
 
 async def count() -> int:
     return 1

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,6 +44,8 @@ class Runner:
         self.skills = app.skills
         self.checkpointer = checkpointer
         self.abort = checkpointer.abort
+        self.drain = checkpointer.drain
+        self.call, self.form_path, self.restore_form = app.env.call, app.env.form_path, app.env.restore_form
         self._app = app
         self._env = app.env
         self._grant = grant
@@ -51,7 +53,8 @@ class Runner:
         self._thread = threading.get_ident()
         self._mapper = Mapper()
         self._notes = dict(grant.turn.notes)
-        self._running_tools: dict[Any, Frame] = {}
+        #: Their names, by the ids of their traces.
+        self._running_tools: dict[Any, Any] = {}
         self._references: dict[int, tuple[BaseException, str]] = {}
 
     async def run(self) -> None:
@@ -66,7 +69,7 @@ class Runner:
         except LeaseLost as error:
             logger.warning("Stopped a turn of %s: %s", self.conversation_id, error)
 
-    async def hand_over(self, task: "asyncio.Task[None]") -> None:
+    async def hand_over(self, task: asyncio.Task[None]) -> None:
         """Stop the run where it is, keep what it emitted, and let another worker continue."""
         task.cancel()
         await asyncio.wait([task])
@@ -133,14 +136,8 @@ class Runner:
     async def _drive(self) -> Outcome:
         runtime, options, request = self._app.runtime, self._app.options, self._grant.turn.request
         assert runtime, "a worker claims no turn of an app whose graph it lacks"
-        run = Run(
-            self.conversation_id,
-            await self._meta(),
-            options.recursion_limit,
-            self.abort,
-            self._emit,
-            self.checkpointer,
-        )
+        meta, limit = await self._meta_with_context(), options.recursion_limit
+        run = Run(self.conversation_id, meta, limit, self.abort, self._emit, self.checkpointer)
         if self._grant.conversation.begun:
             return await runtime.proceed(run)
         if request.answers is not None:
@@ -150,7 +147,7 @@ class Runner:
         input = await self._callback(options.input, text) if options.input else runtime.default_input(text)
         return await runtime.start(input, run)
 
-    async def _meta(self) -> Mapping[str, Any]:
+    async def _meta_with_context(self) -> Mapping[str, Any]:
         """The request's `meta`, with the app's context under the key `mekik`."""
         get_context, request = self._app.options.context, self._grant.turn.request
         if get_context and "mekik" not in request.meta:
@@ -178,20 +175,18 @@ class Runner:
 
     def _track(self, trace: Frame) -> None:
         if trace.get("status") == "running":
-            self._running_tools[trace.get("id")] = trace
+            self._running_tools[trace.get("id")] = trace.get("name")
         else:
             self._running_tools.pop(trace.get("id"), None)
 
     def _close_tools(self, reason: str) -> list[Frame]:
-        return [
-            {
-                "type": "tool_call",
-                "data": {"id": id, "name": trace.get("name"), "status": "error", "error": reason},
-            }
-            for id, trace in self._running_tools.items()
-        ]
+        """A last trace for each tool that is still shown as running."""
+        ended = {"status": "error", "error": reason}
+        running = self._running_tools.items()
+        return [{"type": "tool_call", "data": {"id": id, "name": name, **ended}} for id, name in running]
 
     def _reference(self, error: BaseException) -> str:
+        """Log the error, once, under a reference that the user and staff are shown."""
         if id(error) not in self._references:
             reference = mint_reference()
             self._references[id(error)] = error, reference
@@ -216,18 +211,6 @@ class Runner:
     async def task(self) -> TaskRecord | None:
         storage, task_id = self._app.storage, self._grant.turn.task_id
         return await storage.read(partial(storage.tasks.get, task_id)) if task_id else None
-
-    async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
-        return await self._env.call(fn, *args)
-
-    def drain(self) -> Coroutine[Any, Any, None]:
-        return self.checkpointer.drain()
-
-    def form_path(self, form: Any) -> str:
-        return self._env.form_path(form)
-
-    def restore_form(self, cleaned: Any) -> Any:
-        return self._env.restore_form(cleaned)
 
     async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
         storage, current = self._app.storage, self._grant.turn
