@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial, wraps
 from typing import Any, Concatenate, ParamSpec
-from weakref import WeakKeyDictionary
 
 from django.core.exceptions import ImproperlyConfigured
 from django.template import TemplateDoesNotExist, engines
@@ -27,12 +26,12 @@ MAX_NAME_LENGTH = 100
 
 P = ParamSpec("P")
 
-_apps: WeakKeyDictionary["MekikApp", App] = WeakKeyDictionary()
 _last_mounted: dict[str, "MekikApp"] = {}
 
 
 def _with_signature_of(model: Callable[P, object]) -> Callable[[Any], Callable[Concatenate[Any, P], None]]:
     """Show type checkers and `help()` the parameters of the class to which an `__init__` passes its own."""
+    model.__init__.__qualname__ = "MekikApp"  # Python names it in the error for a wrong argument.
     return wraps(model.__init__, assigned=())
 
 
@@ -42,9 +41,9 @@ class MekikApp:
     @_with_signature_of(Options)
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         options = Options(*args, **kwargs)
-        _apps[self] = app = _validated(options)
+        self._app = _validated(options)
         self.graph = options.graph
-        self.name = app.name
+        self.name = self._app.name
         self.authenticator: Authenticator | None = options.authenticator
 
     def __repr__(self) -> str:
@@ -87,8 +86,8 @@ environment = DjangoEnvironment(signal_sender=MekikApp)
 
 
 def service_of(app: MekikApp, door: str = "server") -> Service:
-    """For this package's doors. It is no attribute of the app, because all of those are public."""
-    return Service(_apps[app], door)
+    """For this package's doors. It is a function and not a method, so that it does not become public."""
+    return Service(app._app, door)  # noqa: SLF001 (the one way in, beside the class itself)
 
 
 def mount(app: MekikApp) -> None:
@@ -101,7 +100,7 @@ def mount(app: MekikApp) -> None:
             app.name,
         )
     _last_mounted[app.name] = app
-    mounted[app.name] = _apps[app]
+    mounted[app.name] = service_of(app).app
 
 
 def differ(app: MekikApp, other: MekikApp) -> bool:

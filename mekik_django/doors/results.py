@@ -48,13 +48,13 @@ def read_turn(storage: Storage, turn: TurnRecord, *, until_revision: int | None 
     messages = fold(frames)
     said = [message.text for message in messages if message.kind == "bot" and not message.is_streamed]
     calls = [message.latest for message in messages if message.kind == "tool"]
-    skills = [message.latest for message in messages if message.kind == "skill"]
+    skills = [frame["data"] for frame in frames if frame["type"] == "skill"]
     return TurnResult(
         status,
         "\n".join(said) or streamed.whole,
         [pending_entry(frame["id"], frame["data"]) for frame in frames if frame["type"] == "interrupt"],
         [{key: call.get(key) for key in ("id", "name", "status")} for call in calls],
-        [skill.get("name", "") for skill in skills if skill.get("status") == "loaded"],
+        [skill.get("name") for skill in skills if skill.get("status") == "loaded"],
         frames,
         streamed,
     )

@@ -91,7 +91,7 @@ class Connection:
             case parsing.GenuiEvent():
                 await self._route(frame)
             case parsing.Abort():
-                await self._service.stop(self._id)
+                await self._service.aabort(self._id)
             case parsing.ClientTools():
                 await self._declare("client_tools", frame.tools)
             case parsing.ClientSkills():

@@ -1,4 +1,4 @@
-"""The port through which a worker drives a graph, whatever built it. `runtimes/` has the implementations."""
+"""The port through which a worker drives a graph, whatever built it. See `runtimes/registry.py`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

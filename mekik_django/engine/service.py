@@ -3,8 +3,8 @@
 A command checks what needs users' code, such as a permission or a form, and then commits a function from
 `rules/`. That function checks the conversation's state again, under its lock.
 
-The async commands are the customer's. This process starts on their turn in the same commit. The blocking ones
-are the server's. They join the caller's transaction and need no graph, so they leave their turn to a poller.
+The async commands are the customer's. The commit that begins their turn takes its lease, so it runs here. The
+blocking ones are the server's. They join the caller's transaction, and leave their turn to a poller.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -119,14 +119,14 @@ class Service:
         has_ui: bool = False,
         wrapper: Wrapper | None = None,
     ) -> Draft:
-        """Answer as the customer. If the draft has `unanswered` pauses, the answers wait for those."""
+        """Answer as the customer, who `has_ui` on a socket. The draft names any pause left `unanswered`."""
         check = partial(self._check_answers, found, answers, as_customer=True, has_ui=has_ui)
         may_block = any(pause.rules != PauseRules() for pause in found.pauses)
         decisions = await self.app.env.run_sync(check) if may_block else check()
         change = partial(pauses.answer, decisions=decisions, meta=meta, door=self.door)
         return await self._commit_and_run(found.conversation.id, change, wrapper)
 
-    async def stop(self, conversation_id: str) -> None:
+    async def aabort(self, conversation_id: str) -> None:
         """Abort the running turn. If it runs in this process, it stops without waiting for the commit."""
         if runner := worker_for(self.app).runner(conversation_id):
             runner.abort.set()
@@ -185,9 +185,9 @@ class Service:
         has_ui: bool = True,
         user: Any = None,
     ) -> dict[str, Decision]:
-        """The decisions to commit, at least one. It blocks if a pause has rules.
+        """The decisions to commit. It blocks if a pause has rules.
 
-        It runs before the transaction. That is safe because a pause's id never repeats: the pause that is
+        It runs before the row is locked. That is safe because a pause's id never repeats: the pause that is
         checked here is the one that the commit answers, or else it has closed and the commit is refused.
         """
         env, owner = self.app.env, found.conversation.owner
@@ -196,7 +196,7 @@ class Service:
         # A customer's tab may still show a pause that has closed, so their other answers count anyway.
         if not as_customer and (unknown := answers.keys() - {pause.id for pause in named}):
             raise NotInterrupted(f"no such open interrupt: {', '.join(sorted(map(str, unknown)))}")
-        if not named:
+        if not has_ui and not named:
             raise IncompleteResume(pause.id for pause in found.pauses if pause.decision is None)
         if not has_ui and any("tool" in pause.shown for pause in named):
             raise Forbidden("only the conversation's own UI can answer a client tool call")
@@ -237,7 +237,7 @@ class Service:
         return _bot_messages(greeting)
 
     def _commit(self, id: str, change: Change, create: ConversationRecord | None = None) -> Awaitable[Draft]:
-        # Through the worker, because its hub must be listening by then to pass the commit on.
+        # `worker_for` starts the hub, which must listen before the commit, or nobody would hear of it.
         return worker_for(self.app).storage.commit(id, change, create=create)
 
     async def _commit_and_run(self, id: str, change: Change, wrapper: Wrapper | None = None) -> Draft:

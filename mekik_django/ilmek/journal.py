@@ -208,8 +208,8 @@ class Journal:
                 "check whether its effect happened"
             )
         if text.startswith(_UNSTORABLE):
-            raise Unstorable(codec.loads(text[1:]))
-        value, _, counts = text[1:].partition("\n")
+            raise Unstorable(codec.loads(text.removeprefix(_UNSTORABLE)))
+        value, _, counts = text.removeprefix(_VALUE).partition("\n")
         return codec.loads(value), codec.loads(counts) if counts else {}
 
     async def _wait(self, step: _Step, work: asyncio.Task[BaseException | None]) -> BaseException | None:

@@ -65,9 +65,9 @@ class DjangoEnvironment:
             raise Forbidden(f"answering needs a user with the permission {permission}")
 
     def clean_answer(self, pause: Pause, answer: Any) -> Any:
-        if pause.rules.form:
+        if pause.rules.form is not None:
             return forms.clean(pause, answer)
-        if pause.rules.check:
+        if pause.rules.check is not None:
             return import_string(CHECKS[pause.rules.check])(pause, answer)
         return answer
 

@@ -2,8 +2,8 @@
 
 LangChain hands them to the loop's default executor, and has no option for another. That pool has a handful
 of threads, which the server needs too, and nobody closes their database connections. So the loop's
-`run_in_executor` is wrapped, to send a graph's work to a pool of its own. The default executor itself stays
-the host's: uvloop does not let it be read, so it could not be wrapped, only lost.
+`run_in_executor` is wrapped, to send a graph's work to a pool of its own. The default executor itself is
+left alone: uvloop does not let it be read, so it could not be wrapped, only lost.
 """
 
 import asyncio

@@ -54,7 +54,7 @@ def _place(frame: Frame) -> tuple[Kind, str] | None:
     alone = f"seq {frame['seq']}"
     match frame:
         case {"type": "genui", "streamId": stream, "chunk": {"type": "text" | "ui" as type, "id": id}}:
-            return "bot" if type == "text" else "card", f"{stream} {id}"
+            return "bot" if type == "text" else "card", f"{stream} {id!r}"
         case {"type": "genui", "chunk": chunk}:
             return None if chunk.get("name") in ("stream_done", "client_tool") else ("note", alone)
         case {"type": "tool_call" | "skill" as type, "data": data}:

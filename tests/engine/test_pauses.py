@@ -1,6 +1,11 @@
 import asyncio
+from dataclasses import replace
+
+import pytest
 
 from mekik_django import mekik
+from mekik_django.app import service_of
+from mekik_django.exceptions import NotInterrupted
 from mekik_django.testing import AsyncChat
 from tests.engine.test_turns import again, until
 from tests.internals import worker_of
@@ -120,6 +125,18 @@ async def test_an_answer_that_is_aborted_before_any_node_takes_it_leaves_no_paus
         worker.stopping = False
         await chat.say("two")
         assert (await chat.answer(False)).reply == "two: False"
+
+
+async def test_a_tab_that_loses_a_race_between_two_reads_is_told_that_no_pause_is_open(make_app):
+    app = make_app(desk([]))
+    async with AsyncChat(app) as chat:
+        [pending] = (await chat.say("one")).pending
+        service = service_of(app, "socket")
+        # It read the conversation before the other tab's answer, and its pauses after that.
+        torn = replace(await service.snapshot(chat.conversation_id), pauses=[])
+        await chat.answer(True)
+        with pytest.raises(NotInterrupted):
+            await service.resume(torn, {pending.id: False}, {}, has_ui=True)
 
 
 async def test_a_component_event_takes_the_first_route_that_fits(make_app):

@@ -160,6 +160,16 @@ async def test_client_data_in_a_raw_interrupt_cannot_name_code_to_run(make_app, 
     tripwire.assert_not_called()
 
 
+@pytest.mark.parametrize("rules", ["staff", ["shop.approve_refund"], {"form": ""}])
+async def test_misshapen_rules_fail_the_turn_rather_than_ask_the_customer(make_app, rules):
+    async def work(state, ctx):
+        await ctx.interrupt({"$mekik": {"rules": rules}})
+
+    async with AsyncChat(make_app(work)) as chat:
+        turn = await chat.say("go")
+    assert (turn.status, turn.pending) == ("error", [])
+
+
 async def test_half_a_surrogate_pair_is_replaced_before_any_code_sees_it(make_app):
     async def work(state, ctx):
         answer = await mekik.approve(ctx, {})

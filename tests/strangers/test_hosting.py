@@ -1,15 +1,17 @@
 """What Django and Channels users do around a consumer."""
 
 import asyncio
+import copy
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import pytest
 from channels.layers import get_channel_layer
 from channels.testing import WebsocketCommunicator
 
-from mekik_django import mekik, signals
+from mekik_django import MekikApp, mekik, signals
 from mekik_django.auth import Identity
 from mekik_django.consumers import MekikConsumer
 from mekik_django.stores import InMemoryStorage
@@ -30,6 +32,19 @@ if child := os.fork():
     raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 use_the_pool()
 """
+
+
+async def test_an_app_may_be_subclassed_and_copied(make_app):
+    @dataclass(init=False)  # This makes it unhashable.
+    class Shop(MekikApp):
+        pass
+
+    app = copy.copy(Shop(make_app(echo).graph, storage=InMemoryStorage()))
+    async with AsyncChat(app) as chat:
+        await app.apost(chat.conversation_id, "Hello")
+        assert (await chat.receive())["data"] == {"text": "Hello"}
+    with pytest.raises(TypeError, match=r"MekikApp\(\) got an unexpected keyword argument 'greetings'"):
+        MekikApp(app.graph, greetings="Hello")
 
 
 async def test_what_a_client_sent_before_it_left_is_handled(make_app):

@@ -1,4 +1,4 @@
-"""What else must change in the commit that begins or ends a turn, and is none of the turn's own rules."""
+"""Functions that run in each commit that begins or ends a turn, to keep other records in step with it."""
 
 from mekik_django.engine.rules import a2a_tasks
 from mekik_django.engine.rules.draft import Change, Draft

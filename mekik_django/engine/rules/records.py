@@ -143,6 +143,7 @@ class TurnRequest:
         return cls(**known, unknown=rest)
 
     def as_stored(self) -> dict[str, Any]:
+        # The admin's search looks for `text` as the first key.
         known = {"text": self.text, "input": self.input, "answers": self.answers, "meta": self.meta}
         return {**{key: value for key, value in known.items() if value is not None}, **self.unknown}
 
@@ -182,7 +183,7 @@ class PauseRules:
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
-        known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        known = {name: value for name, value in stored.items() if name in cls.__dataclass_fields__}
         if "permission" in known:
             # A misshapen permission must keep the customer out, so it is never taken for a missing one.
             known["permission"] = str(known["permission"])
@@ -204,7 +205,7 @@ class PauseRules:
     @property
     def mark(self) -> bytes | None:
         """It is bytes, so that no client can forge it: JSON cannot hold bytes."""
-        # Only LangGraph's own interrupts have a check. Their checkpoint fixes what they ask, so need no mark.
+        # Only LangGraph's interrupts have a check. It stores their question, which therefore cannot change.
         marked = (self.permission or self.form) and not self.check
         return json.dumps([self.permission, self.form]).encode() if marked else None
 
@@ -278,7 +279,7 @@ class TaskRecord:
     #: A key of `a2a_tasks.STATES`. Every commit keeps it in step with the task's latest turn.
     status: str
     updated: int
-    #: `first_turn` or else `refusal`, and the caller's `messages`, each with the `turn` that it precedes.
+    #: The caller's `messages`, each with the `turn` that it precedes, and the `first_turn` or the `refusal`.
     data: Mapping[str, Any] = field(default_factory=dict)
 
 

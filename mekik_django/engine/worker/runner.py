@@ -53,7 +53,7 @@ class Runner:
         self._thread = threading.get_ident()
         self._mapper = Mapper()
         self._notes = dict(grant.turn.notes)
-        #: Their names, by the ids of their traces.
+        #: The name of each tool that is still running, by the id of its trace.
         self._running_tools: dict[Any, Any] = {}
         self._references: dict[int, tuple[BaseException, str]] = {}
 
@@ -113,7 +113,7 @@ class Runner:
 
     async def _pause(self, source_id: str, payload: Any) -> Pause:
         pause = pauses.from_runtime(self.conversation_id, source_id, payload)
-        if not pause.rules.form:
+        if pause.rules.form is None:
             return pause
         ui = await self.call(lambda: to_wire(self._env.form_ui(pause)))
         return pause if "ui" in pause.data else replace(pause, data={**pause.data, "ui": ui})
