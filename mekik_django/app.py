@@ -52,8 +52,9 @@ class MekikApp:
     def answer(self, conversation_id: str, answers: Mapping[str, Any], user: Any = None) -> bool:
         """Answer open interrupts, by id. A staff pause needs a `user` with its permission.
 
-        Returns whether the run resumes; if not, the answers are kept until the others are in. Raises
-        `NotFound`, `Busy`, `NotInterrupted`, `Forbidden` or `InvalidAnswer`, and then keeps nothing.
+        Returns whether the run resumes; if not, the answers are kept until a quorum and the other answers
+        are in. Raises `NotFound`, `Busy`, `NotInterrupted`, `Forbidden` or `InvalidAnswer`, and then keeps
+        nothing.
         """
         return service_of(self).answer(conversation_id, answers, user)
 
@@ -62,7 +63,10 @@ class MekikApp:
         service_of(self).post(conversation_id, message)
 
     def send(self, conversation_id: str, text: str) -> None:
-        """Start a turn as if the owner had typed `text`. It does not wait. Raises `Busy` or `Interrupted`."""
+        """Start a turn as if the owner had typed `text`. It does not wait.
+
+        Raises `Busy`, `Interrupted`, or `Forbidden` if the owner has been deactivated.
+        """
         service_of(self).send(conversation_id, text)
 
     def abort(self, conversation_id: str) -> None:
@@ -101,6 +105,10 @@ def mount(app: MekikApp) -> None:
         )
     _last_mounted[app.name] = app
     mounted[app.name] = service_of(app).app
+
+
+def mounted_apps() -> dict[str, MekikApp]:
+    return dict(_last_mounted)
 
 
 def differ(app: MekikApp, other: MekikApp) -> bool:

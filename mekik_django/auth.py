@@ -36,6 +36,8 @@ class Identity:
     claims: Mapping[str, Any] = field(default_factory=dict)
     #: The Django user, if there is one. They then own the conversation, and cannot approve it.
     user: Any = None
+    #: Their organisation. Their conversations open only under it, and only its staff see them.
+    tenant: str = ""
 
 
 Authenticator = Callable[[Credential], Identity | Awaitable[Identity | None] | None]

@@ -38,7 +38,7 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
         hint = 'Write MEKIK = {"LEASE_SECONDS": 15}, or leave the setting out.'
         return [Error(f"MEKIK must be a dict, not {type(given).__name__}.", hint, id="mekik.E001")]
     problems = [problem for key, value in given.items() for problem in _check_key(key, value)]
-    return [*(problems or _check_aliases(given)), *_check_loose_settings()]
+    return [*(problems or [*_check_aliases(given), *_check_staff_tenants(given)]), *_check_loose_settings()]
 
 
 def _check_key(key: Any, value: Any) -> Iterator[CheckMessage]:
@@ -87,6 +87,18 @@ def _check_aliases(given: Mapping[str, Any]) -> Iterator[CheckMessage]:
     if layer not in (None, "default", *getattr(settings, "CHANNEL_LAYERS", {})):
         hint = "Add it to CHANNEL_LAYERS, or set the key to None to do without."
         yield Error(f"MEKIK['CHANNEL_LAYER'] names no channel layer: {layer!r}.", hint, id="mekik.E006")
+
+
+def _check_staff_tenants(given: Mapping[str, Any]) -> Iterator[CheckMessage]:
+    if (path := given.get("STAFF_TENANTS")) is None:
+        return
+    try:
+        problem = "" if callable(import_string(path)) else f"{path} is no function"
+    except ImportError as error:
+        problem = str(error)
+    if problem:
+        hint = "It is the dotted path of a function from a user to their tenants, or to None for all."
+        yield Error(f"MEKIK['STAFF_TENANTS'] cannot be used: {problem}.", hint, id="mekik.E012")
 
 
 def _holds_users(alias: str) -> bool:
@@ -184,3 +196,15 @@ def check_open_endpoints(**kwargs: Any) -> list[CheckMessage]:
         for view, route in routes.items()
         if view.mekik_policy.is_open(view.mekik_app)
     ]
+
+
+@register(Tags.security, deploy=True)
+def check_strict_answers(**kwargs: Any) -> list[CheckMessage]:
+    given = getattr(settings, "MEKIK", {})
+    if not isinstance(given, Mapping) or given.get("STRICT_ANSWERS"):
+        return []
+    message = (
+        "An answer to mekik.approve or mekik.choose counts even if the node's question has changed since."
+    )
+    hint = "Set MEKIK['STRICT_ANSWERS'] = True, once no question holds a clock or a random value."
+    return [Warning(message, hint, id="mekik.W102")]

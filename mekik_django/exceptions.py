@@ -5,8 +5,8 @@ Refusal
     Busy              a turn is running
     Interrupted       a pause is open, so no new turn can start
     NotInterrupted    no such pause is open, or it is already answered
-    Forbidden         the user may not answer this pause
-    InvalidAnswer     the pause's form refused the answer; see `errors`
+    Forbidden         the user may not answer this pause, or the owner has been deactivated
+    InvalidAnswer     the pause or its form refused the answer; see `errors`
     BadRequest        the arguments make no sense
     Unauthorized      for an authenticator to raise, with a reason for the client
 """

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from channels.routing import ProtocolTypeRouter, URLRouter
+from channels.routing import ProtocolTypeRouter, URLRouter, get_default_application
 from django.conf import settings
 from django.urls import URLResolver, get_resolver
 
-from mekik_django.app import MekikApp
+from mekik_django.app import MekikApp, mounted_apps
 from mekik_django.consumers import MekikConsumer
 
 #: Where middleware keeps what it wraps: Channels' own, its origin validators, and most others.
@@ -60,6 +60,15 @@ def asgi_places(place: Place) -> Iterator[Place]:
 def url_places() -> Iterator[Place]:
     if getattr(settings, "ROOT_URLCONF", None):
         yield from _views(get_resolver().url_patterns, "")
+
+
+def project_apps() -> dict[str, MekikApp]:
+    """By name, each app that has a door. It imports the project's routes, and with them its graphs."""
+    if getattr(settings, "ASGI_APPLICATION", None):
+        get_default_application()
+    if getattr(settings, "ROOT_URLCONF", None):
+        get_resolver().url_patterns  # noqa: B018
+    return mounted_apps()
 
 
 def _wrapped(place: Place) -> Any:

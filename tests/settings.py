@@ -8,6 +8,7 @@ import os
 
 from demo_project.settings import *  # noqa: F403
 
+MEKIK = {}
 # No test reaches a live model, whatever the environment holds.
 ANTHROPIC_API_KEY = ""
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

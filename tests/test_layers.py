@@ -20,8 +20,8 @@ MAY_IMPORT = {
 ENGINE = [
     ["errors", "settings", "background"],
     ["rules"],
-    ["ports", "scope"],
-    ["writing", "delivery"],
+    ["ports"],
+    ["scope", "writing", "delivery"],
     ["runtime"],
     ["app"],
     ["worker"],

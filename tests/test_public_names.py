@@ -14,9 +14,9 @@ NAMES = {
         MekikApp mekik
     """,
     "mekik_django.mekik": """
-        ClientToolError Component ComponentEvent ComponentType Context ConversationInfo MessageType
+        ClientToolError Component ComponentEvent ComponentType Context ConversationInfo Decision MessageType
         Mount Skill SkillError SkillSource TurnInfo UserError action aload_skill approve askill_resource
-        askills askills_prompt call_client_tool choose client_tools event genui idempotency_key
+        askills askills_prompt call_client_tool choose client_tools decide event genui idempotency_key
         is_approved load_skill message messages mount on_event skill_resource skills skills_prompt
         stream_text text tool ui user
     """,
@@ -39,6 +39,9 @@ NAMES = {
     "mekik_django.consumers": """
         MekikConsumer
     """,
+    "mekik_django.approvals": """
+        Approval with_approvals
+    """,
     "mekik_django.auth": """
         Authenticator Credential DrfAuthenticator Identity require_login
     """,
@@ -56,7 +59,7 @@ NAMES = {
     """,
     "mekik_django.models": """
         A2aTask Checkpoint Conversation FrameBatch Interrupt JournalEntry LangGraphCheckpoint
-        LangGraphWrite Turn
+        LangGraphWrite Turn Vote
     """,
     "mekik_django.stores": """
         InMemoryStorage OrmStorage
@@ -99,9 +102,9 @@ SETTINGS = """
     DATABASE CHANNEL_LAYER LEASE_SECONDS POLL_SECONDS SHUTDOWN_SECONDS THREADS JOIN_DELTAS
     KEEP_CHECKPOINTS RECHECK_SECONDS RECHECK_TOKENS MAX_FRAME_BYTES MAX_DEPTH FRAMES_PER_SECOND
     TURNS_PER_MINUTE CONVERSATIONS_PER_MINUTE SOCKETS_PER_CONVERSATION FIRST_FRAME_SECONDS STALL_SECONDS
-    MAX_TURN_SECONDS
+    MAX_TURN_SECONDS KEEP_DECISIONS STRICT_ANSWERS STAFF_TENANTS
 """
-COMMANDS = "mekik_export mekik_prune mekik_replay_fixtures mekik_worker"
+COMMANDS = "mekik_check_paused mekik_export mekik_prune mekik_replay_fixtures mekik_worker"
 
 
 @pytest.mark.parametrize("name", NAMES)

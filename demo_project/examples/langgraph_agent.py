@@ -1,6 +1,7 @@
 """The refund desk as a LangChain `create_agent`, with LangChain's own approval middleware."""
 
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 from langchain.agents import create_agent
@@ -11,7 +12,8 @@ from demo_project.examples.shared import orders, scripts
 from demo_project.examples.shared.model import chat_model
 from demo_project.shop import tools as shop
 from mekik_django import MekikApp, mekik
-from mekik_django.langgraph import ApprovalRule, get_context, with_approvals
+from mekik_django.approvals import Approval, with_approvals
+from mekik_django.langgraph import get_context
 
 
 @tool
@@ -24,21 +26,30 @@ def get_order(order_id: str) -> dict[str, Any]:
 
 
 @tool
-def refund_order(order_id: str) -> dict[str, Any]:
-    """Refund an order in full."""
+def refund_order(order_id: str, amount: Decimal | None = None) -> dict[str, Any]:
+    """Refund an order. Leave the amount out to refund it in full."""
     ctx = get_context()
     try:
         # The refund commits with its record, so not even a crash repeats it.
-        refund = ctx.wait(ctx.step("refund", lambda: shop.refund_order(order_id), atomic=True))
+        refund = ctx.wait(ctx.step("refund", lambda: shop.refund_order(order_id, amount), atomic=True))
     except mekik.UserError as error:
         raise ToolException(f"Error: {error}") from error
     return {**refund, "amount": str(refund["amount"])}
 
 
-def approver(args: dict[str, Any]) -> str | None:
-    # The amount comes from the database. Nothing that the model says can lower it.
-    order = shop.get_order(str(args.get("order_id")))
-    return None if order and order["total"] <= shop.MANAGER_LIMIT else shop.APPROVE_REFUND
+def refund_approval(order_id: Any = "", amount: Any = None) -> Approval:
+    """It gets the arguments as the model wrote them. The tool checks them when it runs."""
+    # The total comes from the database, so nothing that the model says can choose an easier approver.
+    order = shop.get_order(str(order_id))
+    if order is None:
+        return Approval(
+            title=f"Refund {order_id}?", permission=shop.APPROVE_REFUND, timeout=timedelta(days=1)
+        )
+    return Approval(
+        title=f"Refund {amount or order['total']} {order['currency']} for {order['id']}?",
+        timeout=timedelta(days=1),
+        **shop.who_decides(order["total"], amount),
+    )
 
 
 tools: list[BaseTool] = [get_order, tool(shop.list_orders), refund_order]
@@ -50,18 +61,11 @@ agent = create_agent(
     tools,
     system_prompt=orders.PROMPT,
     middleware=[
-        HumanInTheLoopMiddleware(
-            {
-                "refund_order": {
-                    "allowed_decisions": ["approve", "reject"],
-                    "description": lambda call, state, runtime: f"Refund {call['args'].get('order_id')}?",
-                }
-            }
-        )
+        HumanInTheLoopMiddleware({"refund_order": {"allowed_decisions": ["approve", "edit", "reject"]}})
     ],
     name="langgraph-agent",
 )
 app = MekikApp(
-    with_approvals(agent, {"refund_order": ApprovalRule(permission=approver, timeout=timedelta(days=1))}),
+    with_approvals(agent, {"refund_order": refund_approval}),
     greeting="Hello! I'm a LangGraph agent. I can look up your orders and refund them.",
 )

@@ -3,9 +3,10 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from typing import Any
 
-from demo_project.shop.tools import APPROVE_REFUND, MANAGER_LIMIT, get_order, list_orders, refund_order
+from demo_project.shop.tools import get_order, list_orders, refund_order, who_decides
 from mekik_django import MekikApp, mekik
 from mekik_django.ilmek import END, START, Command, Context, Graph, channel
 
@@ -28,25 +29,28 @@ async def look_up(state: Mapping[str, Any], ctx: Context) -> Command:
 
 async def refund(state: Mapping[str, Any], ctx: Context) -> dict[str, Any] | None:
     order = state["order"]
-    price = f"{order['total']} {order['currency']}"
-    answer = await mekik.approve(
+    about = {
+        "orderId": order["id"],
+        "item": order["item"],
+        "amount": order["total"],
+        "currency": order["currency"],
+    }
+    decision = await mekik.decide(
         ctx,
-        {"title": f"Refund {price} for {order['id']}?"},
-        ui={
-            "component": "approval-form",
-            "props": {
-                "orderId": order["id"],
-                "item": order["item"],
-                "amount": order["total"],
-                "currency": order["currency"],
-            },
-        },
-        actions=[mekik.action("Approve", {"approved": True}), mekik.action("Reject", {"approved": False})],
-        permission=APPROVE_REFUND if order["total"] > MANAGER_LIMIT else None,
+        f"Refund {order['total']} {order['currency']} for {order['id']}?",
+        ui={"component": "approval-form", "props": about},
+        **who_decides(order["total"]),
     )
-    if not mekik.is_approved(answer):
+    if not decision:
         return {"reply": f"The refund was not approved, so {order['id']} stays as it is."}
-    await mekik.tool(ctx, "refund_order", {"id": order["id"]}, lambda: refund_order(order["id"]), atomic=True)
+    amount = decision.data.get("amount", order["total"])
+    pay = partial(refund_order, order["id"], amount)
+    try:
+        await mekik.tool(ctx, "refund_order", {"id": order["id"]}, pay, atomic=True)
+    except mekik.UserError as refusal:
+        # Another conversation was quicker.
+        return {"reply": str(refusal)}
+    price = f"{amount} {order['currency']}"
     await mekik.stream_text(
         ctx,
         _typed(f"Done. I've refunded **{price}** for {order['id']}. It reaches your card in 3 to 5 days."),

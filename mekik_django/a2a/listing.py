@@ -29,7 +29,9 @@ async def list_tasks(tasks: Tasks, params: Json, history_length: int | None) -> 
     if type(size) is not int or not 1 <= size <= MAX_PAGE_SIZE:
         raise invalid(f"`pageSize` must be an integer from 1 to {MAX_PAGE_SIZE}")
     context_id = _text(params, "contextId")
-    wanted = TaskFilter(tasks.owner_key, context_id, _status(params), _since(params))
+    wanted = TaskFilter(
+        tasks.owner_key, context_id, _status(params), _since(params), tasks.caller.owner.tenants
+    )
     before = _position(params)
 
     records: list[TaskRecord] = []

@@ -39,7 +39,8 @@ class Tasks:
     async def find(self, task_id: str) -> TaskState | None:
         if not clean_id(task_id):
             return None
-        return await self.storage.read(partial(state.load, self.storage, task_id, self.owner_key))
+        found = await self.storage.read(partial(state.load, self.storage, task_id, self.owner_key))
+        return found if found and self.caller.owner.owns(found.conversation) else None
 
     async def get(self, task_id: str) -> TaskState:
         if found := await self.find(task_id):
@@ -120,7 +121,9 @@ class Tasks:
 
         self.caller.admit_turn()
         try:
-            found = await self.service.snapshot(conversation_id)
+            found = await self.service.find(self.caller.owner, conversation_id)
+            if found is None:
+                raise errors.not_found(task_id)
             draft = await self.service.resume(found, given, self.caller.meta, wrapper=with_message)
             return await self._as_left_by(draft)
         except (Busy, NotInterrupted, IncompleteResume, Forbidden, InvalidAnswer) as refusal:

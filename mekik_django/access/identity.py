@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.contrib import auth
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.http import HttpRequest, HttpResponse, parse_cookie
 from django.middleware.csrf import CsrfViewMiddleware
 from django.utils.datastructures import CaseInsensitiveMapping
@@ -18,7 +18,7 @@ from mekik_django.auth import Authenticator, Credential, Identity, require_login
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import Owner
 from mekik_django.integration.threads import call, run_sync
-from mekik_django.protocol.errors import Unauthorized
+from mekik_django.protocol.errors import RateLimited, Refusal, Unauthorized
 from mekik_django.protocol.wire import clean_id
 
 
@@ -65,7 +65,13 @@ async def identify(authenticator: Authenticator | None, credential: Credential) 
     """`None` is an anonymous caller, whom only an app without an authenticator admits."""
     if authenticator is None:
         return require_login(credential)
-    identity = await call(authenticator, credential)
+    try:
+        identity = await call(authenticator, credential)
+    except (RateLimited, Unauthorized):
+        raise
+    except (Refusal, PermissionDenied) as refusal:
+        # Whichever it raises, the same credential would be refused again, and the client must know that.
+        raise Unauthorized(str(refusal) or "unauthorized") from refusal
     if identity is None:
         raise Unauthorized()
     if not isinstance(identity, Identity):
@@ -81,10 +87,15 @@ def owner_of(identity: Identity) -> Owner:
         raise ImproperlyConfigured(
             "an Identity's user_id is 1 to 200 characters, none of them a control character"
         )
+    tenant = "" if identity.tenant is None else str(identity.tenant)
+    if tenant and not clean_id(tenant):
+        raise ImproperlyConfigured(
+            "an Identity's tenant is at most 200 characters, none of them a control character"
+        )
     # Token libraries may give a stand-in that is no row of the user table.
     if not isinstance(identity.user, auth.get_user_model()):
-        return Owner("verified", user_id)
-    return Owner("user", user_id, str(identity.user.pk))
+        return Owner("verified", user_id, tenant=tenant)
+    return Owner("user", user_id, str(identity.user.pk), tenant)
 
 
 class SocketLogin:
@@ -116,7 +127,8 @@ class SocketLogin:
         elif not (self._authenticator and mekik_settings().recheck_tokens):
             return None
         identity = await identify(self._authenticator, self._credential)
-        if identity is None or self._owner is None or owner_of(identity).key != self._owner.key:
+        before, now = self._owner, None if identity is None else owner_of(identity)
+        if before is None or now is None or (now.key, now.tenant) != (before.key, before.tenant):
             raise Unauthorized()
         return identity
 

@@ -55,7 +55,8 @@ def admit(kind: Kind, owner: Owner, address: Address) -> None:
     """Count one more, or raise `RateLimited`."""
     anonymous = owner.kind == "asserted"
     limit = _limit(kind, anonymous, address)
-    if limit is not None and not _minute.count((kind, address.key if anonymous else owner.key), limit):
+    counted = address.key if anonymous else (owner.key, owner.tenant)
+    if limit is not None and not _minute.count((kind, counted), limit):
         raise RateLimited(f"more than {limit} new {kind}s a minute; try again shortly")
 
 

@@ -1,6 +1,5 @@
 """What the console's pages share: the engine's database, tolerance of any text, and actions by POST."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -8,18 +7,21 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db import models, transaction
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect, QueryDict
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
-from django.views.decorators.http import require_POST
+from django.views.decorators.http import require_http_methods
 
+from mekik_django.access.tenants import tenants_of
 from mekik_django.app import environment
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.app import App, Options
 from mekik_django.engine.service import Service
 from mekik_django.models import Conversation
 from mekik_django.protocol.wire import clean_id
+from mekik_django.stores.text import is_one_of, storable
 from mekik_django.stores.transactions import writing
 
 M = TypeVar("M", bound=models.Model)
@@ -34,13 +36,6 @@ else:
 
 #: No owner id is longer, and SQLite refuses a long LIKE pattern.
 MAX_PARAMETER_LENGTH = 200
-
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-
-
-def storable(text: str) -> str:
-    """Without NUL, which PostgreSQL refuses, and half surrogate pairs, which UTF-8 does."""
-    return _UNSTORABLE.sub("\ufffd", text)
 
 
 class Page(TemplateResponse):
@@ -104,9 +99,16 @@ class ConsoleAdmin(ModelAdmin[M]):
         return Page(request, template, {**common, "original": obj, **context}, status=status)
 
     def action_url(self, verb: str, act: Callable[[HttpRequest, M], HttpResponse]) -> URLPattern:
-        @require_POST
+        def after_login(request: HttpRequest, obj: M) -> HttpResponse:
+            # A POST that finds its session expired goes to the login page, which comes back with a GET.
+            self.message_user(
+                request, _("Nothing was done. If you had to log in, please do it again."), "warning"
+            )
+            return self.redirect(f"{self.opts.model_name}_change", obj.pk)
+
+        @require_http_methods(["GET", "POST"])
         def view(request: HttpRequest, object_id: str) -> HttpResponse:
-            return self._with_object(act, request, object_id)
+            return self._with_object(act if request.method == "POST" else after_login, request, object_id)
 
         # SQLite does not wait for the write lock in a transaction that has read, as a request's has.
         guarded = transaction.non_atomic_requests(mekik_settings().database)(self.admin_site.admin_view(view))
@@ -142,12 +144,38 @@ class PartAdmin(ConsoleAdmin[M]):
 
     actions = None
 
+    def get_queryset(self, request: HttpRequest) -> models.QuerySet[M]:
+        return super().get_queryset(request).filter(self.in_scope(request))
+
+    def in_scope(self, request: HttpRequest) -> Q:
+        """A filter for the rows of the conversations that this user may see."""
+        conversations = visible_conversations(request, self.admin_site)
+        return Q(conversation__in=conversations.values("pk")) if conversations.query.where else Q()
+
     def has_delete_permission(self, request: HttpRequest, obj: M | None = None) -> bool:
         """The admin asks this before it deletes a user, whose conversations hold these rows."""
         return may(request, "delete", "conversation")
 
     def get_urls(self) -> list[URLPattern]:
         return [url for url in super().get_urls() if (url.name or "").endswith(("_changelist", "_change"))]
+
+
+def in_tenants(request: HttpRequest, field: str = "tenant") -> Q:
+    tenants = tenants_of(request.user)
+    return Q() if tenants is None else is_one_of(field, tenants, mekik_settings().database)
+
+
+def tenant_conversations(request: HttpRequest) -> models.QuerySet[Conversation]:
+    return Conversation.objects.using(mekik_settings().database).filter(in_tenants(request))
+
+
+def visible_conversations(request: HttpRequest, site: admin.AdminSite) -> models.QuerySet[Conversation]:
+    """Those that the site's own page of conversations lists, so that narrowing it narrows every page."""
+    if site.is_registered(Conversation):
+        listed = site.get_model_admin(Conversation).get_queryset(request).using(mekik_settings().database)
+        # The tenants hold even if that page does not derive from ours.
+        return listed.filter(in_tenants(request)).order_by()
+    return tenant_conversations(request)
 
 
 def may(request: HttpRequest, action: str, model: str) -> bool:

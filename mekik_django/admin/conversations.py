@@ -17,11 +17,14 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from mekik_django.admin.base import ConsoleAdmin
+from mekik_django.access.tenants import works_for
+from mekik_django.admin.base import ConsoleAdmin, in_tenants, visible_conversations
 from mekik_django.admin.transcript import Transcript
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.service import Service
+from mekik_django.integration.form_fields import with_zone
 from mekik_django.models import Conversation, Interrupt, Turn
+from mekik_django.models.deletion import decided_by_staff
 from mekik_django.protocol.errors import Refusal
 from mekik_django.stores.transactions import writing
 
@@ -29,19 +32,18 @@ from mekik_django.stores.transactions import writing
 class AppFilter(admin.SimpleListFilter):
     title = _("app")
     parameter_name = "app"
-    column = "app"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        conversations = Conversation.objects.using(mekik_settings().database)
+        conversations = visible_conversations(request, model_admin.admin_site)
         return [(app, app) for app in sorted(conversations.values_list("app", flat=True).distinct())]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(**{self.column: self.value()}) if self.value() else queryset
+        return queryset.filter(app=self.value()) if self.value() else queryset
 
 
 @admin.register(Conversation)
 class ConversationAdmin(ConsoleAdmin[Conversation]):
-    list_display = ["subject", "customer", "app", "status", "turns", "updated_at"]
+    list_display = ["subject", "customer", "app", "status", "turns", "last_activity"]
     list_filter = [AppFilter, "state", "updated_at"]
     list_select_related = ["user"]
     list_per_page = 50
@@ -66,6 +68,18 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     @admin.display(description=_("turns"), ordering="turn_number")
     def turns(self, conversation: Conversation) -> int:
         return conversation.turn_number
+
+    @admin.display(description=_("last activity"), ordering="updated_at")
+    def last_activity(self, conversation: Conversation) -> str:
+        return with_zone(conversation.updated_at)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Conversation]:
+        return super().get_queryset(request).filter(in_tenants(request))
+
+    def has_delete_permission(self, request: HttpRequest, obj: Conversation | None = None) -> bool:
+        """The admin asks this of each of a user's conversations, before it deletes the user."""
+        in_tenant = obj is None or works_for(request.user, obj.tenant)
+        return in_tenant and super().has_delete_permission(request, obj)
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Conversation], search_term: str
@@ -106,6 +120,8 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     ) -> tuple[list[Any], dict[str, int], set[str], list[str]]:
         """Counts, where Django would list every row."""
         interrupts = Interrupt.objects.using(mekik_settings().database).filter(conversation__in=objs)
+        if mekik_settings().keep_decisions:
+            interrupts = interrupts.exclude(decided_by_staff())
         counts = {
             gettext("conversations, with their transcripts"): len(objs),
             gettext("interrupts, with who decided them"): interrupts.count(),

@@ -1,27 +1,64 @@
 """The inbox: open interrupts, oldest first, each with what is needed to decide it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.contrib import admin
+from django.contrib.admin.views.main import PAGE_VAR, ChangeList
 from django.core.exceptions import PermissionDenied
-from django.db.models import Prefetch, QuerySet
+from django.db.models import Prefetch, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern
+from django.utils.http import urlencode
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from mekik_django.access.permissions import answerable
-from mekik_django.admin.base import PartAdmin, may
+from mekik_django.admin.base import (
+    Page,
+    PartAdmin,
+    in_tenants,
+    may,
+    tenant_conversations,
+    visible_conversations,
+)
 from mekik_django.admin.conversations import AppFilter
+from mekik_django.admin.outcomes import awaits_retry, outcomes_of
 from mekik_django.admin.questions import Question
 from mekik_django.admin.transcript import Transcript, excerpt
+from mekik_django.admin.votes import votes_with_users
 from mekik_django.models import Conversation, Interrupt
-from mekik_django.protocol.errors import Busy, InvalidAnswer, NotFound, NotInterrupted, Refusal
+from mekik_django.protocol.errors import (
+    AlreadyApproved,
+    Busy,
+    InvalidAnswer,
+    NotFound,
+    NotInterrupted,
+    Refusal,
+)
 from mekik_django.stores.transcript import tails
 
 EXCERPT_FRAMES = 300
+PAGE_SIZE = 20
+#: The inbox's script sends this header, to get one question in place of a page.
+CARD_HEADER = "X-Mekik-Card"
+
+
+class InboxList(ChangeList):
+    """`?keep=` names the cards that were just decided, which stay in their place. No link carries it on."""
+
+    def get_filters_params(self, params: dict[str, Any] | None = None) -> dict[str, Any]:
+        return {name: value for name, value in super().get_filters_params(params).items() if name != "keep"}
+
+    def get_query_string(
+        self, new_params: dict[str, Any] | None = None, remove: Iterable[str] | None = None
+    ) -> str:
+        return super().get_query_string(new_params, [*(remove or ()), "keep"])
+
+
+def _kept(request: HttpRequest) -> list[int]:
+    return [int(pk) for pk in request.GET.get("keep", "").split(",") if pk.isdecimal() and len(pk) < 19]
 
 
 class ShowFilter(admin.SimpleListFilter):
@@ -34,6 +71,7 @@ class ShowFilter(admin.SimpleListFilter):
             ("staff", _("Waiting for staff")),
             ("customer", _("Waiting for the customer")),
             ("decided", _("Decided")),
+            ("failed", _("Decided, but failed")),
         ]
 
     def choices(self, changelist: Any) -> Iterator[Any]:
@@ -41,33 +79,58 @@ class ShowFilter(admin.SimpleListFilter):
         return iter([{**everything, "display": _("All open")}, *others])
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Interrupt]) -> QuerySet[Interrupt]:
-        if self.value() == "decided":
-            return queryset.exclude(state=Interrupt.State.OPEN)
+        shown, kept = self._shown(request, queryset), _kept(request)
+        return shown | queryset.filter(pk__in=kept) if kept else shown
+
+    def _shown(self, request: HttpRequest, queryset: QuerySet[Interrupt]) -> QuerySet[Interrupt]:
         waiting = queryset.filter(state=Interrupt.State.OPEN)
-        for_staff = waiting.exclude(permission="")
-        if self.value() == "mine":
-            return answerable(request.user, for_staff)
-        return {"staff": for_staff, "customer": waiting.filter(permission="")}.get(
-            self.value() or "", waiting
-        )
+        match self.value():
+            case "decided":
+                return queryset.exclude(state=Interrupt.State.OPEN)
+            case "failed":
+                return queryset.filter(awaits_retry())
+            case "mine":
+                return answerable(request.user, waiting.exclude(permission=""))
+            case "staff":
+                return waiting.exclude(permission="")
+            case "customer":
+                return waiting.filter(permission="")
+        return waiting
 
 
 class InterruptAppFilter(AppFilter):
-    column = "conversation__app"
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        app = self.value()
+        return queryset.filter(Q(conversation__app=app) | Q(former_app=app)) if app else queryset
 
 
 @admin.register(Interrupt)
 class InterruptAdmin(PartAdmin[Interrupt]):
     change_list_template = "admin/mekik_django/interrupt/inbox.html"
     list_filter = [ShowFilter, InterruptAppFilter]
-    list_per_page = list_max_show_all = 20
+    list_per_page = list_max_show_all = PAGE_SIZE
     lookups = ("show", "app")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Interrupt]:
         rows = super().get_queryset(request)
         # Fetched for the page alone: a join could be made for every row before the sort.
         conversations = Conversation.objects.using(rows.db).select_related("user")
-        return rows.prefetch_related(Prefetch("conversation", conversations), "answered_by")
+        related = Prefetch("conversation", conversations), "answered_by", votes_with_users(rows.db)
+        return rows.prefetch_related(*related)
+
+    def in_scope(self, request: HttpRequest) -> Q:
+        """A decision that outlived its conversation has only its tenant to go by.
+
+        So it is hidden from a user whose conversations are narrowed by anything more.
+        """
+        scope = super().in_scope(request)
+        by_tenant = tenant_conversations(request).filter(in_tenants(request))
+        if scope and visible_conversations(request, self.admin_site).query.where == by_tenant.query.where:
+            return scope | (Q(conversation=None) & in_tenants(request, "former_tenant"))
+        return scope
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return InboxList
 
     def get_ordering(self, request: HttpRequest) -> list[Any]:
         return ["-answered_at", "-pk"] if request.GET.get("show") == "decided" else ["opened_at", "pk"]
@@ -84,40 +147,67 @@ class InterruptAdmin(PartAdmin[Interrupt]):
         if isinstance(response, TemplateResponse) and response.context_data and "cl" in response.context_data:
             rows = list(response.context_data["cl"].result_list)
             can_read = may(request, "view", "conversation")
-            frames = tails([row.conversation for row in rows if can_read and not decided], EXCERPT_FRAMES)
-            response.context_data["can_read"] = can_read
-            response.context_data["cards"] = [
-                (Question(request, row), excerpt(frames.get(row.conversation_id, ()))) for row in rows
+            conversations = [
+                row.conversation for row in rows if row.conversation and can_read and not decided
             ]
+            frames = tails(conversations, EXCERPT_FRAMES)
+            response.context_data |= {
+                "can_read": can_read,
+                "back": f"?{request.GET.urlencode()}",
+                "failed": self.get_queryset(request).filter(awaits_retry()).count(),
+                "cards": [
+                    (question, excerpt(frames.get(question.row.conversation_id or "", ())))
+                    for question in self._questions(request, rows)
+                ],
+            }
         return response
 
     def show(self, request: HttpRequest, obj: Interrupt) -> HttpResponse:
-        return self._show(request, Question(request, obj), 200)
+        return self._show(request, self._questions(request, [obj])[0], 200)
+
+    def _questions(self, request: HttpRequest, rows: list[Interrupt]) -> list[Question]:
+        outcomes = outcomes_of(rows)
+        return [Question(request, row, outcome=outcomes.get(row.pk)) for row in rows]
 
     def _show(self, request: HttpRequest, question: Question, status: int) -> HttpResponse:
         row, conversation = question.row, question.row.conversation
-        context = {"title": question.short_title, "question": question, "conversation": conversation}
-        if may(request, "view", "conversation"):
+        context: dict[str, Any] = {"question": question, "can_read": may(request, "view", "conversation")}
+        if CARD_HEADER in request.headers:
+            request.current_app = self.admin_site.name
+            if conversation and context["can_read"]:
+                context["excerpt"] = excerpt(tails([conversation], EXCERPT_FRAMES).get(conversation.id, ()))
+            return Page(
+                request, "admin/mekik_django/interrupt/card.html", {**context, "alone": True}, status=status
+            )
+        if conversation and context["can_read"]:
             resumed = conversation.turns.using(row._state.db).filter(number=row.turn_number + 1)
             until = resumed.values_list("start_seq", flat=True).first()
             context["transcript"] = Transcript(request, conversation, before=until and until + 1)
+        context |= {"title": question.short_title, "conversation": conversation}
+        # After a refused answer, the next try must still lead back to where the first was given.
+        context["back"] = f"?{request.GET.urlencode()}" if request.method == "POST" else "?from=interrupt"
         return self.page(request, row, context, status)
 
     def _answer(self, request: HttpRequest, row: Interrupt) -> HttpResponse:
-        question, conversation = Question(request, row), row.conversation
+        question, conversation = Question(request, row, answering=True), row.conversation
         if question.obstacle:
             raise PermissionDenied(question.obstacle)
-        if not question.is_open:
+        if conversation is None or not question.is_open:
             return self._too_late(request, row)
         try:
             answer = question.posted_answer()
             # The history outlives the conversation, so it gets a button's label but nothing that was typed.
-            name = question.name_of(answer) if "_button" in request.POST else gettext("Submit")
+            name = question.label_of(answer) or gettext("Submit")
             deed = gettext("Answered %(id)s: %(answer)s.") % {"id": row.interrupt_id, "answer": name}
             with self.acting(request, conversation, deed) as service:
-                resumed = service.answer(conversation.id, {row.interrupt_id: answer}, request.user)
+                answers = {row.interrupt_id: answer}
+                resumed = service.answer(conversation.id, answers, request.user, reason=question.typed_reason)
         except (Busy, NotFound, NotInterrupted):
             return self._too_late(request, row)
+        except AlreadyApproved:
+            again = gettext("You have approved “%(title)s” already. It waits for someone else.")
+            self.message_user(request, again % {"title": question.short_title}, "warning")
+            return self._back(request, row)
         except Refusal as refusal:
             form = question.form
             shown = isinstance(refusal, InvalidAnswer) and form and form.errors
@@ -130,34 +220,37 @@ class InterruptAdmin(PartAdmin[Interrupt]):
             if resumed
             else gettext("“%(title)s” is answered: %(answer)s. The conversation waits for another answer.")
         )
-        self.message_user(request, done % {"title": question.short_title, "answer": name}, "success")
+        if CARD_HEADER not in request.headers:
+            self.message_user(request, done % {"title": question.short_title, "answer": name}, "success")
         return self._back(request, row)
 
     def _too_late(self, request: HttpRequest, row: Interrupt) -> HttpResponse:
         now = self.get_object(request, str(row.pk))
-        if now is None:
+        if now is None or now.conversation is None:
             self.message_user(request, gettext("The conversation was deleted."), "warning")
-            return self.redirect("interrupt_changelist")
+            return self._back(request, row) if now else self.redirect("interrupt_changelist")
         question = Question(request, now)
-        names = {
-            "title": question.short_title,
-            "who": question.decider,
-            "answer": question.name_of(now.answer),
-        }
-        if question.is_open:
+        names = {"title": question.short_title}
+        if question.is_open or now.door == "timeout":
             text = gettext("The time to answer “%(title)s” has run out. Your answer was not used.")
-        elif now.answered_by_id == request.user.pk:
-            text = gettext("You have answered “%(title)s” already: %(answer)s. Nothing was done twice.")
         else:
-            text = gettext("“%(title)s” was answered first by %(who)s: %(answer)s. Your answer was not used.")
+            names |= {"who": question.votes[-1].who, "answer": question.name_of(now.answer)}
+            if now.answered_by_id == request.user.pk:
+                text = gettext("You have answered “%(title)s” already: %(answer)s. Nothing was done twice.")
+            else:
+                text = gettext(
+                    "“%(title)s” was answered first by %(who)s: %(answer)s. Your answer was not used."
+                )
         self.message_user(request, text % names, "warning")
         return self._back(request, row)
 
     def _back(self, request: HttpRequest, row: Interrupt) -> HttpResponseRedirect:
-        if request.GET.get("from") == "conversation":
+        """To where the answer was given, with the same filter and page, and the card in its place."""
+        if CARD_HEADER in request.headers or request.GET.get("from") == "interrupt":
+            return self.redirect("interrupt_change", row.pk)
+        if request.GET.get("from") == "conversation" and row.conversation_id:
             return self.redirect("conversation_change", row.conversation_id)
-        response = self.redirect("interrupt_changelist")
-        filters = request.GET.copy()
-        for name in filters.keys() - set(self.lookups):
-            del filters[name]
-        return HttpResponseRedirect(f"{response.url}?{filters.urlencode()}") if filters else response
+        query = {name: request.GET.get(name, "") for name in request.GET if name in (*self.lookups, PAGE_VAR)}
+        query["keep"] = ",".join(map(str, [*_kept(request), row.pk][-PAGE_SIZE:]))
+        inbox = self.redirect("interrupt_changelist").url
+        return HttpResponseRedirect(f"{inbox}?{urlencode(query)}#case-{row.pk}")

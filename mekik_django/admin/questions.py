@@ -1,6 +1,5 @@
 """An interrupt as one member of staff sees it: what it asks, how to answer it, and who decided."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,16 +8,22 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ImproperlyConfigured
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
 from django.utils.safestring import SafeString
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from mekik_django.access.permissions import Verdict, may_answer
+from mekik_django.access.permissions import Access, doubt_about, may_answer, object_of
 from mekik_django.admin.base import may
-from mekik_django.admin.values import as_html, as_json, as_time
-from mekik_django.integration.forms import form_class
-from mekik_django.models import Interrupt
+from mekik_django.admin.outcomes import Outcome
+from mekik_django.admin.values import as_html, as_json, as_pairs, as_time
+from mekik_django.admin.votes import VoteLine, voter
+from mekik_django.engine.rules import questions
+from mekik_django.engine.rules.answers import APPROVE, REJECT, button_in, is_approved, with_fields
+from mekik_django.integration.answers import takes_verdict
+from mekik_django.integration.form_fields import posted
+from mekik_django.integration.forms import build, with_primary_keys
+from mekik_django.models import Interrupt, Vote
 from mekik_django.protocol.errors import BadRequest
 from mekik_django.protocol.wire import decode, to_wire
 
@@ -31,11 +36,20 @@ class Button:
     label: str
     value: Any
 
+    @property
+    def approves(self) -> bool:
+        return is_approved(self.value)
+
 
 class Question:
-    def __init__(self, request: HttpRequest, row: Interrupt) -> None:
+    def __init__(
+        self, request: HttpRequest, row: Interrupt, *, answering: bool = False, outcome: Outcome | None = None
+    ) -> None:
         self.row = row
+        self.outcome = outcome
         self._request = request
+        #: What this request posted, if it is an attempt to answer this very question.
+        self._posted = request.POST if answering else QueryDict()
         self._pause = row.record
         payload = row.payload
         self._facts = dict(payload) if isinstance(payload, Mapping) else {"title": payload}
@@ -80,32 +94,63 @@ class Question:
         return self.name_of(self._pause.rules.default)
 
     @cached_property
+    def object_name(self) -> str:
+        """The object on which the permission is needed."""
+        if not self._pause.rules.obj:
+            return ""
+        name = f"{self.row.object_model} {self.row.object_pk}"
+        return _("%(name)s, which has been deleted") % {"name": name} if self._object_is_gone else name
+
+    @property
+    def _object_is_gone(self) -> bool:
+        return self.is_open and object_of(self._pause.rules) is None
+
+    @cached_property
+    def warning(self) -> str:
+        return doubt_about(self.row.permission) if self.row.permission and self.is_open else ""
+
+    @cached_property
     def obstacle(self) -> str:
         """Why this user cannot answer, if they cannot. The engine checks a staff pause again."""
-        permission = self.row.permission
+        lacks = _("To answer this you need the permission %(name)s.")
         if not may(self._request, "view", "interrupt"):
-            needed = "mekik_django.view_interrupt"
-        else:
+            return lacks % {"name": "mekik_django.view_interrupt"}
+        if not self.row.permission:
             # A question for the customer may be answered in their place, also by staff who are that customer.
-            needed = permission or "mekik_django.change_interrupt"
-            verdict = may_answer(
-                self._request.user, needed, self.row.conversation.user_id if permission else None
-            )
-            if verdict is Verdict.OWN_CONVERSATION:
-                return _("This is your own conversation, so someone else has to decide.")
-            if verdict:
-                return ""
-        return _("To answer this you need the permission %(name)s.") % {"name": needed}
+            needed = "mekik_django.change_interrupt"
+            return "" if self._request.user.has_perm(needed) else lacks % {"name": needed}
+        conversation = self.row.conversation
+        access = may_answer(self._request.user, self._pause.rules, conversation and conversation.user_id)
+        if access is Access.OWN_CONVERSATION:
+            return _("This is your own conversation, so someone else has to decide.")
+        if not access and self.object_name:
+            lacks = _("To answer this you need the permission %(name)s on %(object)s.")
+        return "" if access else lacks % {"name": self.row.permission, "object": self.object_name}
+
+    @property
+    def quorum(self) -> int:
+        return self._pause.rules.quorum or 1
+
+    @cached_property
+    def approvals(self) -> list[Vote]:
+        """Those that count towards the quorum."""
+        return [vote for vote in self.row.votes.all() if vote.approved and not vote.void and vote.user]
+
+    @property
+    def has_approved(self) -> bool:
+        return any(vote.user_id == self._request.user.pk for vote in self.approvals)
 
     @cached_property
     def buttons(self) -> list[Button]:
         data = self._pause.data
         if given := self._pause.buttons:
-            return [Button(label, value) for label, value in given]
+            # A decision's buttons are ours, and so can be translated.
+            own = {"Approve": _("Approve"), "Reject": _("Reject")} if takes_verdict(self._pause) else {}
+            return [Button(own.get(label, label), value) for label, value in given]
         if self._pause.rules.form:
             return []
         if self.row.permission:
-            return [Button(_("Approve"), {"approved": True}), Button(_("Reject"), {"approved": False})]
+            return [Button(_("Approve"), APPROVE), Button(_("Reject"), REJECT)]
         if data.keys() & {"ui", "event", "tool"}:
             return []
         # What a chat's own default buttons send.
@@ -113,15 +158,14 @@ class Question:
 
     @cached_property
     def form(self) -> forms.BaseForm | None:
-        """With what was posted, if this request is an attempt to answer with it."""
+        """It starts from what the last approver entered, so that agreeing with them takes one click."""
         if not self._pause.rules.form:
             return None
+        agreed = self.approvals[-1].record.data if self.approvals and not self._posted else None
         try:
-            cls = form_class(self._pause)
+            form = build(self._pause, self._posted or None, start_from=agreed)
         except ImproperlyConfigured:
             return None
-        posted = self._request.POST
-        form = cls(posted) if posted and "_button" not in posted else cls()
         form.auto_id = f"answer_{self.row.pk}_%s"
         return form
 
@@ -136,16 +180,25 @@ class Question:
 
     @property
     def typed_json(self) -> str:
-        return self._request.POST.get("_json", "")
+        return self._posted.get("_json", "")
+
+    @property
+    def typed_reason(self) -> str:
+        return "\n".join(self._posted.get("_reason", "").splitlines()).strip()
 
     def posted_answer(self) -> Any:
         """Raises `BadRequest`. A button posts only its number, so no other value can be slipped in."""
-        posted = self._request.POST
-        buttons = {str(number): button for number, button in enumerate(self.buttons)}
-        if posted.get("_button") in buttons:
-            return buttons[posted.get("_button", "")].value
-        if self.form and self.form.is_bound:
-            return _as_answer(self.form)
+        numbered = {str(number): button for number, button in enumerate(self.buttons)}
+        if button := numbered.get(self._posted.get("_button", "")):
+            is_verdict = takes_verdict(self._pause)
+            value = (
+                {**button.value, "reason": self.typed_reason}
+                if is_verdict and self.typed_reason
+                else button.value
+            )
+            return with_fields(value, posted(self.form), as_decision=is_verdict) if self.form else value
+        if self.form and self.form.is_bound and not takes_verdict(self._pause):
+            return posted(self.form)
         if self.takes_json:
             try:
                 return decode(self.typed_json)
@@ -153,40 +206,51 @@ class Question:
                 raise BadRequest(_("The answer is not JSON: %(cause)s") % {"cause": error}) from error
         raise BadRequest(_("That is not one of the answers on offer."))
 
+    def label_of(self, answer: Any) -> str:
+        return self._pressed(answer)[0]
+
     def name_of(self, answer: Any) -> str:
         """The label of the button that gives this answer, or else the answer in brief."""
         answer = to_wire(answer)
-        return self._label_of(answer) or Truncator(as_json(answer)[:200]).chars(80)
+        return self.label_of(answer) or Truncator(as_json(answer)[:200]).chars(80)
 
-    @property
-    def outcome(self) -> SafeString:
-        answer = to_wire(self.row.answer)
-        return as_html(self._label_of(answer) or answer)
+    @cached_property
+    def votes(self) -> list[VoteLine]:
+        """The last is what decided it, if anything has."""
+        row, decision, votes = self.row, self._pause.decision, list(self.row.votes.all())
+        lines = [self._line(vote.record, vote.user, vote.created_at) for vote in votes]
+        # A deadline casts no vote, and nor did release 0.1.0.
+        if decision and not (
+            votes and (votes[-1].door, votes[-1].answer) == (decision.door, decision.answer)
+        ):
+            lines.append(self._line(decision, row.answered_by, row.answered_at))
+        return lines
 
-    @property
-    def decider(self) -> str:
-        decision, user = self._pause.decision, self.row.answered_by
-        if decision and not decision.final:
-            return _("the customer")
-        if self.row.door == "timeout":
-            return _("the deadline")
-        if user:
-            return user.get_username()
-        return _("a deleted user") if self.row.permission or self.row.door == "admin" else _("the server")
-
-    def _label_of(self, answer: Any) -> str:
-        # Compared as JSON, because Python takes 1 for True.
-        labels = {json.dumps(button.value, sort_keys=True): button.label for button in reversed(self.buttons)}
-        return labels.get(json.dumps(answer, sort_keys=True), "")
-
-
-def _as_answer(form: forms.BaseForm) -> dict[str, Any]:
-    """What was posted for the form's fields, in the shape that a chat sends."""
-    answer: dict[str, Any] = {}
-    for bound in form:
-        if isinstance(widget := bound.field.widget, forms.MultiWidget):
-            names = [bound.html_name + suffix for suffix in widget.widgets_names]  # type: ignore[attr-defined]
-            answer |= {name: form.data.get(name) for name in names}
+    def _line(self, vote: questions.Vote, user: Any, when: datetime | None) -> VoteLine:
+        who = voter(user, vote.door, is_customer=not vote.final, for_staff=bool(self.row.permission))
+        answer = to_wire(vote.answer)
+        if takes_verdict(self._pause) and vote.approved is not None:
+            label = self.label_of({"approved": vote.approved}) or self.name_of(answer)
+            rest = to_wire(with_primary_keys(vote.data)) or (
+                isinstance(answer, dict) and answer.get("message")
+            )
         else:
-            answer[bound.html_name] = bound.data
-    return answer
+            label, fields = self._pressed(answer)
+            rest = {key: item for key, item in fields.items() if (key, item) != ("reason", vote.reason)}
+            rest = rest if vote.data is None else to_wire(with_primary_keys(vote.data))
+        details = as_html(rest) if rest else None if label else as_html(answer)
+        return VoteLine(
+            who,
+            when,
+            vote.door,
+            label,
+            as_pairs(vote.labels) if vote.labels else details,
+            vote.reason,
+            vote.void,
+        )
+
+    def _pressed(self, answer: Any) -> tuple[str, dict[str, Any]]:
+        """The label of the button that the answer came from, and the fields that came with it."""
+        if pressed := button_in(answer, [button.value for button in self.buttons]):
+            return next(button.label for button in self.buttons if button.value is pressed[0]), pressed[1]
+        return "", {}

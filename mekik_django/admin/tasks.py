@@ -1,9 +1,7 @@
 """A2A tasks, to look at. What a task said and did is in its conversation."""
 
-from datetime import UTC, datetime
 from typing import Any
 
-from django.conf import settings
 from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -11,9 +9,11 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
-from mekik_django.admin.base import PartAdmin
+from mekik_django.admin.base import PartAdmin, may
 from mekik_django.admin.conversations import AppFilter
+from mekik_django.admin.values import as_time
 from mekik_django.engine.rules.a2a_tasks import STATES
+from mekik_django.integration.form_fields import with_zone
 from mekik_django.models import A2aTask
 
 
@@ -60,8 +60,17 @@ class A2aTaskAdmin(PartAdmin[A2aTask]):
         return task.conversation.owner_name
 
     @admin.display(description=_("last change"), ordering="updated")
-    def changed(self, task: A2aTask) -> datetime:
-        return datetime.fromtimestamp(task.updated / 1000, UTC if settings.USE_TZ else None)
+    def changed(self, task: A2aTask) -> str:
+        return with_zone(as_time(task.updated))
+
+    @admin.display(description=_("conversation"))
+    def context_id(self, task: A2aTask) -> str:
+        return task.conversation_id
+
+    def get_list_display(self, request: HttpRequest) -> list[Any]:
+        # A conversation's title is its first message.
+        hidden = {} if may(request, "view", "conversation") else {"context": "context_id"}
+        return [hidden.get(str(column), column) for column in super().get_list_display(request)]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[A2aTask]:
         return super().get_queryset(request).defer("document")

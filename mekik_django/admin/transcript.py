@@ -13,6 +13,7 @@ from django.utils.safestring import SafeString
 
 from mekik_django.admin.questions import Question
 from mekik_django.admin.values import as_html, as_speech, as_time
+from mekik_django.admin.votes import votes_with_users
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Turn
 from mekik_django.protocol.fold import Message, fold, is_token
@@ -155,6 +156,7 @@ class Transcript:
             conversation.interrupts.using(alias)
             .filter(turn_number__range=numbers)
             .select_related("answered_by")
+            .prefetch_related(votes_with_users(alias))
         )
         self._entries = entries_of(frames, {row.interrupt_id: Question(request, row) for row in rows})
 

@@ -27,6 +27,10 @@ def as_html(value: Any) -> SafeString:
     return _laid_out(value, 0)
 
 
+def as_pairs(pairs: Iterable[Iterable[str]]) -> SafeString:
+    return format_html("<dl>{}</dl>", format_html_join("", "<dt>{}</dt><dd>{}</dd>", pairs))
+
+
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
@@ -55,8 +59,7 @@ def _laid_out(value: Any, depth: int) -> SafeString:
         head = _each('<th scope="col">{}</th>', value["columns"], depth)
         before = _laid_out(rest, depth) if rest else ""
         return format_html("{}<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>", before, head, rows)
-    pairs = ((key, _laid_out(item, depth + 1)) for key, item in value.items())
-    return format_html("<dl>{}</dl>", format_html_join("", "<dt>{}</dt><dd>{}</dd>", pairs))
+    return as_pairs((key, _laid_out(item, depth + 1)) for key, item in value.items())
 
 
 def _each(markup: str, values: Iterable[Any], depth: int) -> SafeString:

@@ -9,10 +9,11 @@ from mekik_django.agents.calls import call_tool
 from mekik_django.agents.loop import AgentResult, run_agent
 from mekik_django.agents.memory import Memory, recall
 from mekik_django.agents.model import IncompleteReply, ask_model
-from mekik_django.agents.policy import Approval, Policy
+from mekik_django.agents.policy import Policy
 from mekik_django.agents.routing import route
 from mekik_django.agents.toolbox import Toolbox, open_toolbox
 from mekik_django.agents.tools import Tool
+from mekik_django.approvals import Approval
 
 __all__ = [
     "AgentResult",

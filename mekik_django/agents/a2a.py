@@ -19,7 +19,7 @@ from mekik_django.agents.policy import Policy, redacted
 from mekik_django.agents.remote import call_once
 from mekik_django.agents.text import as_text
 from mekik_django.agents.tools import Tool
-from mekik_django.engine.rules.records import STAFF_EVENT
+from mekik_django.engine.rules.questions import STAFF_EVENT
 from mekik_django.ilmek import Context
 
 __all__ = ["a2a_agent"]
@@ -84,7 +84,8 @@ class _Agent:
             if "tool" not in entry and entry.get("event") != STAFF_EVENT:
                 payload = redacted(entry.get("payload"), self.policy.redact)
                 shown = payload if isinstance(payload, dict) else {"title": payload}
-                ui = mekik.genui.form.ref({"fields": entry["fields"]}) if entry.get("fields") else None
+                form = {key: entry[key] for key in ("fields", "sendWith") if entry.get(key)}
+                ui = {"component": "genui-form", "props": form} if form else None
                 answers[entry["id"]] = await pause(
                     {**shown, "agent": self.name}, ui=ui, actions=entry.get("actions")
                 )

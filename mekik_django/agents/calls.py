@@ -4,10 +4,8 @@ A failure is journaled like a result. The model's later rounds were recorded as 
 replay must not run the call again and succeed behind its back.
 """
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -17,9 +15,12 @@ from langchain_core.tools import ToolException
 from mekik_django import mekik
 from mekik_django.agents.memory import note_call
 from mekik_django.agents.model import require_ilmek
-from mekik_django.agents.policy import Approval, Policy, redacted
+from mekik_django.agents.policy import Policy, redacted
+from mekik_django.agents.review import Review, journaled
 from mekik_django.agents.text import MAX_RESULT, as_text
 from mekik_django.agents.tools import BadArguments, Tool, as_tool, from_the_turn
+from mekik_django.approvals.approval import NEEDS_ANOTHER_APPROVER, Approval, approval_for, covers, edited
+from mekik_django.engine.rules.questions import PauseRules
 from mekik_django.engine.rules.records import digest
 from mekik_django.ilmek import Context
 from mekik_django.mekik.context import describe, off_loop
@@ -65,14 +66,12 @@ class Call:
         self._policy = policy
         self._request = request
         self._key = key
+        self._was_edited = False
 
     async def vet(self, approval_key: str) -> ToolMessage | None:
         """Return what the model is told if the call must not run. It pauses if approval is needed."""
-        try:
-            self._arguments, data = self._tool._check(self._request["args"])
-        except BadArguments as error:
-            return refusal(self._request, f"The call did not run, because of its arguments. {error}")
-        self._shown = redacted(data, self._policy.redact)
+        if refused := self._take_arguments(self._request["args"]):
+            return refused
         if self._policy.approve is False:
             return None
         # Journaled, or a rule that reads the database could ask another question than the one answered.
@@ -81,53 +80,50 @@ class Call:
             return refusal(self._request, f"The call did not run: {rule['error']}")
         if rule["result"] is None:
             return None
-        approval = Approval(**rule["result"])
-        # Answers go by their order, and a replay may refuse a call that was asked about: its skill failed to
-        # load, say. So each question records whose it is, and another call's answer is passed over.
-        while True:
-            asker = await self._ctx.step(f"asker:{approval_key}", self._own_key)
-            is_approved = await self._ask(approval, approval_key)
-            if asker == self._key:
-                return None if is_approved else refusal(self._request, approval.declined)
+        review = Review(self._ctx, self._tool.name, self._shown, self._policy.redact, rule["result"])
+        decision = await review.decide(approval_key, asker=self._key)
+        if not decision:
+            return refusal(self._request, review.declined(decision))
+        return await self._edit(decision.data, review.rules) if decision.data else None
 
     def start(self) -> Awaitable[ToolMessage]:
         """Take the trace id now, so that concurrent calls get the same ids on every pass."""
         return self._traced(Trace(self._ctx, self._tool.name))
 
-    async def _own_key(self) -> str:
-        return self._key
+    def _take_arguments(self, given: Mapping[str, Any], whose: str = "its") -> ToolMessage | None:
+        try:
+            self._arguments, data = self._tool._check(given)
+        except BadArguments as error:
+            return refusal(self._request, f"The call did not run, because of {whose} arguments. {error}")
+        self._shown = redacted(data, self._policy.redact)
+        return None
+
+    async def _approval(self) -> Approval | None:
+        extras = partial(from_the_turn, self._ctx)
+        return await approval_for(self._policy.approve, self._tool.name, self._arguments, extras)
 
     async def _question(self) -> dict[str, Any] | None:
-        rule: Any = self._policy.approve
-        if callable(rule):
-            wanted = inspect.signature(rule).parameters
-            takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
-            arguments = {
-                name: value for name, value in self._arguments.items() if takes_all or name in wanted
-            }
-            decide = partial(rule, **{**arguments, **await from_the_turn(self._ctx, wanted)})
-            rule = await _call(decide)
-        if not isinstance(rule, bool | Approval):
-            raise TypeError(f"{self._tool.name}'s approve must return a bool or an Approval, not {rule!r}")
-        return None if rule is False else asdict(Approval() if rule is True else rule)
+        parameters = self._tool.schema["function"]["parameters"]["properties"]
+        approval = await self._approval()
+        return None if approval is None else await journaled(approval, self._arguments, parameters)
 
-    async def _ask(self, approval: Approval, key: str) -> bool:
-        name, ui = self._tool.name, approval.ui
-        if ui is not None and "props" in ui:
-            ui = {**ui, "props": redacted(ui["props"], self._policy.redact)}
-        deadline: dict[str, Any] = {}
-        if approval.timeout is not None:
-            deadline = {"timeout": approval.timeout, "default": {"approved": False}}
-        given = await mekik.approve(
-            self._ctx,
-            {"title": approval.title or f"Run {name}?", "tool": name, "params": self._shown},
-            ui=ui,
-            actions=approval.actions,
-            key=key,
-            permission=approval.permission,
-            **deadline,
-        )
-        return approval._is_given_by(given)
+    async def _edit(self, values: Mapping[str, Any], approved_under: PauseRules) -> ToolMessage | None:
+        """Take the approver's arguments. They pass the tool's own check, and the rule, as the model's did."""
+        before = self._arguments
+        arguments = await off_loop(edited, self._request["args"], values)
+        if refused := self._take_arguments(arguments, "the approver's"):
+            return refused
+        if self._arguments == before:
+            return None
+
+        async def is_covered() -> bool:
+            return covers(approved_under, await self._approval())
+
+        covered = await self._ctx.step(f"edit:{self._key}", partial(_attempt, is_covered))
+        if "error" in covered:
+            return refusal(self._request, f"The call did not run: {covered['error']}")
+        self._was_edited = True
+        return None if covered["result"] else refusal(self._request, NEEDS_ANOTHER_APPROVER)
 
     async def _traced(self, trace: Trace) -> ToolMessage:
         policy = self._policy
@@ -166,7 +162,11 @@ class Call:
     def _message(self, outcome: Outcome) -> ToolMessage:
         if "error" in outcome:
             return refusal(self._request, f"The call failed: {outcome['error']}\n{outcome['advice']}".strip())
-        return answer(self._request, outcome["result"])
+        message = answer(self._request, outcome["result"])
+        if self._was_edited:
+            # The model would otherwise report the amount that it asked for.
+            message.content = f"The approver changed the arguments to {as_text(self._shown)}.\n{message.text}"
+        return message
 
 
 class _Failed(mekik.UserError):
@@ -181,8 +181,3 @@ async def _attempt(work: Callable[[], Awaitable[Any]]) -> Outcome:
         return {"error": str(error) or type(error).__name__, "deliberate": True}
     except Exception as error:
         return {"error": describe(error), "deliberate": False}
-
-
-async def _call(function: Callable[[], Any]) -> Any:
-    result = await off_loop(function)
-    return await result if inspect.isawaitable(result) else result

@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from rest_framework import generics, serializers
 from rest_framework.exceptions import NotFound
 from rest_framework.pagination import PageNumberPagination
-from rest_framework.permissions import IsAuthenticated
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from mekik_django.app import environment
+from mekik_django.api.owners import own_conversations
+from mekik_django.app import MekikApp, environment
 from mekik_django.conf import mekik_settings
 from mekik_django.models import Conversation
 from mekik_django.protocol.wire import clean_id
@@ -44,20 +43,23 @@ class FramesQuery(serializers.Serializer[None]):
 
 
 class OwnConversations(generics.GenericAPIView[Conversation]):
-    app_names: Sequence[str] = ()
+    apps: Sequence[MekikApp] = ()
     filter_backends = ()
     pagination_class = Pages
-    permission_classes = [IsAuthenticated]
+    # `perform_authentication` turns away whoever owns nothing here.
+    permission_classes = ()
     renderer_classes = [AsciiRenderer]
     serializer_class = ConversationSerializer
 
+    def perform_authentication(self, request: Request) -> None:
+        self._own = own_conversations(request, self.apps)
+
     def get_queryset(self) -> QuerySet[Conversation]:
-        rows = Conversation.objects.using(mekik_settings().database).order_by("-updated_at", "id")
-        user = self.request.user
-        # An authentication class may vouch for something that is no row of the user table.
-        if not isinstance(user, get_user_model()):
-            return rows.none()
-        return rows.filter(user=user.pk, **({"app__in": self.app_names} if self.app_names else {}))
+        return (
+            Conversation.objects.using(mekik_settings().database)
+            .filter(self._own)
+            .order_by("-updated_at", "id")
+        )
 
     def get_object(self) -> Conversation:
         id = clean_id(self.kwargs["pk"])

@@ -12,7 +12,8 @@ from mekik_django.doors.door import Json
 from mekik_django.doors.rpc import quote, without_none
 from mekik_django.engine.delivery.feed import PAGE
 from mekik_django.engine.ports import Storage
-from mekik_django.engine.rules.records import STAFF_EVENT, Cursor, Pause, TurnRecord
+from mekik_django.engine.rules.questions import STAFF_EVENT, Pause
+from mekik_django.engine.rules.records import Cursor, TurnRecord
 from mekik_django.protocol.errors import Refusal
 from mekik_django.protocol.fold import Streamed, fold
 from mekik_django.protocol.frames import Frame
@@ -72,11 +73,13 @@ def _frames(storage: Storage, turn: TurnRecord, until_revision: int | None) -> I
 
 def pending_entry(interrupt_id: str, shown: Frame) -> Json:
     ui = shown.get("ui", {})
+    form = ui.get("props", {}) if ui.get("component") == "genui-form" else {}
     return {"id": interrupt_id, "payload": shown.get("payload")} | without_none(
         actions=shown.get("actions"),
         tool=shown.get("tool", {}).get("name"),
         event=shown.get("event"),
-        fields=ui.get("props", {}).get("fields") if ui.get("component") == "genui-form" else None,
+        fields=form.get("fields"),
+        sendWith=form.get("sendWith"),
     )
 
 
@@ -110,7 +113,11 @@ def _describe(entry: Json, option: Callable[[Json], str]) -> str:
     text = plain(entry["payload"])
     if entry.get("event") == STAFF_EVENT:
         return f"{text} — only staff can answer this"
-    if entry.get("fields"):
+    if entry.get("sendWith") == "decision":
+        text += (
+            f' — to edit, answer {{"approved": true, "data": …}} with these fields: {quote(entry["fields"])}'
+        )
+    elif entry.get("fields"):
         text += f" — answer with an object of these fields: {quote(entry['fields'])}"
     if entry.get("actions"):
         text += f" — options: {', '.join(map(option, entry['actions']))}"

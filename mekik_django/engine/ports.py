@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
+from mekik_django.engine.rules.questions import Pause, PauseRules, Vote
 from mekik_django.engine.rules.reading import Stores
-from mekik_django.engine.rules.records import ConversationRecord, Notice, Pause
+from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner
 from mekik_django.engine.settings import Settings
 
 T = TypeVar("T")
@@ -66,6 +67,21 @@ class Backplane(Protocol):
         """Pass on other processes' hints until cancelled. If it raises, it is called again."""
 
 
+class Forms(Protocol):
+    """Django's forms and models, as a pause refers to them. Any process finds them again by name."""
+
+    def path_of(self, form_class: Any, /) -> str: ...
+
+    def reference_to(self, obj: Any, /) -> list[str]:
+        """The model's label and the primary key. It does not query."""
+
+    async def store_initial(self, initial: Mapping[str, Any], /) -> dict[str, Any]:
+        """A form's initial values in a shape that can be stored."""
+
+    def restore(self, stored: Any, /) -> Any:
+        """Turn a stored answer back into `cleaned_data`. It may query."""
+
+
 class Environment(Protocol):
     """The framework around the engine. Methods that may query are plain functions, for `run_sync`."""
 
@@ -90,20 +106,25 @@ class Environment(Protocol):
 
     def load_user(self, user_pk: str) -> Any: ...
 
-    def require_may_answer(self, user: Any, permission: str, owner_pk: str | None) -> None:
-        """Raise `Forbidden` unless the user may answer a pause that needs this permission."""
+    def require_may_answer(self, user: Any, rules: PauseRules, owner: Owner) -> None:
+        """Raise `Forbidden` unless the user may answer a staff pause with these rules."""
 
-    def clean_answer(self, pause: Pause, answer: Any) -> Any:
-        """The value for the node, or `InvalidAnswer`."""
+    def require_tenant(self, user: Any, owner: Owner) -> None:
+        """Raise `Forbidden` if the user is neither this owner nor staff of the owner's tenant."""
 
-    def form_path(self, form: Any, /) -> str: ...
+    def require_active(self, owner: Owner) -> None:
+        """Raise `Forbidden` if the owner is a user who has been deactivated."""
 
-    def form_ui(self, pause: Pause) -> Mapping[str, Any]:
-        """The component that shows the pause's form."""
+    def read_answer(self, pause: Pause, answer: Any) -> Vote:
+        """What the answer comes to, or `InvalidAnswer`. It does not say who gave it."""
 
-    def restore_form(self, cleaned: Any, /) -> Any: ...
+    def prepare(self, pause: Pause) -> Pause:
+        """The pause as it opens, with its form drawn. Raises if its rules name something unusable."""
+
+    @property
+    def forms(self) -> Forms: ...
 
     def listens(self, notice: Notice) -> bool:
         """Whether its signal has a receiver."""
 
-    def announce(self, notices: Sequence[Notice]) -> None: ...
+    def announce(self, notices: Sequence[Notice], storage: Storage) -> None: ...

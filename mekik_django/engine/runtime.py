@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from mekik_django.engine.ports import Environment, Storage
 from mekik_django.engine.writing.checkpointer import TurnCheckpointer
 from mekik_django.ilmek import Abort
 from mekik_django.ilmek.events import Event
+from mekik_django.ilmek.rehearsal import Rehearsal
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +22,16 @@ class Run:
     #: Takes ilmek events as they happen, on the loop's thread.
     emit: Callable[[Event], None]
     checkpointer: TurnCheckpointer
+
+
+@dataclass(frozen=True, slots=True)
+class PausedRun:
+    """What a runtime gets to look at a paused run."""
+
+    thread_id: str
+    meta: Mapping[str, Any]
+    storage: Storage
+    env: Environment
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +49,7 @@ class Paused:
 
 @dataclass(frozen=True, slots=True)
 class Failed:
-    #: Each with the name of the node that raised it.
+    #: Each with the name of the node that raised it. A lone `Misfit` leaves the turn to another process.
     errors: Sequence[tuple[str, BaseException]]
 
 
@@ -64,3 +76,6 @@ class Runtime(Protocol):
 
     async def proceed(self, run: Run) -> Outcome:
         """Continue a run that was cut off or failed after its first write."""
+
+    async def rehearse(self, run: PausedRun) -> Rehearsal:
+        """Find out whether `resume` would go wrong, without running a step or storing anything."""

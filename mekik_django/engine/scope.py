@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from mekik_django.catalogs.skills import SkillSource
+from mekik_django.engine.ports import Forms
+from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import TaskRecord, TurnRecord
 
 
@@ -19,6 +21,9 @@ class TurnScope(Protocol):
     async def user(self) -> Any:
         """The Django user who owns the conversation, or `None`."""
 
+    async def load_user(self, user_pk: str) -> Any:
+        """Any Django user, or `None` if they have been deleted."""
+
     async def task(self) -> TaskRecord | None:
         """The A2A task that the turn belongs to, if any."""
 
@@ -31,11 +36,14 @@ class TurnScope(Protocol):
     def describe(self, error: BaseException) -> str:
         """Log the error, once, and return the text that a client may see."""
 
-    def form_path(self, form: Any) -> str:
-        """The dotted path of a Django form class, by which any process finds it again."""
+    @property
+    def forms(self) -> Forms: ...
 
-    def restore_form(self, cleaned: Any) -> Any:
-        """Turn a stored form answer back into `cleaned_data`. It may query, so use `call`."""
+    async def take_answer(self, source_id: str, payload: Any, mark: bytes | None) -> Pause | None:
+        """The answered pause of that id, or `None` if its answer does not count for what is asked now.
+
+        `payload` is what the node asks on this pass, and `mark` is that of the answer in its journal.
+        """
 
     async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
         """At most `limit` of the conversation's turns from the number `since` on. This one is the last."""

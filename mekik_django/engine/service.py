@@ -9,14 +9,15 @@ blocking ones are the server's. They join the caller's transaction, and leave th
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from mekik_django.engine.app import App, ConversationInfo
 from mekik_django.engine.rules import a2a_tasks, pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft
-from mekik_django.engine.rules.records import ConversationRecord, Decision, Owner, Pause, PauseRules, has_seq
+from mekik_django.engine.rules.questions import Pause, PauseRules, Vote
+from mekik_django.engine.rules.records import ConversationRecord, Owner, has_seq
 from mekik_django.engine.worker.serving import worker_for
 from mekik_django.ilmek import Unstorable
 from mekik_django.protocol.errors import BadRequest, Forbidden, IncompleteResume, NotFound, NotInterrupted
@@ -51,9 +52,15 @@ class Service:
         raise NotFound("no such conversation")
 
     async def find(self, owner: Owner, conversation_id: str | None) -> Snapshot | None:
-        """The conversation, if it exists and is this owner's."""
+        """The conversation, if it exists and is this owner's. One that has no tenant gets the owner's."""
         found = await self.app.storage.read(partial(self._look, conversation_id)) if conversation_id else None
-        return found if found and found.conversation.owner.key == owner.key else None
+        if found is None or not owner.owns(found.conversation):
+            return None
+        if found.conversation.owner.tenant == owner.tenant:
+            return found
+        await self._commit(found.conversation.id, partial(_give_tenant, tenant=owner.tenant))
+        # It is read again, because a caller from another tenant may have been first.
+        return await self.find(owner, conversation_id)
 
     def follow(
         self, conversation: ConversationRecord
@@ -122,8 +129,8 @@ class Service:
         """Answer as the customer, who `has_ui` on a socket. The draft names any pause left `unanswered`."""
         check = partial(self._check_answers, found, answers, as_customer=True, has_ui=has_ui)
         may_block = any(pause.rules != PauseRules() for pause in found.pauses)
-        decisions = await self.app.env.run_sync(check) if may_block else check()
-        change = partial(pauses.answer, decisions=decisions, meta=meta, door=self.door)
+        votes = await self.app.env.run_sync(check) if may_block else check()
+        change = partial(pauses.answer, votes=votes, meta=meta, door=self.door)
         return await self._commit_and_run(found.conversation.id, change, wrapper)
 
     async def aabort(self, conversation_id: str) -> None:
@@ -137,14 +144,22 @@ class Service:
 
     # The server's commands
 
-    def answer(self, conversation_id: str, answers: Mapping[str, Any], user: Any = None) -> bool:
-        """Returns whether the run resumes. If not, the answers are kept until the others are in."""
+    def answer(
+        self, conversation_id: str, answers: Mapping[str, Any], user: Any = None, *, reason: str = ""
+    ) -> bool:
+        """Returns whether the run resumes. If not, the answers are kept until the others are in.
+
+        `reason` goes on the record of an answer that has no place for one.
+        """
         if not isinstance(answers, Mapping) or not answers:
             raise BadRequest("answers must map at least one interrupt id to its answer")
         answers = _as_sent(answers)
         found = self._with_pauses(self._existing(conversation_id))
-        decisions = self._check_answers(found, answers, as_customer=False, user=user)
-        change = partial(pauses.answer, decisions=decisions, meta=None, door=self.door)
+        if user is not None:
+            self.app.env.require_tenant(user, found.conversation.owner)
+        checked = self._check_answers(found, answers, as_customer=False, user=user)
+        votes = {id: replace(vote, reason=vote.reason or reason) for id, vote in checked.items()}
+        change = partial(pauses.answer, votes=votes, meta=None, door=self.door)
         return self._commit_now(found.conversation, change).new_turn is not None
 
     def post(self, conversation_id: str, message: Any) -> None:
@@ -158,14 +173,15 @@ class Service:
         text = _as_sent(text)
         if not isinstance(text, str):
             raise BadRequest(f"text must be a string, not {type(text).__name__}")
-        frame = user_message(text)
+        frame, conversation = user_message(text), self._existing(conversation_id)
+        self.app.env.require_active(conversation.owner)
 
         def change(draft: Draft) -> None:
             # The turn runs as the owner, with the claims that they last showed.
             meta = draft.latest_turn().request.meta if draft.conversation.turn else {}
             turns.say(draft, frame, {"auth": meta["auth"]} if "auth" in meta else {}, door=self.door)
 
-        self._commit_now(self._existing(conversation_id), change)
+        self._commit_now(conversation, change)
 
     def abort(self, conversation_id: str, turn: int | None = None) -> None:
         """With `turn`, it is refused unless that very turn is running."""
@@ -184,8 +200,8 @@ class Service:
         as_customer: bool,
         has_ui: bool = True,
         user: Any = None,
-    ) -> dict[str, Decision]:
-        """The decisions to commit. It blocks if a pause has rules.
+    ) -> dict[str, Vote]:
+        """The votes to commit. It blocks if a pause has rules.
 
         It runs before the row is locked. That is safe because a pause's id never repeats: the pause that is
         checked here is the one that the commit answers, or else it has closed and the commit is refused.
@@ -201,16 +217,15 @@ class Service:
         if not has_ui and any("tool" in pause.shown for pause in named):
             raise Forbidden("only the conversation's own UI can answer a client tool call")
         user_pk = owner.user_pk if as_customer else None if user is None else str(user.pk)
-        decisions = {}
+        votes = {}
         for pause in named:
-            if permission := pause.rules.permission:
+            if pause.rules.permission:
                 if as_customer:
                     raise Forbidden("only staff can answer this interrupt")
-                env.require_may_answer(user, permission, owner.user_pk)
-            given = answers[pause.id]
-            value = env.clean_answer(pause, given)
-            decisions[pause.id] = Decision(given, value, self.door, user_pk, final=not as_customer)
-        return decisions
+                env.require_may_answer(user, pause.rules, owner)
+            vote = env.read_answer(pause, answers[pause.id])
+            votes[pause.id] = replace(vote, door=self.door, user_pk=user_pk, final=not as_customer)
+        return votes
 
     def _get(self, conversation_id: str) -> ConversationRecord | None:
         found = self.app.storage.conversations.get(conversation_id) if clean_id(conversation_id) else None
@@ -246,12 +261,18 @@ class Service:
 
     def _commit_now(self, conversation: ConversationRecord, change: Change) -> Draft:
         draft = self.app.storage.commit_now(conversation.id, change)
-        self.app.storage.on_commit(partial(self.app.env.announce, draft.notices))
+        self.app.storage.on_commit(partial(self.app.env.announce, draft.notices, self.app.storage))
         return draft
 
 
 def user_message(text: str, id: str | None = None) -> Frame:
     return text_frame(id or mint("msg"), "user", text, now_ms())
+
+
+def _give_tenant(draft: Draft, tenant: str) -> None:
+    if not draft.conversation.owner.tenant:
+        draft.conversation.owner = replace(draft.conversation.owner, tenant=tenant)
+        draft.active = True
 
 
 def _bot_messages(messages: Any) -> list[Frame]:

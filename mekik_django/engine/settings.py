@@ -14,6 +14,9 @@ class Settings:
     threads: int = 64
     join_deltas: bool = True
     keep_checkpoints: bool = False
+    keep_decisions: bool = False
+    strict_answers: bool = False
+    staff_tenants: str | None = None
     recheck_seconds: float = 60
     recheck_tokens: bool = False
     max_frame_bytes: int = 900_000

@@ -23,6 +23,7 @@ class Context:
         step_index: int,
         state: Any,
         journal: Journal | None,
+        task_key: str = "",
     ) -> None:
         #: The graph's name.
         self.graph = session.shape.name
@@ -39,6 +40,7 @@ class Context:
         self.meta: Mapping[str, Any] = session.meta
         self._session = session
         self._journal = journal
+        self._task_key = task_key
 
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
@@ -87,7 +89,12 @@ class Context:
 
     async def interrupt(self, payload: Any = None, key: str = "interrupt") -> Any:
         """Return the answer to this question, or pause the run. The answer enters the node from its top."""
-        return self._own_journal().interrupt(payload, key)
+        return (await self._interrupt_with_id(payload, key))[1]
+
+    async def _interrupt_with_id(self, payload: Any, key: str) -> tuple[str, Any]:
+        """The id that the interrupt had while it was open, and its answer."""
+        key, answer = self._own_journal().interrupt(payload, key)
+        return f"{self._task_key}:{key}", answer
 
     def _own_journal(self) -> Journal:
         if self._journal is None:

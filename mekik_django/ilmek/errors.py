@@ -22,7 +22,7 @@ class OrderRefused(IlmekError):
 
 
 class GraphChanged(IlmekError):
-    """The stored run needs a node or a channel that the graph no longer has."""
+    """The stored run needs a node that the graph no longer has."""
 
 
 class JournalMismatch(IlmekError):

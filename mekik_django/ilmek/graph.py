@@ -1,6 +1,6 @@
 """The builder, and the checks that `compile` makes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import MappingProxyType
 from typing import Annotated, Any, NotRequired, Required, Self, TypeVar, get_args, get_origin, get_type_hints
 
@@ -35,9 +35,14 @@ class Graph:
         self._channels.append((name, last_write() if channel is None else channel))
         return self
 
-    def node(self, name: str, fn: StateFn, *, retry: Retry | None = None) -> Self:
-        """Declare a node. `fn(state, ctx)` returns an update, `None` or a `Command`."""
-        self._nodes.append((name, Node(fn, retry)))
+    def node(
+        self, name: str, fn: StateFn, *, retry: Retry | None = None, was: str | Iterable[str] = ()
+    ) -> Self:
+        """Declare a node. `fn(state, ctx)` returns an update, `None` or a `Command`.
+
+        `was` is the name or names that it had before, so that runs which stopped in it can continue.
+        """
+        self._nodes.append((name, Node(fn, retry, was=(was,) if isinstance(was, str) else tuple(was))))
         return self
 
     def edge(self, origin: str, target: str, *, when: StateFn | None = None) -> Self:
@@ -76,6 +81,7 @@ class Graph:
             rank={name: rank for rank, name in enumerate(nodes)},
             defaults=_defaults(channels),
             strict=strict,
+            renamed=_renamed(nodes),
         )
         return CompiledGraph(shape)
 
@@ -91,6 +97,13 @@ def _by_name(kind: str, declared: list[tuple[str, T]]) -> dict[str, T]:
             raise InvalidGraph(f"the {kind} {name!r} is declared twice")
         found[name] = item
     return found
+
+
+def _renamed(nodes: dict[str, Node]) -> dict[str, str]:
+    renamed = _by_name("former node", [(old, name) for name, node in nodes.items() for old in node.was])
+    for old in renamed.keys() & nodes.keys():
+        raise InvalidGraph(f"the node {renamed[old]!r} has was={old!r}, but the graph still has that node")
+    return renamed
 
 
 def _check_callable(fn: object, what: str) -> None:

@@ -91,7 +91,8 @@ class Journal:
             step = step.outer
         return number
 
-    def interrupt(self, payload: Any, key: str) -> Any:
+    def interrupt(self, payload: Any, key: str) -> tuple[str, Any]:
+        """The numbered key, and its answer."""
         outer = self._outer()
         self._admit(outer)
         if not self._session.can_pause:
@@ -103,7 +104,7 @@ class Journal:
             )
         key = self._claim(key, outer)
         if key in self._entries:
-            return self._replay(key)
+            return key, self._replay(key)
         try:
             self.questions[key] = codec.copy(payload)
         except Unstorable as error:
@@ -152,10 +153,13 @@ class Journal:
                 if self._session.ended:
                     raise
 
-    def check_all_asked(self) -> None:
+    def not_asked(self) -> list[str]:
+        """The recorded keys that this pass has not come to."""
         inside_replayed = tuple(f"{key}/" for key in self._replayed)
-        missed = [k for k in self._entries if k not in self._asked and not k.startswith(inside_replayed)]
-        if missed:
+        return [k for k in self._entries if k not in self._asked and not k.startswith(inside_replayed)]
+
+    def check_all_asked(self) -> None:
+        if missed := self.not_asked():
             raise JournalMismatch(
                 f"the node finished without asking for {', '.join(map(repr, sorted(missed)))}, "
                 "which an earlier pass recorded: choose a node's path only from its state and its steps"

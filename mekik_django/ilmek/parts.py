@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 from .channel import Channel
@@ -53,6 +53,8 @@ class Node:
     retry: Retry | None = None
     #: The node's entry in the document that the graph was built from.
     source: Mapping[str, Any] | None = None
+    #: The names that it had before.
+    was: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +85,8 @@ class Shape:
     #: The state of a new thread, as codec text.
     defaults: str
     strict: bool
+    #: Each former name of a node, with its name today.
+    renamed: Mapping[str, str] = field(default_factory=dict)
 
 
 def is_async(fn: Callable[..., Any]) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from . import codec, plan
+from . import codec, fit, plan
 from .checkpoint import Checkpoint, Entry, Task
 from .context import Context
 from .errors import GraphChanged, InvalidUpdate, OrderRefused, RecursionLimitError
@@ -35,6 +35,8 @@ class Run:
         self._session = session
         self._shape = session.shape
         self._limit = session.remaining_steps
+        #: The stored channels that this graph lacks. Another version may need them, so every put keeps them.
+        self._unknown_channels: dict[str, Any] = {}
 
     async def drive(self, order: Order, checkpoint_id: str | None) -> Event:
         session = self._session
@@ -60,6 +62,8 @@ class Run:
             last = await session.store.get(session.thread_id, checkpoint_id)
             if last is None:
                 raise OrderRefused(f"the thread {session.thread_id!r} has no checkpoint {checkpoint_id!r}")
+        if last is not None:
+            last, self._unknown_channels = fit.fitted(self._shape, last)
         if isinstance(order, Start):
             return await self._supersteps(await self._start(last, order.input), fresh=True)
         if last is None:
@@ -67,7 +71,7 @@ class Run:
         parent_id = last.id
         if forked:
             last = _fork(last)
-        changed = self._what_changed(last)
+        changed = fit.misfit(self._shape, last)
         entries = _answers(last, order.answers) if isinstance(order, Resume) else []
         if last.pending and (entries or changed):
             last = _child(last, pending=(), parent_id=parent_id)
@@ -75,19 +79,20 @@ class Run:
         elif forked:
             await self._put(last, drop_journals=True)
         if changed:
-            raise changed
-        return await self._supersteps(replace(last, state=codec.dumps(self._fitted(last))), fresh=False)
+            raise GraphChanged(f"{changed}: start again with new input")
+        return await self._supersteps(last, fresh=False)
 
     async def _start(self, last: Checkpoint | None, given: Mapping[str, Any] | None) -> Checkpoint:
         shape = self._shape
         # A pause in a node that is gone can never be resumed, so it holds nothing up.
-        if last is not None and last.pending and all(each["node"] in shape.nodes for each in last.pending):
+        if last is not None and last.pending and not fit.misfit(shape, last):
             raise OrderRefused(f"the thread is paused: answer {_ids(last)} before giving it new input")
         try:
             update = plan.check_update(shape, given)
         except InvalidUpdate as error:
             raise Blamed((START, error)) from error
-        state = plan.reduce(shape, self._fitted(last), [(START, update)])
+        before = codec.loads(shape.defaults if last is None else last.state)
+        state = plan.reduce(shape, before, [(START, update)])
         fixed = self._fixed_targets(START)
         identity = new_id()
         checkpoint = Checkpoint(
@@ -104,29 +109,6 @@ class Run:
         )
         await self._put(checkpoint, drop_journals=True)
         return checkpoint
-
-    def _fitted(self, checkpoint: Checkpoint | None) -> dict[str, Any]:
-        """Return the stored state with exactly the channels that the graph has today."""
-        stored = {} if checkpoint is None else checkpoint.channels
-        if stored.keys() == self._shape.channels.keys():
-            return stored
-        return {
-            name: stored.get(name, default) for name, default in codec.loads(self._shape.defaults).items()
-        }
-
-    def _what_changed(self, checkpoint: Checkpoint) -> GraphChanged | None:
-        if not checkpoint.next:
-            return None
-        nodes = {task.node for task in checkpoint.next} - self._shape.nodes.keys() - {START}
-        channels = checkpoint.channels.keys() - self._shape.channels.keys()
-        lost = [f"the node {name!r}" for name in sorted(nodes)]
-        lost += [f"the channel {name!r}" for name in sorted(channels)]
-        if not lost:
-            return None
-        return GraphChanged(
-            f"the stored run needs {' and '.join(lost)}, which the graph no longer has: "
-            "start again with new input"
-        )
 
     async def _supersteps(self, checkpoint: Checkpoint, *, fresh: bool) -> dict[str, Any]:
         session = self._session
@@ -176,7 +158,7 @@ class Run:
             written=tuple(written),
             step=checkpoint.step + 1,
         )
-        await session.store.put(checkpoint, drop_journals=True)
+        await session.store.put(self._whole(checkpoint), drop_journals=True)
         session.send("state", channels=checkpoint.channels)
         session.send("checkpoint", id=checkpoint.id)
         return checkpoint
@@ -243,8 +225,13 @@ class Run:
     async def _put(
         self, checkpoint: Checkpoint, *, entries: Sequence[Entry] = (), drop_journals: bool = False
     ) -> None:
-        await self._session.store.put(checkpoint, entries=entries, drop_journals=drop_journals)
+        await self._session.store.put(self._whole(checkpoint), entries=entries, drop_journals=drop_journals)
         self._session.send("checkpoint", id=checkpoint.id)
+
+    def _whole(self, checkpoint: Checkpoint) -> Checkpoint:
+        if not self._unknown_channels:
+            return checkpoint
+        return replace(checkpoint, state=codec.dumps(checkpoint.channels | self._unknown_channels))
 
 
 def _child(parent: Checkpoint, **changes: Any) -> Checkpoint:

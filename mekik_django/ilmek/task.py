@@ -66,10 +66,16 @@ class TaskRun:
         session, checkpoint, task = self._session, self._checkpoint, self._task
         if session.stopping:
             return
-        journal = Journal(session, self.id, entries)
+        journal = self._open_journal(entries)
         state = codec.loads(checkpoint.state if task.input is None else task.input)
         ctx = Context(
-            session, node=self.node, task_id=self.id, step_index=checkpoint.step, state=state, journal=journal
+            session,
+            node=self.node,
+            task_id=self.id,
+            task_key=task.key,
+            step_index=checkpoint.step,
+            state=state,
+            journal=journal,
         )
         result = None
         try:
@@ -99,6 +105,9 @@ class TaskRun:
             if session.shape.strict and entries:
                 journal.check_all_asked()
             self._accept(result)
+
+    def _open_journal(self, entries: dict[str, str]) -> Journal:
+        return Journal(self._session, self.id, entries)
 
     def _accept(self, result: Any) -> None:
         session = self._session

@@ -4,35 +4,33 @@ from collections.abc import Sequence
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.apps import apps
 from django.conf import settings
 from django.contrib.auth import get_user_model
-from django.db import connections
-from django.utils.module_loading import import_string
+from django.core.exceptions import ObjectDoesNotExist
+from django.db import DatabaseError, connections
+from django.urls import NoReverseMatch, get_script_prefix, reverse
 
 from mekik_django import signals
-from mekik_django.access.permissions import Verdict, may_answer
+from mekik_django.access.permissions import Access, may_answer
+from mekik_django.access.tenants import works_for
 from mekik_django.backplane import default_backplane
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.ports import Storage
-from mekik_django.engine.rules.records import Notice, Pause
+from mekik_django.engine.ports import Forms, Storage
+from mekik_django.engine.rules.questions import PauseRules
+from mekik_django.engine.rules.records import Notice, Owner
 from mekik_django.engine.settings import Settings
-from mekik_django.integration import forms, threads
+from mekik_django.integration import answers, forms, threads
 from mekik_django.protocol.errors import Forbidden
-
-#: A pause names one of these and never a path of its own: a raw `ctx.interrupt` may carry a client's data.
-CHECKS = {
-    "decision": "mekik_django.langgraph.approvals.check_decision",
-    "schema": "mekik_django.langgraph.approvals.check_schema",
-}
 
 
 class DjangoEnvironment:
     run_sync = staticmethod(threads.run_sync)
     call = staticmethod(threads.call)
     default_backplane = staticmethod(default_backplane)
-    form_path = staticmethod(forms.path_of)
-    form_ui = staticmethod(forms.describe)
-    restore_form = staticmethod(forms.restore)
+    read_answer = staticmethod(answers.read_answer)
+    prepare = staticmethod(answers.prepare)
+    forms: Forms = forms
 
     def __init__(self, signal_sender: type) -> None:
         self._signal_sender = signal_sender
@@ -57,26 +55,48 @@ class DjangoEnvironment:
     def load_user(self, user_pk: str) -> Any:
         return get_user_model()._default_manager.filter(pk=user_pk).first()
 
-    def require_may_answer(self, user: Any, permission: str, owner_pk: str | None) -> None:
-        verdict = may_answer(user, permission, owner_pk)
-        if verdict is Verdict.OWN_CONVERSATION:
+    def require_may_answer(self, user: Any, rules: PauseRules, owner: Owner) -> None:
+        access = may_answer(user, rules, owner.user_pk)
+        if access is Access.OWN_CONVERSATION:
             raise Forbidden("nobody may decide on their own conversation")
-        if not verdict:
-            raise Forbidden(f"answering needs a user with the permission {permission}")
+        if not access:
+            on = f" on {' '.join(rules.obj)}" if rules.obj else ""
+            raise Forbidden(f"answering needs a user with the permission {rules.permission}{on}")
 
-    def clean_answer(self, pause: Pause, answer: Any) -> Any:
-        if pause.rules.form is not None:
-            return forms.clean(pause, answer)
-        if pause.rules.check is not None:
-            return import_string(CHECKS[pause.rules.check])(pause, answer)
-        return answer
+    def require_tenant(self, user: Any, owner: Owner) -> None:
+        if str(user.pk) != owner.user_pk and not works_for(user, owner.tenant):
+            raise Forbidden("the conversation belongs to a tenant that this user does not work for")
+
+    def require_active(self, owner: Owner) -> None:
+        if owner.user_pk is not None and not getattr(self.load_user(owner.user_pk), "is_active", False):
+            raise Forbidden("the conversation's owner has been deactivated")
 
     def listens(self, notice: Notice) -> bool:
         return bool(getattr(signals, notice.name).receivers)
 
-    def announce(self, notices: Sequence[Notice]) -> None:
-        for notice in notices:
-            getattr(signals, notice.name).send_robust(self._signal_sender, **notice.details)
+    def announce(self, notices: Sequence[Notice], storage: Storage) -> None:
+        for notice in filter(self.listens, notices):
+            details = dict(notice.details)
+            if notice.name == "interrupt_opened":
+                details["admin_url"] = _admin_url(
+                    storage, details["conversation_id"], details["interrupt_id"]
+                )
+            getattr(signals, notice.name).send_robust(self._signal_sender, **details)
+
+
+def _admin_url(storage: Storage, conversation_id: str, interrupt_id: str) -> str | None:
+    alias = getattr(storage, "alias", None)
+    if alias is None or not getattr(settings, "ROOT_URLCONF", None):
+        return None
+    rows = apps.get_model("mekik_django", "Interrupt").objects.using(alias)
+    try:
+        path = reverse(
+            "admin:mekik_django_interrupt_change", args=[rows.find(conversation_id, interrupt_id).pk]
+        )
+    except (NoReverseMatch, ObjectDoesNotExist, DatabaseError):
+        return None
+    # Outside a request, Django may not know the prefix under which the site is served.
+    return path if get_script_prefix() != "/" else (settings.FORCE_SCRIPT_NAME or "").rstrip("/") + path
 
 
 def _close_broken_connections() -> None:

@@ -1,7 +1,8 @@
-"""A Django form as the question of a pause: how the chat shows it, and how its answer is checked and kept."""
+"""A Django form as the question of a pause: how its answer is checked, stored and read back."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 from django import forms
 from django.apps import apps
@@ -9,20 +10,21 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import models
 from django.utils.module_loading import import_string
 
-from mekik_django.engine.rules.records import Pause
+from mekik_django.engine.rules.questions import Pause
 from mekik_django.ilmek import GraphChanged, Unstorable, codec
+from mekik_django.integration.form_fields import labelled, posted
+from mekik_django.integration.threads import run_sync
 from mekik_django.protocol.errors import InvalidAnswer
 
 _CLEANED = "$cleaned"
 _BROKEN = "$broken"
-#: Django shows these as text, in the local format. A browser's own inputs send ISO, which Django reads too.
-_INPUT_TYPES = {
-    forms.DateTimeInput: "datetime-local",
-    forms.DateInput: "date",
-    forms.TimeInput: "time",
-    forms.Textarea: "textarea",
-    forms.widgets.ChoiceWidget: "select",
-}
+
+
+class Filled(NamedTuple):
+    #: `cleaned_data`, in the shape of `store`.
+    data: dict[str, Any]
+    #: Each field's label, and its value as the form showed it.
+    labels: list[list[str]]
 
 
 def path_of(form_class: type[forms.BaseForm]) -> str:
@@ -36,12 +38,16 @@ def path_of(form_class: type[forms.BaseForm]) -> str:
     return path
 
 
-def describe(pause: Pause) -> dict[str, Any]:
-    """A `genui-form` that shows the pause's form."""
-    form = form_class(pause)()
-    if form.is_multipart():
-        raise ImproperlyConfigured(f"{pause.rules.form} has a file field, which no answer can carry")
-    return {"component": "genui-form", "props": {"fields": [_field(bound) for bound in form]}}
+def reference_to(obj: Any) -> list[str]:
+    if not isinstance(obj, models.Model) or obj.pk is None:
+        raise TypeError(f"obj= takes a saved model instance, not this {type(obj).__name__}")
+    return [obj._meta.label, str(obj.pk)]
+
+
+async def store_initial(initial: Mapping[str, Any]) -> dict[str, Any]:
+    # It waits only if it must: decisions that a node asks side by side get their keys in the order they come.
+    must_query = any(isinstance(value, models.QuerySet) for value in initial.values())
+    return await run_sync(partial(store, initial)) if must_query else store(initial)
 
 
 def form_class(pause: Pause) -> type[forms.BaseForm]:
@@ -54,19 +60,38 @@ def form_class(pause: Pause) -> type[forms.BaseForm]:
     return found
 
 
-def clean(pause: Pause, answer: Any) -> dict[str, Any]:
-    """`cleaned_data` in a shape that can be stored: model instances become references.
+def build(pause: Pause, data: Any = None, *, start_from: Mapping[str, Any] | None = None) -> forms.BaseForm:
+    """The pause's form. `start_from` is stored data that is shown in place of the pause's initial values."""
+    options: dict[str, Any] = {}
+    if pause.rules.initial or start_from:
+        options["initial"] = _initial(pause.rules.initial) | _initial(start_from)
+    return form_class(pause)(*([] if data is None else [data]), **options)
 
-    If the form itself is broken, that is stored too, and `restore` raises it in the node. An error here
-    would leave a pause that nobody can answer.
+
+def clean(pause: Pause, answer: Any, *, prefilled: bool = False, optional: bool = False) -> Filled:
+    """Validate the answer, or raise `InvalidAnswer`.
+
+    With `prefilled`, a field that it leaves out keeps its initial value. With `optional`, a form with errors
+    passes too, and gives the fields that were filled in well.
+
+    If the form itself is broken, that is stored, and `restore` raises it in the node. An error here would
+    leave a pause that nobody can answer.
     """
     try:
-        cls = form_class(pause)
+        form_class(pause)
     except ImproperlyConfigured:
-        return {_BROKEN: f"the form {pause.rules.form} no longer exists"}
+        return Filled({_BROKEN: f"the form {pause.rules.form} no longer exists"}, [])
     if not isinstance(answer, Mapping):
         raise InvalidAnswer(pause.id, {"__all__": ["The answer must be an object with the form's fields."]})
-    form = cls({name: _as_posted(value) for name, value in answer.items()})
+    given = {name: _as_posted(value) for name, value in answer.items()}
+    if prefilled:
+        blank = build(pause)
+        shown = posted(blank)
+        # A misspelt name would otherwise approve the very value that its sender meant to change.
+        if unknown := given.keys() - shown.keys() - blank.fields.keys():
+            raise InvalidAnswer(pause.id, {name: ["The form has no such field."] for name in unknown})
+        given = shown | given
+    form = build(pause, given)
     try:
         valid = form.is_valid()
     except (TypeError, AttributeError) as error:
@@ -74,65 +99,78 @@ def clean(pause: Pause, answer: Any) -> dict[str, Any]:
         if all(not isinstance(value, Mapping | list) for value in answer.values()):
             raise
         raise InvalidAnswer(pause.id, {"__all__": ["A field was given a list or an object."]}) from error
-    if not valid:
+    if not valid and not optional:
         raise InvalidAnswer(pause.id, {name: list(map(str, errors)) for name, errors in form.errors.items()})
-    values, references = {}, {}
-    for name, value in form.cleaned_data.items():
+    cleaned = {name: value for name, value in form.cleaned_data.items() if valid or answer.get(name)}
+    try:
+        return Filled(store(cleaned), labelled(form, cleaned))
+    except Unstorable as error:
+        return Filled({_BROKEN: f"{pause.rules.form}: {error}"}, [])
+
+
+def store(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A form's values in a shape that can be stored and compared: model instances become references."""
+    plain, references = {}, {}
+    for name, value in values.items():
         if isinstance(value, models.Model):
             references[name] = {"model": value._meta.label, "pk": value.pk}
         elif isinstance(value, models.QuerySet):
-            references[name] = {"model": value.model._meta.label, "pks": [row.pk for row in value]}
+            references[name] = {"model": value.model._meta.label, "pks": sorted(row.pk for row in value)}
+        elif value and isinstance(value, list) and isinstance(value[0], models.Model):
+            references[name] = {"model": value[0]._meta.label, "pks": sorted(row.pk for row in value)}
         else:
             try:
-                values[name] = codec.copy(value)
+                plain[name] = codec.copy(value)
             except Unstorable as error:
-                return {_BROKEN: f"the field {name!r} of {pause.rules.form}: {error}"}
-    return {_CLEANED: values, "references": references}
+                raise Unstorable(f"the field {name!r}: {error}") from error
+    return {_CLEANED: plain, "references": codec.copy(references)}
+
+
+def merged(stored: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored data with these plain values beside its own, or in their place."""
+    references = {name: each for name, each in stored.get("references", {}).items() if name not in values}
+    return {**stored, _CLEANED: {**stored.get(_CLEANED, {}), **values}, "references": references}
 
 
 def restore(stored: Any) -> Any:
-    """The inverse of `clean`. A timeout's default never went through the form, and passes as it is."""
+    """The inverse of `store`. A timeout's default never went through the form, and passes as it is."""
     if isinstance(stored, Mapping) and _BROKEN in stored:
         raise GraphChanged(stored[_BROKEN])
     if not (isinstance(stored, Mapping) and _CLEANED in stored):
         return stored
     cleaned = dict(stored[_CLEANED])
     for name, reference in stored["references"].items():
-        rows = apps.get_model(reference["model"])._default_manager
-        many = "pks" in reference
-        cleaned[name] = rows.filter(pk__in=reference["pks"]) if many else rows.get(pk=reference["pk"])
+        rows = _rows(reference)
+        cleaned[name] = rows if "pks" in reference else rows.get()
     return cleaned
+
+
+def with_primary_keys(stored: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Stored data with a key in place of each model instance. It needs no query, and no row to exist."""
+    references = (stored or {}).get("references", {})
+    keys = {name: reference.get("pks", reference.get("pk")) for name, reference in references.items()}
+    return {**(stored or {}).get(_CLEANED, {}), **keys}
+
+
+def is_broken(stored: Mapping[str, Any]) -> bool:
+    return _BROKEN in stored
+
+
+def _initial(stored: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Like `restore`, but a row that has been deleted leaves its field empty."""
+    values = with_primary_keys(stored)
+    for name, reference in (stored or {}).get("references", {}).items():
+        values[name] = list(_rows(reference)) if "pks" in reference else _rows(reference).first()
+    return values
+
+
+def _rows(reference: Mapping[str, Any]) -> models.QuerySet[Any]:
+    keys = reference["pks"] if "pks" in reference else [reference["pk"]]
+    rows: models.QuerySet[Any] = apps.get_model(reference["model"])._default_manager.filter(pk__in=keys)
+    return rows
 
 
 def _as_posted(value: Any) -> Any:
     if isinstance(value, bool):
         return "true" if value else "false"
     return str(value) if isinstance(value, int | float) else value
-
-
-def _field(bound: forms.BoundField) -> dict[str, Any]:
-    field, widget = bound.field, bound.field.widget
-    own_type = getattr(widget, "input_type", "text")
-    kind = next((kind for cls, kind in _INPUT_TYPES.items() if isinstance(widget, cls)), own_type)
-    initial = bound.value()
-    described = {
-        "name": bound.name,
-        "label": str(bound.label),
-        "type": kind,
-        "required": field.required,
-        "disabled": field.disabled or None,
-        "value": initial if isinstance(initial, bool | list | None) else str(initial),
-        "help": str(field.help_text) or None,
-        "multiple": getattr(widget, "allow_multiple_selected", False) or None,
-        "options": list(_options(widget.choices)) if kind == "select" else None,
-    }
-    described |= {name: widget.attrs.get(name) for name in ("placeholder", "min", "max", "step")}
-    return {key: value for key, value in described.items() if value is not None}
-
-
-def _options(choices: Any) -> Iterator[dict[str, str]]:
-    for value, label in choices:
-        if isinstance(label, list | tuple):
-            yield from _options(label)
-        else:
-            yield {"label": str(label), "value": "" if value is None else str(value)}

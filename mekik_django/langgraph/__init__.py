@@ -1,7 +1,9 @@
 """Serving LangGraph graphs. docs/langgraph.md shows how."""
 
+from mekik_django.approvals import Approval as ApprovalRule
+from mekik_django.approvals import with_approvals
+
 try:
-    from mekik_django.langgraph.approvals import ApprovalRule, with_approvals
     from mekik_django.langgraph.context import Context, get_context
     from mekik_django.langgraph.saver import DjangoSaver
 except ModuleNotFoundError as error:

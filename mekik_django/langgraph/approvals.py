@@ -1,27 +1,33 @@
-"""LangGraph's interrupts as the engine's pauses, and the answers on their way back.
-
-An answer that a node chokes on stays in its checkpoint, so each is checked before it is stored.
-"""
+"""LangGraph's interrupts as the engine's pauses, under the approvals that were attached to the graph."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from datetime import timedelta
-from typing import Any, TypeVar
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt
-from referencing import Registry
 
-from mekik_django.engine.rules.records import Pause, PauseRules
-from mekik_django.mekik.pauses import UNSET, action, is_approved, pause_rules
-from mekik_django.protocol.errors import InvalidAnswer
+from mekik_django.approvals.approval import (
+    DECLINED,
+    NEEDS_ANOTHER_APPROVER,
+    Approval,
+    Rule,
+    approval_for,
+    covers,
+    depends_on_arguments,
+    is_plain,
+    rules_for,
+    verdict_buttons,
+)
+from mekik_django.engine.rules.questions import SEAL, PauseRules
+from mekik_django.engine.scope import current_turn
+from mekik_django.langgraph.answers import APPROVED_UNDER
+from mekik_django.mekik.asking import question
 from mekik_django.protocol.wire import to_wire
 
-G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
+Graph = Pregel[Any, Any, Any, Any]
 
 #: Each `with_approvals` has its own key in the config, so that a graph's rules hide none of a subgraph's.
 _RULES = "__mekik_approvals_"
@@ -34,147 +40,125 @@ _MESSAGE_FORM = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class ApprovalRule:
-    """Who decides on a tool call that the middleware holds, and by when. After `timeout` it is rejected.
-
-    `permission` is `"app_label.codename"`, or a function from the call's arguments to that or to `None`.
-    """
-
-    permission: str | Callable[[dict[str, Any]], str | None] | None = None
-    timeout: timedelta | None = None
-
-    def __post_init__(self) -> None:
-        _rules(None if callable(self.permission) else self.permission, self.timeout, None)
-
-
-def _rules(permission: str | None, timeout: timedelta | None, default: Any) -> PauseRules:
-    return pause_rules(permission, timeout, UNSET if timeout is None else default)
-
-
-def with_approvals(graph: G, approvals: Mapping[str, ApprovalRule]) -> G:
-    """A copy of `graph` whose `HumanInTheLoopMiddleware` pauses have these rules, by tool name or `"*"`."""
-    graphs = [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
-    nodes = [node.bound for each in graphs for node in getattr(each, "nodes", {}).values()]
-    tools = {name for node in nodes for name in getattr(node, "tools_by_name", ())}
-    for name, approval in approvals.items():
-        if not isinstance(approval, ApprovalRule):
-            raise ImproperlyConfigured(f"the rule for {name!r} must be an ApprovalRule, not {approval!r}")
+def attach(graph: Graph, approvals: Mapping[str, Rule]) -> Graph:
+    """A copy of `graph` whose `HumanInTheLoopMiddleware` pauses have these rules."""
+    tools = _tools_of(graph)
+    for name, rule in approvals.items():
+        if not isinstance(rule, Approval) and not callable(rule):
+            raise ImproperlyConfigured(
+                f"the rule for {name!r} must be an Approval or a function, not {rule!r}"
+            )
         # A misspelt name would leave the decision to the customer.
         if name != "*" and name not in tools:
             raise ImproperlyConfigured(f"the graph has no tool {name!r}, only {sorted(tools)}; '*' means any")
     return graph.with_config(configurable={f"{_RULES}{next(_numbers):012}": dict(approvals)})
 
 
-def approvals_in(configurable: Mapping[str, Any]) -> dict[str, ApprovalRule]:
+def approvals_in(configurable: Mapping[str, Any]) -> dict[str, Rule]:
     """The rules that hold where a task runs. Of two for one name, the one that was given later counts."""
     keys = sorted(key for key in configurable if key.startswith(_RULES))
     return {name: approval for key in keys for name, approval in configurable[key].items()}
 
 
-def pauses_for(interrupt: Interrupt, approvals: Mapping[str, ApprovalRule]) -> Iterator[tuple[str, Any]]:
-    """The id and payload of each pause for an `interrupt()`. A batch of tool calls gives one for each."""
+async def pauses_for(graph: Graph, interrupt: Interrupt, approvals: Mapping[str, Rule]) -> dict[str, Any]:
+    """The payload of each pause for an `interrupt()`, by id. A batch of tool calls gives one for each."""
     value, schema = to_wire(interrupt.value), getattr(interrupt, "response_schema", None)
     fields = value if isinstance(value, dict) else {}
     if fields.keys() >= {"action_requests", "review_configs"}:
         requests = zip(fields["action_requests"], fields["review_configs"], strict=True)
-        for index, (request, review) in enumerate(requests):
-            yield f"{interrupt.id}.{index}", _approval(request, review["allowed_decisions"], None, approvals)
-    elif fields.get("type") == "tool_approval" and schema:
+        return {
+            f"{interrupt.id}.{index}": await _held(
+                graph, request, review["allowed_decisions"], None, approvals
+            )
+            for index, (request, review) in enumerate(requests)
+        }
+    if fields.get("type") == "tool_approval" and schema:
         allowed = [kind for kind in _DECISIONS if _accepts_type(schema, kind)]
-        yield interrupt.id, _approval(fields, allowed, schema, approvals)
-    elif schema:
+        return {interrupt.id: await _held(graph, fields, allowed, schema, approvals)}
+    if schema:
         rules = PauseRules(check="schema", schema=schema).as_stored()
         shown = value if isinstance(value, dict) else {"title": value}
-        yield interrupt.id, {**shown, "$mekik": {"rules": rules}}
-    else:
-        # A model may have written the payload, so it cannot set its own rules.
-        fields.pop("$mekik", None)
-        yield interrupt.id, value
+        return {interrupt.id: {**shown, "$mekik": {"rules": rules, "seal": SEAL}}}
+    # A model may have written the payload, so it cannot set its own rules.
+    fields.pop("$mekik", None)
+    return {interrupt.id: value}
 
 
-def resume_values(answers: Mapping[str, Any]) -> dict[str, Any]:
-    """The answers by LangGraph's ids, with each batch put together again."""
-    values, batches = {}, dict[str, dict[int, Any]]()
-    for pause_id, answer in answers.items():
-        interrupt_id, _, index = pause_id.partition(".")
-        if index:
-            batches.setdefault(interrupt_id, {})[int(index)] = answer
-        else:
-            values[interrupt_id] = answer
-    return values | {id: {"decisions": [each[n] for n in sorted(each)]} for id, each in batches.items()}
+async def vet_edit(graph: Graph, answer: Any) -> Any:
+    """The answer for LangGraph. An edit becomes a rejection if the new arguments need another approver."""
+    if not (isinstance(answer, Mapping) and answer.get("type") == "edit" and APPROVED_UNDER in answer):
+        return answer
+    call = answer["edited_action"]
+    rule = _rule_for(call["name"], _own_approvals(graph))
+    needed = await approval_for(rule, call["name"], call["args"], _from_the_turn)
+    if covers(PauseRules.from_stored(answer[APPROVED_UNDER]), needed):
+        return {"type": "edit", "edited_action": call}
+    return {"type": "reject", "message": NEEDS_ANOTHER_APPROVER}
 
 
-def check_decision(pause: Pause, answer: Any) -> dict[str, Any]:
-    """Translate an answer into one of the middleware's decisions."""
-    allowed, tool = pause.rules.decisions or (), pause.data["payload"]["tool"]
-    decision = _decision(answer, tool)
-    if decision is None or decision["type"] not in allowed:
-        raise InvalidAnswer(pause.id, {"__all__": [f"This needs a decision: {' or '.join(allowed)}."]})
-    if pause.rules.schema:
-        check_schema(pause, decision)
-    return decision
-
-
-def check_schema(pause: Pause, answer: Any) -> Any:
-    validator = Draft202012Validator(pause.rules.schema or {}, registry=Registry())
-    if error := best_match(validator.iter_errors(answer)):
-        raise InvalidAnswer(pause.id, {".".join(map(str, error.absolute_path)) or "__all__": [error.message]})
-    return answer
-
-
-def _decision(answer: Any, tool: str) -> dict[str, Any] | None:
-    if not isinstance(answer, Mapping):
-        if is_approved(answer):
-            return {"type": "approve"}
-        return {"type": "reject"} if answer is False or answer in ("Reject", "Cancel") else None
-    if "approved" in answer:
-        if "type" in answer or not isinstance(answer["approved"], bool):
-            return None
-        kind = "approve" if answer["approved"] else "reject"
-    else:
-        kind = answer.get("type", "respond")
-    message, edited = answer.get("message"), answer.get("edited_action")
-    if kind == "approve" or (kind == "reject" and message is None):
-        return {"type": kind}
-    if kind in ("reject", "respond") and isinstance(message, str):
-        return {"type": kind, "message": message}
-    # Another tool may need another approver, so an edit changes only the arguments.
-    if kind == "edit" and isinstance(edited, Mapping) and edited.get("name") == tool:
-        args = edited.get("args")
-        return (
-            {"type": kind, "edited_action": {"name": tool, "args": args}} if isinstance(args, dict) else None
-        )
-    return None
-
-
-def _approval(
-    request: Mapping[str, Any], allowed: list[str], schema: Any, approvals: Mapping[str, ApprovalRule]
+async def _held(
+    graph: Graph, request: Mapping[str, Any], allowed: list[str], schema: Any, approvals: Mapping[str, Rule]
 ) -> dict[str, Any]:
+    """The question about a call that the middleware holds."""
     name, args = request["name"], request["args"]
-    approval = approvals.get(name) or approvals.get("*") or ApprovalRule()
-    permission = approval.permission
-    if callable(permission):
-        permission = permission(to_wire(args))
+    rule = _rule_for(name, approvals)
+    approval = await approval_for(rule, name, to_wire(args), _from_the_turn)
+    if approval is None:
+        raise ImproperlyConfigured(f"the middleware holds this call of {name!r}, so its rule cannot be False")
+    if approval.form:
+        _require_editable(graph, name, rule, allowed)
+    elif depends_on_arguments(rule):
         # The arguments chose the approver, who could otherwise raise the amount beyond their own limit.
         allowed = [kind for kind in allowed if kind != "edit"]
     refusal = next((kind for kind in ("reject", "respond") if kind in allowed), None)
     if approval.timeout is not None and refusal is None:
         raise ImproperlyConfigured(f"a timeout on {name!r} needs 'reject' among its allowed_decisions")
-    rules = _rules(permission, approval.timeout, {"type": refusal, "message": _TOO_LATE})
-    rules = replace(rules, check="decision", decisions=allowed, schema=schema)
-    buttons = {
-        "approve": action("Approve", {"approved": True}),
-        "reject": action("Reject", {"approved": False}),
-    }
-    options: dict[str, Any] = {"rules": rules.as_stored()}
-    if actions := [button for kind, button in buttons.items() if kind in allowed]:
-        options["actions"] = actions
-    elif "respond" in allowed:
-        options["ui"] = _MESSAGE_FORM
+    tool = _tools_of(graph).get(name) if approval.form else None
+    rules = replace(
+        await rules_for(approval, args, tool.args if tool else ()),
+        default=None if approval.timeout is None else {"type": refusal, "message": _TOO_LATE},
+        check="decision" if is_plain(approval) else "review",
+        decisions=allowed,
+        schema=schema,
+        declined=None if approval.declined == DECLINED else str(approval.declined),
+    )
+    buttons = verdict_buttons(approval)
+    actions = [each for each in buttons if ("approve" if each["value"]["approved"] else "reject") in allowed]
+    ui = _MESSAGE_FORM if not actions and "respond" in allowed else approval.ui
     # The middleware's default description ends with the name and the arguments, which are shown anyway.
-    title = (request.get("description") or "").partition(f"\n\nTool: {name}\nArgs: ")[0]
-    return {"title": title or f"Run {name}?", "tool": name, "args": args, "$mekik": options}
+    description = (request.get("description") or "").partition(f"\n\nTool: {name}\nArgs: ")[0]
+    payload = {"title": approval.title or description or f"Run {name}?", "tool": name, "args": args}
+    return question(payload, rules, ui=ui, actions=actions or None)
+
+
+def _require_editable(graph: Graph, name: str, rule: Rule, allowed: Collection[str]) -> None:
+    if "approve" not in allowed or "edit" not in allowed:
+        raise ImproperlyConfigured(
+            f"a form on {name!r} needs 'approve' and 'edit' among its allowed_decisions"
+        )
+    if depends_on_arguments(rule) and rule is not _rule_for(name, _own_approvals(graph)):
+        raise ImproperlyConfigured(
+            f"an edit of {name!r} must be put to its rule again, so give the rule to the graph that is served"
+        )
+
+
+def _rule_for(tool: str, approvals: Mapping[str, Rule]) -> Rule:
+    return approvals.get(tool) or approvals.get("*") or Approval()
+
+
+def _own_approvals(graph: Graph) -> dict[str, Rule]:
+    return approvals_in((graph.config or {}).get("configurable", {}))
+
+
+def _tools_of(graph: Graph) -> dict[str, Any]:
+    graphs = [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
+    nodes = [node.bound for each in graphs for node in getattr(each, "nodes", {}).values()]
+    return {name: tool for node in nodes for name, tool in getattr(node, "tools_by_name", {}).items()}
+
+
+async def _from_the_turn(wanted: Collection[str]) -> dict[str, Any]:
+    scope = current_turn.get()
+    return {"user": await scope.user()} if scope and "user" in wanted else {}
 
 
 def _accepts_type(schema: Mapping[str, Any], kind: str) -> bool:

@@ -92,13 +92,17 @@ class Context:
 
     async def interrupt(self, payload: Any = None, key: str = "interrupt") -> Any:
         """Return the answer to this question, or pause the run. The answer enters the node from its top."""
+        return (await self._interrupt_with_id(payload, key))[1]
+
+    async def _interrupt_with_id(self, payload: Any, key: str) -> tuple[str, Any]:
         try:
-            return self._journal.interrupt(payload, key)
+            # The journal only numbers the key. The answers are kept in the ledger.
+            self._journal.interrupt(payload, key)
         except Pause as pause:
             key = pause.args[0]
         interrupt_id = f"{self.task_id}:{digest(key)[:8]}"
         if interrupt_id in self._stage.answers:
-            return self._stage.answers[interrupt_id]
+            return interrupt_id, self._stage.answers[interrupt_id]
         self._stage.questions[interrupt_id] = self._journal.questions[key]
         raise Paused([Interrupt(self._journal.questions[key], interrupt_id)])
 

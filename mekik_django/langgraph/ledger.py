@@ -5,6 +5,7 @@ before LangGraph sees it. Whoever continues the turn then asks the checkpoints w
 checkpointer need not share a transaction with the engine.
 """
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from mekik_django.engine.runtime import Run
@@ -13,6 +14,10 @@ from mekik_django.ilmek.checkpoint import Entry
 
 _ORDERS = "langgraph:orders"
 _NOTES = "langgraph:notes"
+
+
+def notes_in(journal: Iterable[Entry]) -> dict[str, Any]:
+    return {each.key: codec.loads(each.value) for each in journal if each.task_id == _NOTES and each.value}
 
 
 class Ledger:

@@ -14,6 +14,7 @@ from langgraph.runtime import RunControl
 from langgraph.types import Command, StateSnapshot
 
 from mekik_django.conf import mekik_settings
+from mekik_django.engine.errors import Misfit
 from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
 from mekik_django.ilmek import GraphChanged, RecursionLimitError
 from mekik_django.ilmek.parts import Shape
@@ -22,6 +23,7 @@ from mekik_django.langgraph import history
 from mekik_django.langgraph.approvals import pauses_for
 from mekik_django.langgraph.callbacks import Models, Nodes, Tools
 from mekik_django.langgraph.context import Stage, current_stage
+from mekik_django.langgraph.fit import check_nodes
 from mekik_django.langgraph.ledger import Ledger
 from mekik_django.langgraph.saver import DjangoSaver
 from mekik_django.langgraph.threads import use_graph_pool
@@ -116,8 +118,11 @@ class GraphRun:
         saver.stamp = {STAMP: first["id"]}
         if order is first:
             return None
-        if saved is None or not set(ledger.notes["paused"]) <= self._graph.nodes.keys():
-            raise GraphChanged("the paused run's node or checkpoint is gone: start again with new input")
+        if saved is None:
+            raise GraphChanged("the paused run's checkpoint is gone: start again with new input")
+        fit = await check_nodes(self._graph, self._run.thread_id, ledger.notes, saver.aget_tuple)
+        if fit.faults:
+            raise Misfit(fit.faults[0])
         # LangGraph would take an answer that it has already for the answer to the task's next question.
         answers = {
             id: answer
@@ -168,20 +173,16 @@ class GraphRun:
 
     async def _paused(self, state: StateSnapshot) -> Paused:
         interrupts = {interrupt.id: interrupt for interrupt in state.interrupts}
-        questions = self._stage.questions
-
-        def payloads() -> dict[str, Any]:
-            found = {}
-            for id, interrupt in interrupts.items():
-                if id in questions:
-                    found[id] = questions[id]
-                else:
-                    found.update(pauses_for(interrupt, self._saver.approvals[id]))
-            return found
-
-        # On a thread, because a rule's `permission` function may query.
-        pending = await self._run.checkpointer.run_sync(payloads)
+        questions, pending = self._stage.questions, {}
+        for id, interrupt in interrupts.items():
+            if id in questions:
+                pending[id] = questions[id]
+            else:
+                pending |= await pauses_for(self._graph, interrupt, self._saver.approvals[id])
         self._ledger.note("askers", {id: self._saver.askers[id] for id in interrupts if id not in questions})
+        self._ledger.note(
+            "namespaces", sorted({each[0] for id in interrupts for each in self._saver.askers[id]})
+        )
         self._ledger.note("paused", [task.name for task in state.tasks if task.interrupts])
         await self._ledger.save()
         return Paused(pending)

@@ -1,17 +1,23 @@
 """A LangGraph graph behind the runtime port."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from mekik_django.engine.runtime import Outcome, Run
+from mekik_django.engine.runtime import Outcome, PausedRun, Run
+from mekik_django.ilmek.rehearsal import Rehearsal
 from mekik_django.ilmek.session import new_id
-from mekik_django.langgraph.approvals import resume_values
-from mekik_django.langgraph.ledger import Ledger
+from mekik_django.langgraph.answers import resume_values
+from mekik_django.langgraph.approvals import vet_edit
+from mekik_django.langgraph.fit import check_nodes
+from mekik_django.langgraph.ledger import Ledger, notes_in
 from mekik_django.langgraph.run import GraphRun
 from mekik_django.langgraph.turn_saver import saver_for
 
@@ -52,11 +58,26 @@ class LangGraphRuntime:
 
     async def resume(self, answers: Mapping[str, Any], run: Run) -> Outcome:
         ledger = await Ledger.load(run)
-        await ledger.add({"answers": resume_values(answers)})
+        vetted = {id: await vet_edit(self._graph, answer) for id, answer in answers.items()}
+        await ledger.add({"answers": resume_values(vetted)})
         return await self._drive(run, ledger)
 
     async def proceed(self, run: Run) -> Outcome:
         return await self._drive(run, await Ledger.load(run))
+
+    async def rehearse(self, run: PausedRun) -> Rehearsal:
+        saver = saver_for(self._graph.checkpointer, run.storage)
+
+        async def load(config: RunnableConfig) -> CheckpointTuple | None:
+            try:
+                return await saver.aget_tuple(config)
+            except NotImplementedError:
+                return await run.env.run_sync(partial(saver.get_tuple, config))
+
+        if await load({"configurable": {"thread_id": run.thread_id}}) is None:
+            return Rehearsal(["the graph's checkpointer does not have its checkpoint"])
+        journal = await run.storage.read(partial(run.storage.checkpoints.journal, run.thread_id))
+        return await check_nodes(self._graph, run.thread_id, notes_in(journal), load)
 
     async def _drive(self, run: Run, ledger: Ledger) -> Outcome:
         # Each hook of each middleware is a node, so the app's limit counts rounds through the graph.

@@ -17,10 +17,12 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.memory import InMemorySaver
 
+from mekik_django.approvals.approval import Rule
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.ports import Storage
 from mekik_django.engine.runtime import Run
-from mekik_django.langgraph.approvals import ApprovalRule, approvals_in
+from mekik_django.langgraph.approvals import approvals_in
+from mekik_django.langgraph.fit import with_unknown_channels
 from mekik_django.langgraph.ledger import Ledger
 from mekik_django.langgraph.saver import DjangoSaver, Writes
 from mekik_django.langgraph.threads import wait_on
@@ -48,6 +50,10 @@ def saver_for(own: object, storage: Storage) -> BaseCheckpointSaver[Any]:
     raise ImproperlyConfigured(f"with a {type(storage).__name__}, compile the graph with a checkpointer")
 
 
+def _namespace(config: RunnableConfig) -> str:
+    return config["configurable"].get("checkpoint_ns") or ""
+
+
 class TurnSaver(BaseCheckpointSaver[Any]):
     def __init__(
         self, inner: BaseCheckpointSaver[Any], run: Run, ledger: Ledger, written: Callable[[str], None]
@@ -59,7 +65,9 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         #: For each interrupt of this run, the tasks that raised it and how many answers each had then.
         self.askers: dict[str, list[list[Any]]] = {}
         #: For each of them, the rules of the innermost graph, which inherits those around it.
-        self.approvals: dict[str, dict[str, ApprovalRule]] = {}
+        self.approvals: dict[str, dict[str, Rule]] = {}
+        #: By namespace, the channels' versions and values in the checkpoint that this run began from.
+        self._loaded: dict[str, tuple[ChannelVersions, dict[str, Any]]] = {}
         self._inner = inner
         self._run = run
         self._ledger = ledger
@@ -70,7 +78,11 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         self._shares_database = isinstance(inner, DjangoSaver) and inner.using == alias
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return cast(CheckpointTuple | None, await self._read("get_tuple", config))
+        saved = cast(CheckpointTuple | None, await self._read("get_tuple", config))
+        if saved:
+            versions, values = saved.checkpoint["channel_versions"], saved.checkpoint["channel_values"]
+            self._loaded[_namespace(config)] = dict(versions), dict(values)
+        return saved
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         for each in await self._all(config, options):
@@ -90,13 +102,14 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         stamped = {**metadata, **self.stamp}
+        checkpoint = with_unknown_channels(checkpoint, *self._loaded.get(_namespace(config), ({}, {})))
         return cast(RunnableConfig, await self._write("put", config, checkpoint, stamped, new_versions))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
         where, last = config["configurable"], dict(writes)
-        namespace = where.get("checkpoint_ns", "")
+        namespace = _namespace(config)
         for interrupt in last.get(INTERRUPT, ()):
             asker = [namespace, where["checkpoint_id"], task_id, len(last.get(RESUME, ()))]
             self.askers.setdefault(interrupt.id, []).append(asker)

@@ -1,6 +1,7 @@
 """Pauses as MCP elicitations: the client asks its user, then repeats its call with the answers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from django.core import signing
@@ -8,9 +9,12 @@ from django.core import signing
 from mekik_django.doors.door import Json
 from mekik_django.doors.results import TurnResult, by_label, is_for_caller, plain, value_of
 from mekik_django.doors.rpc import invalid, without_none
+from mekik_django.engine.rules.answers import with_fields
 from mekik_django.engine.rules.records import Owner
 from mekik_django.protocol.errors import InvalidAnswer
 
+#: Beside a form's fields, the choice of a button goes by this name.
+_BUTTON = "_button"
 _TYPES = {"checkbox": "boolean", "number": "number"}
 _FORMATS = {"email": "email", "url": "uri", "date": "date"}
 
@@ -56,16 +60,23 @@ def answers_in(responses: Any, questions: Sequence[Json]) -> Json:
 
 
 def _answer(entry: Json, content: Json) -> Any:
-    if entry.get("fields"):
+    if not entry.get("fields"):
+        return _chosen(entry, content, "answer")
+    if not entry.get("sendWith") or (entry["sendWith"] == "button" and _BUTTON not in content):
         return content
-    text = content.get("answer")
+    fields = {name: value for name, value in content.items() if name != _BUTTON}
+    return with_fields(_chosen(entry, content, _BUTTON), fields, as_decision=entry["sendWith"] == "decision")
+
+
+def _chosen(entry: Json, content: Json, name: str) -> Any:
+    text = content.get(name)
     if not isinstance(text, str):
-        raise InvalidAnswer(entry["id"], {"answer": ["This field is required."]})
+        raise InvalidAnswer(entry["id"], {name: ["This field is required."]})
     if not entry.get("actions"):
         return text
     if action := by_label(entry["actions"], text):
         return value_of(action)
-    raise InvalidAnswer(entry["id"], {"answer": ["Choose one of the options."]})
+    raise InvalidAnswer(entry["id"], {name: ["Choose one of the options."]})
 
 
 def _salt(owner: Owner) -> str:
@@ -82,20 +93,35 @@ def _question(payload: Any) -> str:
 
 
 def _schema(entry: Json) -> Json:
-    if entry.get("fields"):
-        fields = [field for field in entry["fields"] if not field.get("disabled")]
-        return {
-            "type": "object",
-            "properties": {field["name"]: _property(field) for field in fields},
-            "required": [field["name"] for field in fields if field.get("required")],
-        }
     labels = [action["label"] for action in entry.get("actions", ())]
     answer = without_none(type="string", title="Answer", enum=labels or None)
-    return {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
+    if not entry.get("fields"):
+        return {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
+    fields = [field for field in entry["fields"] if not field.get("disabled")]
+    properties = {field["name"]: _property(field) for field in fields}
+    if entry.get("sendWith"):
+        # A rejection needs no field. An approval that lacks one is refused, and asked again.
+        return {"type": "object", "properties": {**properties, _BUTTON: answer}, "required": [_BUTTON]}
+    required = [field["name"] for field in fields if field.get("required")]
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def _default(field: Json) -> Any:
+    """The field's initial value, in the type of its property."""
+    value, kind = field.get("value"), field.get("type")
+    if value is None or kind == "password":
+        return None
+    if kind == "number":
+        with suppress(TypeError, ValueError):
+            return float(value)
+        return None
+    if kind == "checkbox":
+        return value is True
+    return [str(each) for each in value] if isinstance(value, list) else str(value)
 
 
 def _property(field: Json) -> Json:
-    about = without_none(title=field.get("label"), description=field.get("help"))
+    about = without_none(title=field.get("label"), description=field.get("help"), default=_default(field))
     choices = [
         {"const": option["value"], "title": option["label"]}
         if isinstance(option, dict)

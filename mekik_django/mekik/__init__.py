@@ -5,11 +5,14 @@ from mekik_django.catalogs.skill_files import SkillError
 from mekik_django.catalogs.skills import Skill, SkillSource
 from mekik_django.engine.app import ComponentEvent, ConversationInfo, TurnInfo
 from mekik_django.engine.errors import UserError
+from mekik_django.engine.rules.answers import is_approved
 from mekik_django.ilmek import idempotency_key
 from mekik_django.mekik import genui, messages
+from mekik_django.mekik.asking import action
 from mekik_django.mekik.context import Context, user
+from mekik_django.mekik.decisions import Decision, decide
 from mekik_django.mekik.output import MessageType, event, message, mount, stream_text, text, ui
-from mekik_django.mekik.pauses import action, approve, choose, is_approved, on_event
+from mekik_django.mekik.pauses import approve, choose, on_event
 from mekik_django.mekik.skill_use import (
     aload_skill,
     askill_resource,
@@ -29,6 +32,7 @@ __all__ = [
     "ComponentType",
     "Context",
     "ConversationInfo",
+    "Decision",
     "MessageType",
     "Mount",
     "Skill",
@@ -45,6 +49,7 @@ __all__ = [
     "call_client_tool",
     "choose",
     "client_tools",
+    "decide",
     "event",
     "genui",
     "idempotency_key",

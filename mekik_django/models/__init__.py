@@ -4,10 +4,11 @@ Columns that may hold users' text keep it as ASCII JSON in a text column: Postgr
 refuse NUL, and people paste it. Columns that must match exactly hold a digest, which no collation can fold.
 """
 
+from mekik_django.models import deletion  # noqa: F401 (connects its receiver)
 from mekik_django.models.a2a import A2aTask
 from mekik_django.models.conversations import Conversation, FrameBatch, Turn
 from mekik_django.models.graph import Checkpoint, JournalEntry, LangGraphCheckpoint, LangGraphWrite
-from mekik_django.models.interrupts import Interrupt
+from mekik_django.models.interrupts import Interrupt, Vote
 
 __all__ = [
     "A2aTask",
@@ -19,4 +20,5 @@ __all__ = [
     "LangGraphCheckpoint",
     "LangGraphWrite",
     "Turn",
+    "Vote",
 ]

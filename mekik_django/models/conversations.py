@@ -5,8 +5,6 @@ from typing import Any
 
 from django.conf import settings
 from django.db import models
-from django.db.models.signals import pre_delete
-from django.dispatch import receiver
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -41,6 +39,7 @@ class Conversation(models.Model):
     user = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.CASCADE, null=True, blank=True, related_name="mekik_conversations"
     )
+    tenant = models.CharField(_("tenant"), max_length=200, blank=True, default="", db_default="")
     title = models.CharField(max_length=120, blank=True)
     state = models.CharField(max_length=8, choices=State.choices, default=State.IDLE)
     last_seq = models.BigIntegerField(default=0)
@@ -61,6 +60,7 @@ class Conversation(models.Model):
     class Meta:
         verbose_name = _("conversation")
         verbose_name_plural = _("conversations")
+        indexes = [models.Index(fields=["owner_id"], name="mekik_conversation_owner")]
 
     def __str__(self) -> str:
         # Not the title: the admin's log keeps this text after the conversation is deleted.
@@ -73,13 +73,6 @@ class Conversation(models.Model):
         # An asserted id is all that guards its conversations, so staff see only its end.
         id = self.owner_id[-8:] if self.owner_kind == self.OwnerKind.ASSERTED else self.owner_id
         return f"{self.get_owner_kind_display()} ({id})"
-
-
-@receiver(pre_delete, sender=Conversation)
-def _lock(instance: Conversation, using: str, **kwargs: Any) -> None:
-    """Keep the writer from adding a row between the deletion of a conversation's rows and its own."""
-    # An update, because SQLite has no row locks and waits for its write lock only before the first read.
-    Conversation.objects.using(using).filter(pk=instance.pk).update(holder="")
 
 
 class Turn(models.Model):

@@ -97,6 +97,10 @@ class Forbidden(Refusal):
     code = "forbidden"
 
 
+class AlreadyApproved(Forbidden):
+    """The same user approved the same data before, and a quorum takes different people."""
+
+
 class Unauthorized(Refusal):
     """The credential was refused. An authenticator may raise this to give its reason."""
 

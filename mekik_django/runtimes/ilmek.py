@@ -3,15 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
-from mekik_django.ilmek import CompiledGraph
+from mekik_django.engine.errors import Misfit
+from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, PausedRun, Run
+from mekik_django.ilmek import Checkpoint, CompiledGraph
+from mekik_django.ilmek.fit import misfit
 from mekik_django.ilmek.orders import Order, Proceed, Resume, Start
+from mekik_django.ilmek.rehearsal import Rehearsal, rehearse
 
 
 class IlmekRuntime:
     def __init__(self, graph: CompiledGraph) -> None:
         self.name = graph.name
         self._graph = graph
+        self._shape = graph._shape  # noqa: SLF001 (it is kept out of ilmek's public names)
 
     def default_input(self, text: str) -> Any:
         return {"input": text}
@@ -21,10 +25,26 @@ class IlmekRuntime:
         return await self._drive(Start(input), run)
 
     async def resume(self, answers: Mapping[str, Any], run: Run) -> Outcome:
-        return await self._drive(Resume(answers), run)
+        return await self._continue(Resume(answers), run)
 
     async def proceed(self, run: Run) -> Outcome:
-        return await self._drive(Proceed(), run)
+        # A pause that never opened is asked anew, so that it has the rules which this code gives it.
+        run.checkpointer.ignore_pause()
+        return await self._continue(Proceed(), run)
+
+    async def rehearse(self, run: PausedRun) -> Rehearsal:
+        store, id = run.storage.checkpoints, run.thread_id
+        latest, journal = await run.storage.read(lambda: (store.latest(id), store.journal(id)))
+        if latest is None:
+            return Rehearsal(["no ilmek graph paused it"])
+        return await rehearse(self._shape, Checkpoint.loads(latest), journal, run.meta, run.env.run_sync)
+
+    async def _continue(self, order: Order, run: Run) -> Outcome:
+        # ilmek would close the pause as it fails. Found out here, the run stays as it is for other code.
+        checkpoint = await run.checkpointer.get(run.thread_id)
+        if checkpoint and (reason := misfit(self._shape, checkpoint)):
+            return Failed([(self.name, Misfit(reason))])
+        return await self._drive(order, run)
 
     async def _drive(self, order: Order, run: Run) -> Outcome:
         end = await self._graph.drive(

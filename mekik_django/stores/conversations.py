@@ -1,4 +1,4 @@
-"""Conversations, with their lease, their turns and their pauses."""
+"""Conversations, with their lease and their turns."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -7,7 +7,6 @@ from operator import attrgetter
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.utils import timezone
 
 from mekik_django.engine.rules.draft import Append, Draft
 from mekik_django.engine.rules.records import (
@@ -16,19 +15,18 @@ from mekik_django.engine.rules.records import (
     Cursor,
     Head,
     Owner,
-    Pause,
     Revisions,
     TurnRecord,
     TurnRequest,
-    digest,
 )
 from mekik_django.ilmek import codec
-from mekik_django.models import Conversation, Interrupt, Turn
+from mekik_django.models import Conversation, Turn
+from mekik_django.stores.pauses import OrmPauseStore
 from mekik_django.stores.sql import JSON_PAIRS, Table
 from mekik_django.stores.transactions import freeze_guard
 
-#: The columns that say whose conversation it is. They are written once.
-IDENTITY = ("id", "app", "owner_kind", "owner_id", "user_id")
+#: The columns that say whose conversation it is. Of these, only an empty `tenant` ever changes.
+IDENTITY = ("id", "app", "owner_kind", "owner_id", "user_id", "tenant")
 #: Every other field of the record, with its column.
 FIELDS = {
     field.name: field.metadata.get("column", field.name)
@@ -45,9 +43,9 @@ TURN = ("conversation_id", "number", "door", "start_seq", "start_revision", "cli
 _values, _progress = attrgetter(*FIELDS), attrgetter(*PROGRESS)
 
 
-class OrmConversationStore:
+class OrmConversationStore(OrmPauseStore):
     def __init__(self, alias: str) -> None:
-        self._alias = alias
+        super().__init__(alias)
         self._table = Table(Conversation, alias)
         self._turns = Table(Turn, alias)
 
@@ -146,26 +144,10 @@ class OrmConversationStore:
         sql = f"SELECT 1 FROM {self._turns.name} WHERE conversation_id = %s AND client_key = %s"
         return bool(self._turns.select(sql, [conversation_id, client_key]))
 
-    def pauses(self, conversation_id: str) -> list[Pause]:
-        rows = Interrupt.objects.using(self._alias).filter(
-            conversation_id=conversation_id, state__in=[Interrupt.State.OPEN, Interrupt.State.ANSWERED]
-        )
-        return [row.record for row in rows.order_by("id")]
-
-    def occurrences(self, conversation_id: str, source_id: str) -> int:
-        rows = Interrupt.objects.using(self._alias).filter(
-            conversation_id=conversation_id, source_key=digest(source_id)
-        )
-        return rows.order_by("-occurrence").values_list("occurrence", flat=True).first() or 0
-
     def save(self, drafts: Sequence[Draft]) -> None:
         self._save_conversations(drafts)
         self._save_turns(drafts)
-        if opened := [pause for draft in drafts for pause in draft.opened]:
-            Interrupt.objects.using(self._alias).bulk_create(map(_new_interrupt, opened))
-        for draft in drafts:
-            for pause in draft.decided:
-                self._save_decision(pause)
+        self._save_pauses(drafts)
 
     def _save_conversations(self, drafts: Sequence[Draft]) -> None:
         created, active, progressed = [], [], []
@@ -174,13 +156,14 @@ class OrmConversationStore:
             c = draft.conversation
             if draft.created:
                 user = get_user_model()._meta.pk.get_db_prep_value(c.owner.user_pk, self._table.connection)
-                created.append((*_values(c), now, now, c.id, c.app, c.owner.kind, c.owner.id, user))
+                identity = c.id, c.app, c.owner.kind, c.owner.id, user, c.owner.tenant
+                created.append((*_values(c), now, now, *identity))
             elif draft.active:
-                active.append((*_values(c), now, c.id))
+                active.append((*_values(c), now, c.owner.tenant, c.id))
             else:
                 progressed.append((*_progress(c), c.id))
         self._table.insert((*FIELDS.values(), "created_at", "updated_at", *IDENTITY), created)
-        self._table.update((*FIELDS.values(), "updated_at"), ["id"], active)
+        self._table.update((*FIELDS.values(), "updated_at", "tenant"), ["id"], active)
         self._table.update([*PROGRESS.values()], ["id"], progressed)
 
     def _save_turns(self, drafts: Sequence[Draft]) -> None:
@@ -207,41 +190,12 @@ class OrmConversationStore:
         for columns, changes in updates.items():
             self._turns.update(columns, ["conversation_id", "number"], changes)
 
-    def _save_decision(self, pause: Pause) -> None:
-        assert pause.decision
-        decision = pause.decision
-        row = Interrupt.objects.using(self._alias).filter(
-            conversation_id=pause.conversation_id,
-            source_key=digest(pause.source_id),
-            occurrence=pause.occurrence,
-        )
-        state = Interrupt.State.CLOSED if pause.closed else Interrupt.State.ANSWERED
-        values: dict[str, Any] = {}
-        if not decision.stored:
-            document = {"answer": decision.answer, "value": decision.value, "final": decision.final}
-            values |= {"decision": codec.dumps(document), "door": decision.door}
-            values |= {"answered_by": decision.user_pk, "answered_at": timezone.now()}
-        row.update(state=state, **values)
-
 
 def _record(row: Sequence[Any]) -> ConversationRecord:
     """From the values of `COLUMNS`."""
-    id, app, kind, owner_id, user, *rest = row
+    id, app, kind, owner_id, user, tenant, *rest = row
     user_pk = None if user is None else str(get_user_model()._meta.pk.to_python(user))
     values = dict(zip(FIELDS, rest, strict=True))
     for name in BOOLEANS:
         values[name] = bool(values[name])
-    return ConversationRecord(id, app, Owner(kind, owner_id, user_pk), **values)
-
-
-def _new_interrupt(pause: Pause) -> Interrupt:
-    document = {"source_id": pause.source_id, "data": pause.data, "rules": pause.rules.as_stored()}
-    return Interrupt(
-        conversation_id=pause.conversation_id,
-        source_key=digest(pause.source_id),
-        occurrence=pause.occurrence,
-        turn_number=pause.turn,
-        document=codec.dumps(document),
-        permission=pause.rules.permission or "",
-        deadline=pause.deadline,
-    )
+    return ConversationRecord(id, app, Owner(kind, owner_id, user_pk, tenant), **values)

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 from mekik_django.engine.rules import hooks
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
+from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
     Cursor,
     Head,
-    Pause,
     Revisions,
     TaskFilter,
     TaskRecord,
@@ -75,6 +75,10 @@ class InMemoryConversationStore:
     def pauses(self, conversation_id: str) -> list[Pause]:
         return [pause for pause in list(self._pauses[conversation_id].values()) if not pause.closed]
 
+    def last_pause(self, conversation_id: str, source_id: str) -> Pause | None:
+        pauses = list(self._pauses[conversation_id].values())
+        return next((pause for pause in reversed(pauses) if pause.source_id == source_id), None)
+
     def occurrences(self, conversation_id: str, source_id: str) -> int:
         return sum(pause.source_id == source_id for pause in self._pauses[conversation_id].values())
 
@@ -88,7 +92,8 @@ class InMemoryConversationStore:
                 self._client_keys.add((conversation.id, draft.new_turn.client_key))
             if draft.turn_changes:
                 self._turns[key] = replace(self._turns[key], **draft.turn_changes)
-            self._pauses[conversation.id].update((p.id, p) for p in (*draft.opened, *draft.decided))
+            changed = (*draft.opened, *draft.decided, *draft.used)
+            self._pauses[conversation.id].update((pause.id, pause) for pause in changed)
 
 
 class InMemoryCheckpointStore:
@@ -113,7 +118,8 @@ class InMemoryCheckpointStore:
 
 
 class InMemoryTaskStore:
-    def __init__(self) -> None:
+    def __init__(self, conversations: InMemoryConversationStore) -> None:
+        self._conversations = conversations
         self._tasks: dict[str, TaskRecord] = {}
 
     def get(self, task_id: str) -> TaskRecord | None:
@@ -129,6 +135,8 @@ class InMemoryTaskStore:
             and wanted.conversation_id in (None, task.conversation_id)
             and wanted.status in (None, task.status)
             and task.updated >= wanted.updated_since
+            and (conversation := self._conversations.get(task.conversation_id))
+            and conversation.owner.tenant in wanted.tenants
         ]
         matches.sort(key=lambda task: (task.updated, task.id), reverse=True)
         page = [task for task in matches if before is None or (task.updated, task.id) < before]
@@ -148,7 +156,7 @@ class InMemoryStorage:
         self.history = InMemoryHistoryStore()
         self.conversations = InMemoryConversationStore()
         self.checkpoints = InMemoryCheckpointStore()
-        self.tasks = InMemoryTaskStore()
+        self.tasks = InMemoryTaskStore(self.conversations)
         self.listeners: set[Callable[[Sequence[News]], None]] = set()
         self._lock = threading.RLock()
 

@@ -15,7 +15,14 @@ from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.protocol.errors import NotFound
 from mekik_django.stores.tables import Tables
 from mekik_django.stores.threads import Readers
-from mekik_django.stores.transactions import connected, guard_step, guard_step_end, unguard_step, writing
+from mekik_django.stores.transactions import (
+    connected,
+    guard_step,
+    guard_step_end,
+    log_hook_errors,
+    unguard_step,
+    writing,
+)
 from mekik_django.stores.writer import AppendJob, Job, Writer
 
 T = TypeVar("T")
@@ -69,6 +76,7 @@ class OrmStorage(Tables):
             with connected(self.alias), writing(self.alias):
                 guard_step(connection)
                 yield
+                log_hook_errors(connection)
         finally:
             _in_step.reset(token)
             unguard_step(connection)

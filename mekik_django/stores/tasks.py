@@ -8,6 +8,7 @@ from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.records import TaskFilter, TaskRecord
 from mekik_django.ilmek import codec
 from mekik_django.models import A2aTask
+from mekik_django.stores.text import is_one_of
 
 
 class OrmTaskStore:
@@ -23,7 +24,9 @@ class OrmTaskStore:
         self, wanted: TaskFilter, before: tuple[int, str] | None, limit: int
     ) -> tuple[list[TaskRecord], int]:
         rows = A2aTask.objects.using(self._alias).filter(
-            owner_key=wanted.owner_key, updated__gte=wanted.updated_since
+            is_one_of("conversation__tenant", wanted.tenants, self._alias),
+            owner_key=wanted.owner_key,
+            updated__gte=wanted.updated_since,
         )
         if wanted.conversation_id is not None:
             rows = rows.filter(conversation_id=wanted.conversation_id)

@@ -1,9 +1,11 @@
 """What each database needs so that transactions neither fail for a lock nor hold one for ever."""
 
+import logging
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from django.db import Error, OperationalError, connections, transaction
@@ -12,6 +14,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.errors import StorageUnavailable
 from mekik_django.integration.threads import current_role, leave_test_database
+
+logger = logging.getLogger("mekik_django")
 
 SQLITE_WAIT_SECONDS = 60
 #: How long an atomic step may sit between two queries before the database takes it for frozen.
@@ -61,6 +65,19 @@ def writing(alias: str) -> Iterator[None]:
             with connection.cursor() as cursor:
                 cursor.execute("UPDATE mekik_django_conversation SET revision = 0 WHERE 0")
         yield
+
+
+def log_hook_errors(connection: Any) -> None:
+    """Have the `on_commit` hooks so far log their errors. One that raised would pass for a failed commit."""
+
+    def call(hook: Callable[[], object]) -> None:
+        try:
+            hook()
+        except Exception:
+            logger.exception("An atomic step has committed, but its on_commit hook %r failed", hook)
+
+    hooks = connection.run_on_commit
+    hooks[:] = [(savepoints, partial(call, hook), robust) for savepoints, hook, robust in hooks]
 
 
 def freeze_guard(connection: BaseDatabaseWrapper, seconds: float | None = None) -> str:

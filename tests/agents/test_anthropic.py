@@ -64,7 +64,7 @@ async def test_an_approval_and_a_restart_repeat_no_round_and_refund_once(site, s
     assert {tool["name"]: list(tool["input_schema"]["properties"]) for tool in request["tools"]} == {
         "get_order": ["order_id"],
         "list_orders": [],
-        "refund_order": ["order_id"],
+        "refund_order": ["order_id", "amount"],
     }
     server.restart()
 
@@ -81,7 +81,7 @@ async def test_an_approval_and_a_restart_repeat_no_round_and_refund_once(site, s
         frames = await tab.say("Did it work?")
     assert (outcome(frames), streamed(frames)) == ("finished", "Yes, it went through.")
     remembered = blocks(anthropic.requests[4])
-    assert remembered[3] == ("assistant", "tool_use", {"order_id": "ORD-901"})
+    assert remembered[3] == ("assistant", "tool_use", {"order_id": "ORD-901", "amount": None})
     assert json.loads(remembered[4][2])["amount"] == "20.00"
     assert refunds(site, "ORD-901") == [20]
     query = "SELECT notes FROM mekik_django_turn WHERE conversation_id = ? AND number = 1"

@@ -31,6 +31,15 @@ async def extra(state, ctx):
         answer = await mekik.approve(ctx, "Tell us more", form=ReturnForm)
         mekik.text(ctx, " ".join(str(value) for value in answer.values()))
         return
+    if state["input"] == "decide":
+        decision = await mekik.decide(ctx, "Send it back?", form=ReturnForm, initial={"amount": 60})
+        mekik.text(ctx, f"{decision.outcome} {decision.data.get('amount')}")
+        return
+    if state["input"] == "buttons":
+        actions = [mekik.action("Send", {"approved": True}), "Never mind"]
+        answer = await mekik.approve(ctx, "Send it back?", form=ReturnForm, actions=actions)
+        mekik.text(ctx, f"{answer['approved']} {answer['amount']}" if isinstance(answer, dict) else answer)
+        return
     mekik.ui(ctx, "order-card", {"id": "ORD-1"})
     await mekik.stream_text(ctx, ["one ", "two "])
     while not (Path(os.environ["MEKIK_TEST_FOLDER"]) / "go-on").exists():

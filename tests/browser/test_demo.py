@@ -133,6 +133,36 @@ async def test_a_django_form_shows_its_errors_and_keeps_what_was_typed(page, dap
     await expect(page.locator(".bubble").last).to_have_text("late 12.5 Sorry True")
 
 
+@pytest.mark.parametrize(
+    ("text", "yes", "no", "replies"),
+    [
+        ("decide", "Approve", "Reject", ["approved 12.5", "rejected None"]),
+        ("buttons", "Send", "Never mind", ["True 12.5", "Never mind"]),
+    ],
+)
+async def test_the_buttons_of_a_pause_send_its_form(page, daphne, text, yes, no, replies):
+    await visit_extra(page, daphne)
+    pause = page.locator(".pause").last
+    await say(page, text)
+    await expect(pause.get_by_role("button")).to_have_text([yes, no])
+    await pause.get_by_label("Reason").select_option("Late")
+    await pause.get_by_label("Amount").fill("100.5")
+    await button(pause, yes).click()
+    await expect(pause.get_by_label("Amount")).to_have_accessible_description("That is more than you paid.")
+    await pause.get_by_label("Amount").fill("12.5")
+    await button(pause, yes).click()
+    await expect(page.locator(".bubble").last).to_have_text(replies[0])
+    await expect(pause.locator(".outcome")).to_have_text(f"Answered: {yes}")
+    await expect(pause.get_by_label("Amount")).to_have_value("12.5")
+
+    await say(page, text)
+    await expect(page.locator(".pause")).to_have_count(2)
+    await pause.get_by_label("Amount").fill("")
+    await button(pause, no).click()
+    await expect(page.locator(".bubble").last).to_have_text(replies[1])
+    await expect(pause.locator(".outcome")).to_have_text(f"Answered: {no}")
+
+
 async def test_a_stream_survives_a_killed_server_and_so_does_a_message_typed_meanwhile(page, daphne, console):
     await visit_extra(page, daphne)
     await say(page, "count")

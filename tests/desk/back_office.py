@@ -3,6 +3,7 @@
 import sys
 
 from django.contrib import admin
+from django.contrib.staticfiles.urls import staticfiles_urlpatterns
 from django.http import JsonResponse
 from django.urls import path
 
@@ -13,4 +14,4 @@ def graphs(request):
     )
 
 
-urlpatterns = [path("admin/", admin.site.urls), path("graphs/", graphs)]
+urlpatterns = [path("admin/", admin.site.urls), path("graphs/", graphs), *staticfiles_urlpatterns()]

@@ -8,6 +8,7 @@ from django import forms
 
 from demo_project.shop.models import Order
 from mekik_django import MekikApp, mekik
+from mekik_django.engine.rules.questions import SEAL, Vote
 from mekik_django.engine.scope import current_turn
 from mekik_django.exceptions import InvalidAnswer
 from mekik_django.ilmek import START, Graph, channel
@@ -33,7 +34,7 @@ class PickupForm(forms.Form):
 def all_or_nothing(pause, answer):
     if answer is not True:
         raise InvalidAnswer(pause.id, {"__all__": ["Half is not on offer today."]})
-    return {"share": "all"}
+    return Vote(answer, {"share": "all"})
 
 
 def work(name):
@@ -49,10 +50,18 @@ PAUSES = {
     "choice": {"permission": PERMISSION, "actions": [mekik.action("Half", 1), mekik.action("All", True)]},
     "form": {"form": RefundForm},
     "staff-form": {"form": RefundForm, "permission": PERMISSION},
+    "buttons": {"form": RefundForm, "permission": PERMISSION, "actions": ["Approve", "Reject"]},
     "pickup": {"form": PickupForm, "permission": PERMISSION},
     "soon": {"timeout": timedelta(seconds=0.2), "default": "nobody came", "permission": PERMISSION},
     "soon-form": {"timeout": timedelta(0), "default": None, "form": RefundForm},
     "later": {"timeout": timedelta(hours=1), "default": {"approved": False}, "permission": PERMISSION},
+}
+EDITABLE = {"permission": PERMISSION, "form": RefundForm, "initial": {"amount": 60}}
+DECISIONS = {
+    "confirm": {},
+    "decide": EDITABLE,
+    "quorum": {**EDITABLE, "quorum": 2},
+    "misspelt": {"permission": "shop.aprove_refund"},
 }
 
 
@@ -64,6 +73,13 @@ async def act(state, ctx):
         return {"reply": f"approved={mekik.is_approved(answer)} as {await mekik.user(ctx)}"}
     if verb == "raw":
         calls.append(await ctx.interrupt(json.loads(rest)))
+    if verb == "sealed":
+        calls.append(await ctx.interrupt({"$mekik": {**json.loads(rest), "seal": SEAL}}))
+    if verb in DECISIONS:
+        decision = await mekik.decide(ctx, f"Refund? {rest}".strip(), **DECISIONS[verb])
+        calls.append(decision)
+        if decision:
+            await mekik.tool(ctx, "refund", {}, lambda: work("refund"))
     if verb == "event":
         calls.append(await mekik.on_event(ctx, "rated"))
     if verb == "hang":

@@ -10,9 +10,7 @@ from django.db.models import F
 
 from demo_project.examples import refund
 from demo_project.shop.models import Order, Refund
-from mekik_django import MekikApp, mekik
 from mekik_django.exceptions import Forbidden, InvalidAnswer, NotInterrupted
-from mekik_django.ilmek import START, Graph, channel
 from mekik_django.models import Conversation, Interrupt
 from mekik_django.testing import Chat
 from tests.desk.graphs import app, calls
@@ -171,37 +169,10 @@ def test_the_demo_mails_the_managers_about_a_large_refund_that_only_they_can_app
         [pause] = chat.say("refund ORD-77").pending
         [letter] = mail.outbox
         assert "Refund 1890.00 EUR for ORD-77?" in letter.body
-        assert "/admin/mekik_django/interrupt/" in letter.body
+        assert f"/admin/mekik_django/interrupt/{Interrupt.objects.latest('pk').pk}/change/" in letter.body
         assert chat.answer(YES).status == "forbidden"
-        refund.app.answer(chat.conversation_id, {pause.id: YES}, user=User.objects.get(username="manager"))
+        for name, resumes in ("manager", False), ("deputy", True):
+            user = User.objects.get(username=name)
+            assert refund.app.answer(chat.conversation_id, {pause.id: YES}, user=user) is resumes
         chat.wait()
     assert [row.order_id for row in Refund.objects.order_by("pk")] == ["ORD-42", "ORD-77"]
-
-
-def release(node="gate", channels=("note",)):
-    async def gate(state, ctx):
-        return {"reply": f"{node} got {await mekik.approve(ctx, 'Sure?')}"}
-
-    graph = Graph("changing")
-    for name in "input", "reply", *channels:
-        graph = graph.channel(name, channel.last_write(""))
-    return MekikApp(graph.node(node, gate).edge(START, node).compile())
-
-
-@pytest.mark.parametrize(
-    ("change", "status", "reply"),
-    [
-        ({"channels": ("note", "new")}, "finished", "gate got yes"),
-        ({"node": "door"}, "error", "the node 'gate'"),
-        ({"channels": ()}, "error", "the channel 'note'"),
-    ],
-)
-def test_a_graph_that_changed_during_a_pause_resumes_or_names_what_is_missing(change, status, reply):
-    with Chat(release()) as chat:
-        chat.say("hello")
-    with again(chat, release(**change)) as chat:
-        turn = chat.answer("yes")
-        assert (turn.status, turn.pending) == (status, [])
-        assert reply in turn.reply
-        assert len(chat.say("hello").pending) == 1
-        assert chat.answer("again").reply.endswith("got again")

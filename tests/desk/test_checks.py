@@ -67,6 +67,8 @@ def test_the_demo_and_the_three_setup_steps_pass(settings, wire):
         ({"CHANNEL_LAYER": {}}, "E003", "a string or None"),
         ({"DATABASE": "chat"}, "E004", "names no database: 'chat'"),
         ({"CHANNEL_LAYER": "chat"}, "E006", "names no channel layer: 'chat'"),
+        ({"STAFF_TENANTS": "shop.nowhere.tenants"}, "E012", "No module named 'shop'"),
+        ({"STAFF_TENANTS": "os.sep"}, "E012", "os.sep is no function"),
     ],
 )
 def test_a_bad_setting_is_named(settings, wire, mekik, id, text):
@@ -171,3 +173,10 @@ def test_a_server_that_runs_no_checks_still_logs_two_unlike_apps_of_one_name(oth
 def test_a_component_file_that_cannot_be_read(wire):
     found = wire(sockets(socket(components=[mekik.Component("parcel", template_name="shop/parcel.html")])))
     assert "cannot read 'shop/parcel.html'" in found["mekik.E011"]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_deployment_is_advised_to_bind_every_answer(settings, strict):
+    settings.MEKIK = {"STRICT_ANSWERS": strict}
+    ids = [message.id for message in run_checks(tags=["security"], include_deployment_checks=True)]
+    assert ("mekik.W102" in ids) is not strict

@@ -126,7 +126,8 @@ def test_the_pages_follow_the_model_permissions_and_change_only_by_post(chat, ma
     for verb in "post", "abort", "retry", "delete":
         assert act(manager, verb, chat, text="hi", turn=1, post="yes").status_code == 403
     for verb in "post", "abort", "retry":
-        assert operator.browser.get(url(f"conversation_{verb}", chat.conversation_id)).status_code == 405
+        by_get = operator.browser.get(url(f"conversation_{verb}", chat.conversation_id), {"text": "hi"})
+        assert "Nothing was done." in words(operator.browser.get(by_get.url))
     assert operator.browser.post(page, {"title": "x"}).status_code == 405
     assert operator.browser.get(url("conversation_add")).status_code == 403
     assert Conversation.objects.get().last_seq == 2

@@ -1,8 +1,10 @@
 """A customer on daphne, and a manager in an admin that another process serves over WSGI."""
 
+import asyncio
 import json
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 
 import pytest
 from playwright.async_api import expect
@@ -10,7 +12,7 @@ from playwright.async_api import expect
 from demo_project.settings import INSTALLED_APPS
 from tests.browser.conftest import browser, console, page  # noqa: F401
 from tests.browser.scripted import button, say
-from tests.servers import ROOT, Site, free_port, wait_for_port
+from tests.servers import ROOT, Site, free_port, outcome, wait_for_port
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -38,7 +40,31 @@ def back_office(site):
             process.kill()
 
 
-async def test_only_a_manager_can_approve_a_large_refund(browser, page, site, back_office):  # noqa: F811
+async def log_in(desk, name):
+    await desk.get_by_label("Username").fill(name)
+    await desk.get_by_label("Password").fill(name)
+    await button(desk, "Log in").click()
+
+
+@asynccontextmanager
+async def inbox_of(name, browser, address, query=""):  # noqa: F811
+    async with await browser.new_context() as office:
+        desk = await office.new_page()
+        await desk.goto(f"{address}/admin/mekik_django/interrupt/{query}")
+        await log_in(desk, name)
+        await expect(desk.locator(".mekik-case").first).to_be_visible(timeout=60_000)
+        yield desk
+
+
+async def waiting_refunds(site, server, count):
+    """So many customers ask for a refund of 900 EUR, each of an order of their own."""
+    for number in range(count):
+        site.sql("INSERT INTO shop_order VALUES (?, 'Oven', 900, 'EUR', 'delivered')", f"ORD-90{number}")
+        async with server.tab() as tab:
+            assert outcome(await tab.say(f"refund ORD-90{number}")) == "interrupted"
+
+
+async def test_two_managers_agree_on_a_lower_amount_for_a_large_refund(browser, page, site, back_office):  # noqa: F811
     sockets = """const Real = WebSocket;
         window.WebSocket = class extends Real {
             constructor(...all) { super(...all); window.socket = this; }
@@ -53,33 +79,75 @@ async def test_only_a_manager_can_approve_a_large_refund(browser, page, site, ba
     refusal = await page.evaluate(
         """() => new Promise(resolve => {
             socket.addEventListener("message", ({data}) => resolve(JSON.parse(data)));
-            socket.send(JSON.stringify({type: "resume", answers: {"refund:interrupt#0": {approved: true}}}));
+            socket.send(JSON.stringify({type: "resume", answers: {"refund:decision#0": {approved: true}}}));
         })"""
     )
     assert refusal["data"]["code"] == "forbidden"
+
+    async with inbox_of("manager", browser, back_office) as desk:
+        case = desk.locator(".mekik-case")
+        await expect(case).to_contain_text("Please refund ORD-77")
+        await expect(case.get_by_role("heading")).to_have_text("Refund 1890.00 EUR for ORD-77?")
+        await desk.get_by_label("Amount to refund").fill("2000")
+        await button(desk, "Approve").click()
+        await expect(case).to_contain_text("At most 1890.00 can be refunded.")
+        await desk.get_by_label("Amount to refund").fill("1200")
+        await desk.keyboard.press("Enter")
+        await desk.get_by_label("Reason").fill("The tank is missing")
+        await button(desk, "Approve").dblclick()
+        await expect(case).to_contain_text("1 of 2 approvals.")
     assert site.sql("select count(*) from shop_refund") == [(0,)]
 
-    async with await browser.new_context() as office:
-        desk = await office.new_page()
-        await desk.goto(f"{back_office}/admin/mekik_django/interrupt/")
-        await desk.get_by_label("Username").fill("manager")
-        await desk.get_by_label("Password").fill("manager")
-        await button(desk, "Log in").click()
+    async with inbox_of("deputy", browser, back_office) as desk:
         case = desk.locator(".mekik-case")
-        await expect(case).to_contain_text("Please refund ORD-77", timeout=60_000)
-        await expect(case.get_by_role("heading")).to_have_text("Refund 1890.00 EUR for ORD-77?")
-        await button(desk, "Approve").dblclick()
-        await expect(desk.get_by_text("Nothing is waiting.")).to_be_visible(timeout=60_000)
-        await expect(page.locator(".bubble").last).to_contain_text("in 3 to 5 days.", timeout=60_000)
-        await desk.get_by_role("link", name="Decided").click()
-        await expect(case).to_contain_text("Decided by manager")
+        await expect(case).to_contain_text("The tank is missing")
+        await expect(desk.get_by_label("Amount to refund")).to_have_value("1200.00")
+        await button(desk, "Approve").click()
+        await expect(case).to_contain_text("The agent went on, and finished.", timeout=60_000)
+        await expect(page.locator(".bubble").last).to_contain_text("I've refunded 1200.00 EUR for ORD-77.")
+        await expect(page.locator("mekik-chat")).not_to_contain_text("tank")
+        await desk.get_by_role("link", name="Decided", exact=True).click()
+        await expect(case).to_contain_text("Decided by deputy")
         assert await (await desk.request.get(f"{back_office}/graphs/")).json() == {"imported": []}
 
-    assert site.sql("select order_id from shop_refund") == [("ORD-77",)]
-    audit = (
-        "select username, door, state from mekik_django_interrupt join auth_user u on u.id = answered_by_id"
-    )
-    assert site.sql(audit) == [("manager", "admin", "closed")]
-    assert site.sql("select change_message from django_admin_log") == [
-        ("Answered refund:interrupt#0: Approve.",)
-    ]
+    assert site.sql("select order_id, amount from shop_refund") == [("ORD-77", 1200)]
+    audit = "select username, door from mekik_django_vote v join auth_user u on u.id = user_id order by v.id"
+    assert site.sql(audit) == [("manager", "admin"), ("deputy", "admin")]
+    logged = site.sql("select change_message from django_admin_log")
+    assert logged == [("Answered refund:decision#0: Approve.",)] * 2
+
+
+async def test_a_second_click_never_lands_on_the_next_customers_card(browser, site):  # noqa: F811
+    server = site.serve()
+    await waiting_refunds(site, server, 4)
+    async with inbox_of("manager", browser, server.url, "?show=mine") as desk:
+        await desk.set_viewport_size({"width": 1280, "height": 2400})
+        cases = desk.locator(".mekik-case")
+        places = [await case.bounding_box() for case in await cases.all()]
+        approve = await button(cases.first, "Approve").bounding_box()
+        for _ in range(8):
+            await desk.mouse.click(approve["x"] + 9, approve["y"] + 9)
+            await asyncio.sleep(0.25)
+        await expect(cases.first).to_contain_text("The agent went on, and finished.")
+        for case, before in zip(await cases.all(), places, strict=True):
+            assert (await case.bounding_box())["y"] >= before["y"]
+
+        await cases.nth(1).get_by_label("Amount to refund").fill("")
+        await cases.nth(1).get_by_label("Reason").fill("Used for a year")
+        await button(cases.nth(1), "Reject").click()
+        await expect(cases.nth(1)).to_contain_text("The agent went on, and finished.")
+        await expect(cases.nth(1)).to_contain_text("Used for a year")
+        assert desk.url.endswith("?show=mine")
+
+        await desk.context.set_offline(True)
+        await button(cases.nth(2), "Approve").click()
+        await expect(cases.nth(2)).to_contain_text("your answer may not have arrived")
+        await desk.context.set_offline(False)
+
+        site.sql("delete from django_session")
+        await button(cases.nth(2), "Approve").click()
+        await log_in(desk, "manager")
+        await expect(desk.get_by_text("Nothing was done.")).to_be_visible()
+        await expect(desk.get_by_role("heading", name="Refund 900.00 EUR for ORD-902?").last).to_be_visible()
+        await expect(button(desk, "Approve")).to_be_visible()
+    assert site.sql("select order_id from shop_refund") == [("ORD-900",)]

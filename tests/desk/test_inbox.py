@@ -13,7 +13,7 @@ from django.test import Client
 from django.urls import path
 
 from mekik_django.admin import ConversationAdmin, InterruptAdmin
-from mekik_django.integration.environment import CHECKS
+from mekik_django.integration.answers import CHECKS
 from mekik_django.models import Conversation, Interrupt
 from mekik_django.testing import Chat
 from tests.desk import graphs
@@ -80,11 +80,12 @@ def test_only_the_authors_buttons_can_be_pressed(chat, manager):
 
 def test_an_answer_returns_to_where_it_was_given(chat, manager):
     for query, back in (
-        ("?show=staff&p=2", f"{INBOX}?show=staff"),
+        ("?show=staff&p=2", INBOX + "?show=staff&p=2&keep={0}#case-{0}"),
         ("?from=conversation", url("conversation_change", chat.conversation_id)),
     ):
         chat.say("staff")
-        assert manager.browser.post(url("interrupt_answer", latest().pk) + query, {"_button": 0}).url == back
+        answered = manager.browser.post(url("interrupt_answer", latest().pk) + query, {"_button": 0})
+        assert answered.url == back.format(latest().pk)
         chat.wait()
 
 
@@ -148,7 +149,9 @@ def test_a_form_keeps_what_was_typed_beside_its_errors_and_then_answers(chat, ma
             "note": "private",
         }
     ]
-    assert "note private" in words(manager.browser.get(url("interrupt_change", latest().pk)))
+    assert "Reasons Late, Broken Urgent yes Note private" in words(
+        manager.browser.get(url("interrupt_change", latest().pk))
+    )
     assert "private" not in LogEntry.objects.get().change_message
 
 
@@ -198,7 +201,7 @@ def test_a_staff_pause_is_closed_to_all_but_a_permitted_post(staff, manager):
     assert outsider.browser.get(INBOX).status_code == answer(outsider.browser, _button=0).status_code == 403
     target = url("interrupt_answer", latest().pk)
     assert "/login/" in Client().post(target, {"_button": 0}).url
-    assert manager.browser.get(target, {"_button": 0}).status_code == 405
+    assert manager.browser.get(target, {"_button": 0}).url == url("interrupt_change", latest().pk)
     forged = Client(enforce_csrf_checks=True)
     forged.force_login(manager)
     assert forged.post(target, {"_button": 0}).status_code == 403
@@ -218,7 +221,7 @@ def test_a_pause_with_a_check_translates_a_buttons_answer_or_says_why_not(chat, 
     monkeypatch.setitem(CHECKS, "share", "tests.desk.graphs.all_or_nothing")
     actions = [{"label": "Half", "value": 1}, {"label": "All", "value": True}]
     rules = {"permission": "shop.approve_refund", "check": "share"}
-    chat.say("raw " + json.dumps({"$mekik": {"actions": actions, "rules": rules}}))
+    chat.say("sealed " + json.dumps({"actions": actions, "rules": rules}))
     assert "Half is not on offer today." in words(answer(manager.browser, _button=0))
     answer(manager.browser, _button=1)
     chat.wait()
@@ -235,7 +238,7 @@ def test_the_pages_work_on_a_site_of_the_projects_own(chat, manager, settings):
     inbox = "/desk/mekik_django/interrupt/"
     for page in inbox, f"{inbox}{latest().pk}/change/":
         assert '="/admin/' not in manager.browser.get(page).text
-    assert manager.browser.post(f"{inbox}{latest().pk}/answer/", {"_button": 0}).url == inbox
+    assert manager.browser.post(f"{inbox}{latest().pk}/answer/", {"_button": 0}).url.startswith(f"{inbox}?")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.utils.translation import gettext_lazy
 
 from mekik_django import MekikApp, mekik, signals
-from mekik_django.exceptions import BadRequest, Busy, Interrupted, NotFound, NotInterrupted
+from mekik_django.exceptions import BadRequest, Busy, Forbidden, Interrupted, NotFound, NotInterrupted
 from mekik_django.models import Conversation, Interrupt
 from mekik_django.testing import AsyncChat, Chat
 from tests.desk.graphs import PERMISSION, app, calls, graph
@@ -57,6 +57,14 @@ def test_send_runs_a_turn_as_the_owner(chat):
     assert (turn.frames[0]["from"], turn.frames[0]["data"]) == ("user", {"text": "ask"})
     app.answer(chat.conversation_id, {turn.pending[0].id: True})
     assert chat.wait().reply == "approved=True as carla"
+
+
+def test_send_is_refused_for_an_owner_who_has_been_deactivated(chat, customer):
+    customer.is_active = False
+    customer.save()
+    with pytest.raises(Forbidden, match="deactivated"):
+        app.send(chat.conversation_id, "work refund")
+    assert Conversation.objects.get().turn_number == 0
 
 
 def test_a_turn_waits_for_a_process_that_serves_the_app():
@@ -150,10 +158,11 @@ def test_the_signals_and_their_arguments(heard, customer, manager):
     resolved = "interrupt_resolved", {**asked, "answer": True, "door": "server", "user_pk": str(manager.pk)}
     # It is sent by the caller of `answer`, and so races the end of the turn that it starts.
     heard.remove(resolved)
+    link = {"admin_url": f"/admin/mekik_django/interrupt/{Interrupt.objects.get().pk}/change/"}
     assert heard == [
         ("conversation_started", {**owner, "user_pk": str(customer.pk)}),
         ("survey_received", {**owner, "rating": 4, "comment": "Fine", "kind": "csat"}),
-        ("interrupt_opened", {**asked, "payload": {"title": "Go on?"}, "permission": PERMISSION}),
+        ("interrupt_opened", {**asked, **link, "payload": {"title": "Go on?"}, "permission": PERMISSION}),
         ("turn_ended", {**about, "turn": 1, "status": "interrupted"}),
         ("turn_ended", {**about, "turn": 2, "status": "finished"}),
     ]

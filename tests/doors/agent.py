@@ -72,6 +72,11 @@ async def act(state, ctx):
             return {"reply": repr(await ask_staff(ctx))}
         case "form":
             return {"reply": repr(await mekik.approve(ctx, "Why?", form=ReasonForm))}
+        case "decide":
+            options = {"permission": "shop.approve_refund"} if rest == "staff" else {}
+            initial = {"amount": 60, "why": "late"}
+            decision = await mekik.decide(ctx, "Credit?", form=ReasonForm, initial=initial, **options)
+            return {"reply": f"{decision.outcome} {decision.data} {decision.reason}".strip()}
         case "timed":
             return {"reply": await mekik.approve(ctx, "Soon?", timeout=timedelta(0), default="too late")}
         case "tool":

@@ -15,6 +15,7 @@ from demo_project.urls import urlpatterns as demo
 from mekik_django import MekikApp
 from mekik_django.a2a import a2a_urls
 from mekik_django.auth import Identity, require_login
+from mekik_django.exceptions import Forbidden
 from mekik_django.mcp import mcp_urls
 from mekik_django.stores.memory import InMemoryStorage
 from tests.doors.agent import kit, make_graph
@@ -37,6 +38,10 @@ class TwoAnHour(AnonRateThrottle):
 
 
 def by_token(credential):
+    if credential.token == "banned":
+        raise Forbidden("this plan has no agent")
+    if credential.token and credential.token.startswith("eve@"):
+        return Identity("eve", tenant=credential.token.removeprefix("eve@"))
     user_id = {"ada-token": "ada", "bob-token": "bob"}.get(credential.token)
     return user_id and Identity(user_id, {"plan": "gold"})
 

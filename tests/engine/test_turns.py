@@ -1,7 +1,9 @@
 import asyncio
 
 import pytest
+from django.db import transaction
 
+from demo_project.shop.models import Order
 from mekik_django import mekik
 from mekik_django.testing import AsyncChat
 from tests.servers import of_type
@@ -251,3 +253,23 @@ async def test_waiting_for_the_first_token_is_no_backlog(make_app, monkeypatch):
     async with AsyncChat(make_app(talk)) as chat:
         frames = of_type((await chat.say("go")).frames, "genui")
     assert [frame["chunk"].get("content") for frame in frames] == ["a", "b", "c", None]
+
+
+@pytest.mark.parametrize("storage", [None], ids=["orm"])
+@pytest.mark.django_db(transaction=True)
+async def test_an_atomic_step_succeeds_though_its_on_commit_hook_raises(make_app, caplog):
+    after = []
+
+    def refund():
+        transaction.on_commit(lambda: 1 / 0)
+        transaction.on_commit(lambda: after.append("mailed"))
+        return Order.objects.create(id="ORD-1", total=5).id
+
+    async def pay(state, ctx):
+        return {"reply": await mekik.tool(ctx, "refund", {}, refund, atomic=True)}
+
+    async with AsyncChat(make_app(pay)) as chat:
+        turn = await chat.say("go")
+    assert (turn.status, turn.reply, after) == ("finished", "ORD-1", ["mailed"])
+    assert "its on_commit hook" in caplog.text
+    assert "ZeroDivisionError" in caplog.text

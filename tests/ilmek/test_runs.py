@@ -215,16 +215,24 @@ async def test_retry_waits_longer_each_time_and_only_for_chosen_errors(monkeypat
 
 
 @pytest.mark.parametrize("order", [Resume({"n:interrupt#0": 1}), Proceed()])
-@pytest.mark.parametrize(("node", "kept", "named"), [("m", "log", "node 'n'"), ("n", "x", "channel 'log'")])
-async def test_a_changed_graph_ends_the_turn_by_name_and_takes_new_input(order, node, kept, named):
+async def test_a_missing_node_ends_the_turn_by_name_and_the_thread_takes_new_input(order):
     thread = Thread(single(asks))
     await thread.start()
-    graph = Graph("g").channel("input").channel("out").channel(kept, channel.append())
-    thread.graph = graph.node(node, writes(out=2)).edge(START, node).compile()
+    graph = Graph("g").channel("input").channel("out").channel("log", channel.append())
+    thread.graph = graph.node("m", writes(out=2)).edge(START, "m").compile()
     _, kind, message = failure(await thread.drive(order))
-    assert kind is GraphChanged and named in message
+    assert kind is GraphChanged and "node 'n'" in message
     assert (await thread.store.get("t")).pending == ()
-    assert (await thread.start())["state"] == {"input": None, "out": 2, kept: []}
+    assert (await thread.start())["state"] == {"input": None, "out": 2, "log": []}
+
+
+async def test_a_channel_that_the_graph_lacks_is_hidden_from_it_and_stays_stored():
+    thread = Thread(single(asks))
+    await thread.start(log="kept")
+    thread.graph = Graph("g").channel("input").channel("out").node("n", asks).edge(START, "n").compile()
+    assert (await thread.answer(1))["state"] == {"input": None, "out": 1}
+    await thread.start()
+    assert (await thread.store.get("t")).channels["log"] == ["kept"]
 
 
 async def test_a_channel_added_or_retyped_during_a_pause_is_usable():

@@ -120,9 +120,10 @@ async def test_an_old_interrupt_id_does_not_approve_the_next_refund(site, server
         [old] = of_type(await tab.say("refund ORD-701"), "interrupt")
         await tab.answer({old["id"]: APPROVED})
         [new] = of_type(await tab.say("refund ORD-702"), "interrupt")
-        assert (old["id"], new["id"]) == ("refund:interrupt#0", "refund:interrupt#0~2")
+        assert (old["id"], new["id"]) == ("refund:decision#0", "refund:decision#0~2")
         assert outcome(await tab.answer({old["id"]: APPROVED})) == "incomplete_resume"
-        assert outcome(await tab.answer({new["id"]: {"approved": "false"}})) == "finished"
+        assert outcome(await tab.answer({new["id"]: {"approved": "false"}})) == "invalid_answer"
+        assert outcome(await tab.answer({new["id"]: {"approved": False}})) == "finished"
     assert (refunds(site, "ORD-701"), refunds(site, "ORD-702")) == (1, 0)
 
 

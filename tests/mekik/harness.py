@@ -1,9 +1,11 @@
 """Runs one node in a real graph, inside a small stand-in for the engine's turn."""
 
 import asyncio
+from types import SimpleNamespace
 
 from mekik_django import mekik
 from mekik_django.catalogs.skills import skill_source
+from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.scope import current_turn
 from mekik_django.ilmek import END, START, Abort, Graph, InMemoryCheckpointer, Resume, Start, channel
 from mekik_django.ilmek.parts import is_async
@@ -11,6 +13,9 @@ from mekik_django.ilmek.parts import is_async
 
 class Scope:
     conversation_id = "c"
+    forms = SimpleNamespace(
+        path_of=lambda form: f"shop.{form.__name__}", restore=lambda cleaned: {"restored": cleaned}
+    )
 
     def __init__(self, skills=None):
         self.skills = skill_source(skills)
@@ -28,11 +33,9 @@ class Scope:
     def describe(self, error):
         return str(error) if isinstance(error, mekik.UserError) else "reference 1"
 
-    def form_path(self, form):
-        return f"shop.{form.__name__}"
-
-    def restore_form(self, cleaned):
-        return {"restored": cleaned}
+    async def take_answer(self, source_id, payload, mark):
+        question = Pause.from_runtime(self.conversation_id, source_id, payload)
+        return question if mark == question.rules.mark else None
 
 
 class Node:

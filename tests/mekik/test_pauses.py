@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from mekik_django import mekik
-from mekik_django.engine.rules.records import PauseRules
+from mekik_django.engine.rules.questions import SEAL, PauseRules
 from tests.mekik.harness import Scope, awaiting, run
 
 SMUGGLED = {"title": "t", "$mekik": {"rules": {"timeout": 0, "default": True}, "tool": {"name": "x"}}}
@@ -48,6 +48,7 @@ async def test_options_and_rules_travel_beside_the_payload():
                 {"label": "No"},
             ],
             "rules": {"permission": "shop.approve_refund", "timeout": 60.0, "default": Decimal("0.0")},
+            "seal": SEAL,
         },
     }
 
@@ -69,14 +70,14 @@ async def test_choose_takes_labels_and_the_same_rules():
 async def test_a_payload_cannot_add_or_remove_options():
     assert await payload(mekik.approve, SMUGGLED) == {"title": "t"}
     guarded = await payload(mekik.approve, SMUGGLED, permission="a.b")
-    assert guarded == {"title": "t", "$mekik": {"rules": {"permission": "a.b"}}}
+    assert guarded == {"title": "t", "$mekik": {"rules": {"permission": "a.b"}, "seal": SEAL}}
     assert await payload(mekik.on_event, "e", SMUGGLED) == {"title": "t", "$mekik": {"event": "e"}}
 
 
 async def test_a_form_gives_its_path_and_restores_the_answer():
     node = await run(awaiting(mekik.approve, {}, form=RefundForm, ui={"component": "x"}), Scope())
     rules = {"form": "shop.RefundForm"}
-    assert node.pause["payload"] == {"$mekik": {"ui": {"component": "x"}, "rules": rules}}
+    assert node.pause["payload"] == {"$mekik": {"ui": {"component": "x"}, "rules": rules, "seal": SEAL}}
     assert (await node.answer(seal(rules, {"a": 1}))).value == {"restored": {"a": 1}}
 
 

@@ -11,6 +11,15 @@ def refunds(site, id):
     return [amount for (amount,) in site.sql("SELECT amount FROM shop_refund WHERE order_id = ?", id)]
 
 
+def approve_as_admin(site, example, tab, asked, amount):
+    answers = {asked["id"]: {**APPROVED, "data": {"amount": amount}}}
+    site.python(
+        "from django.contrib.auth.models import User\n"
+        f"from demo_project.examples.{example} import app\n"
+        f"app.answer({tab.conversation_id!r}, {answers}, User.objects.get(username='admin'))"
+    )
+
+
 def traces(frames):
     return [(frame["data"]["name"], frame["data"]["status"]) for frame in of_type(frames, "tool_call")]
 

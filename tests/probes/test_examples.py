@@ -1,6 +1,6 @@
 """One probe for each example, under its name."""
 
-from tests.probes.support import APPROVED, add_order, pause, refunds, shown, traces
+from tests.probes.support import APPROVED, add_order, approve_as_admin, pause, refunds, shown, traces
 from tests.servers import bot_texts, of_type, outcome, streamed
 
 LOOKUP = [("get_order", "running"), ("get_order", "completed")]
@@ -10,12 +10,23 @@ REFUND = [("refund_order", "running"), ("refund_order", "completed")]
 async def test_refund(site, server):
     add_order(site, "ORD-101", 20)
     async with server.tab("/ws/refund/") as tab:
-        for answer in (None, "Cancel", {"approved": "false"}):
-            await tab.answer({pause(await tab.say("Refund ORD-101"))["id"]: answer})
+        asked = pause(await tab.say("Refund ORD-101"))
+        for answer in (None, {"approved": "false"}, "Cancel"):
+            await tab.answer({asked["id"]: answer})
             assert refunds(site, "ORD-101") == []
         frames = await tab.answer({pause(await tab.say("Refund ORD-101"))["id"]: APPROVED})
     assert traces(frames) == REFUND
     assert refunds(site, "ORD-101") == [20]
+
+
+async def test_refund_of_an_order_that_another_conversation_has_just_refunded(site, server):
+    add_order(site, "ORD-102", 20)
+    async with server.tab("/ws/refund/") as quick, server.tab("/ws/refund/") as slow:
+        asked = [pause(await tab.say("Refund ORD-102"))["id"] for tab in (quick, slow)]
+        await quick.answer({asked[0]: APPROVED})
+        frames = await slow.answer({asked[1]: APPROVED})
+    assert (outcome(frames), bot_texts(frames)) == ("finished", ["ORD-102 has been refunded already."])
+    assert refunds(site, "ORD-102") == [20]
 
 
 async def test_storefront(server):
@@ -49,7 +60,7 @@ async def test_llm_agent(site, server):
     async with server.tab("/ws/llm-agent/") as tab:
         assert traces(await tab.say("Where is ORD-401?")) == LOOKUP
         asked = pause(await tab.say("Refund it"))
-        assert asked["data"]["payload"]["params"] == {"order_id": "ORD-401"}
+        assert asked["data"]["payload"]["params"] == {"order_id": "ORD-401", "amount": None}
         frames = await tab.answer({asked["id"]: APPROVED})
         assert streamed(frames) == "Done. I've refunded **500.00 EUR**."
         assert refunds(site, "ORD-401") == [500]
@@ -57,14 +68,9 @@ async def test_llm_agent(site, server):
         asked = pause(await tab.say("Refund ORD-402"))
         assert outcome(await tab.answer({asked["id"]: APPROVED})) == "forbidden"
         assert refunds(site, "ORD-402") == []
-        site.python(
-            "from django.contrib.auth.models import User\n"
-            "from demo_project.examples.llm_agent import app\n"
-            "manager = User.objects.get(username='admin')\n"
-            f"app.answer({tab.conversation_id!r}, {{{asked['id']!r}: {APPROVED}}}, manager)"
-        )
-        assert outcome(await tab.until_end()) == "finished"
-    assert refunds(site, "ORD-402") == [500.01]
+        approve_as_admin(site, "llm_agent", tab, asked, "300.50")
+        assert streamed(await tab.until_end()) == "Done. I've refunded **300.50 EUR**."
+    assert refunds(site, "ORD-402") == [300.5]
 
 
 async def test_sql_agent(server):

@@ -1,4 +1,4 @@
-from tests.probes.support import APPROVED, add_order, pause, refunds, shown, traces
+from tests.probes.support import APPROVED, add_order, approve_as_admin, pause, refunds, shown, traces
 from tests.servers import outcome, streamed
 
 
@@ -15,7 +15,9 @@ async def test_langgraph_agent(site, server):
         frames = await tab.answer({pause(await tab.say("Refund it"))["id"]: APPROVED})
         assert traces(frames) == [("refund_order", "running"), ("refund_order", "completed")]
         assert streamed(frames) == "Done. I've refunded **500.00 EUR**."
-        assert (
-            outcome(await tab.answer({pause(await tab.say("Refund ORD-902"))["id"]: APPROVED})) == "forbidden"
-        )
-    assert (refunds(site, "ORD-901"), refunds(site, "ORD-902")) == ([500], [])
+        asked = pause(await tab.say("Refund ORD-902"))
+        assert outcome(await tab.answer({asked["id"]: APPROVED})) == "forbidden"
+        assert refunds(site, "ORD-902") == []
+        approve_as_admin(site, "langgraph_agent", tab, asked, "300.50")
+        assert streamed(await tab.until_end()) == "Done. I've refunded **300.50 EUR**."
+    assert (refunds(site, "ORD-901"), refunds(site, "ORD-902")) == ([500], [300.5])

@@ -34,6 +34,7 @@ from mekik_django.a2a import a2a_urls  # noqa: E402
 from mekik_django.consumers import MekikConsumer  # noqa: E402
 from mekik_django.exceptions import Refusal  # noqa: E402
 from mekik_django.ilmek import START, Graph, channel  # noqa: E402
+from mekik_django.models import Conversation  # noqa: E402
 
 FOLDER = Path(os.environ["MEKIK_TEST_FOLDER"])
 
@@ -69,6 +70,9 @@ async def work(state, ctx):
     answer = None
     if kind == "hold":
         answer = await mekik.tool(ctx, "hold", {}, lambda: hold(job))
+    elif kind == "quorum":
+        # Only a node that has `decide` gets this kind, though the other may take its answers.
+        answer = bool(await mekik.decide(ctx, "Go on?", permission="auth.change_group", quorum=2))
     elif kind in PAUSES:
         answer = await mekik.approve(ctx, {"title": f"Go on with {job}?"}, **PAUSES[kind])
     await mekik.tool(ctx, "after", {}, lambda: log(job, "after"))
@@ -116,6 +120,11 @@ def answer(request, conversation_id, username):
     return JsonResponse("accepted", safe=False)
 
 
+def delete(request, conversation_id):
+    Conversation.objects.filter(id=conversation_id).delete()
+    return JsonResponse("deleted", safe=False)
+
+
 def modules(request):
     """The file of each module of `mekik_django` that this process has imported."""
     ours = [module for name, module in sys.modules.copy().items() if name.split(".")[0] == "mekik_django"]
@@ -124,6 +133,7 @@ def modules(request):
 
 urlpatterns = [
     path("answer/<conversation_id>/<username>", answer),
+    path("delete/<conversation_id>", delete),
     path("modules", modules),
     *a2a_urls(desk, name="Desk", description="Does jobs."),
 ]

@@ -203,3 +203,27 @@ async def test_the_other_takes_over_a_turn_a_staff_pause_and_a_deadline_from_a_k
     assert runs(nodes, staff) == runs(nodes, deadline) == [("before", first), ("after", second)]
     # The step that was cut off was never recorded, so it alone runs again.
     assert runs(nodes, held) == [("before", first), ("hold", first), ("hold", second), ("after", second)]
+
+
+async def test_the_other_deletes_a_conversation_that_has_a_decision(nodes):
+    first, second = nodes
+    async with first.tab() as tab:
+        [pause] = of_type(await tab.say(f"{new_job()} customer"), "interrupt")
+        assert outcome(await tab.answer({pause["id"]: "yes"})) == "finished"
+    await post(second, f"delete/{tab.conversation_id}")
+    rows = "SELECT 1 FROM mekik_django_interrupt WHERE conversation_id = %s"
+    assert (first.site.lines(tab.conversation_id), first.site.sql(rows, tab.conversation_id)) == ([], [])
+
+
+@pytest.mark.parametrize("nodes", ["new to old"], indirect=True)
+async def test_a_release_that_counts_no_votes_cannot_approve_in_a_quorums_place(nodes):
+    new, old = nodes
+    job = new_job()
+    async with new.tab() as tab:
+        [pause] = of_type(await tab.say(f"{job} quorum"), "interrupt")
+    path, yes = f"answer/{tab.conversation_id}/manager", {pause["id"]: {"approved": True}}
+    with pytest.raises(httpx.HTTPStatusError):
+        await post(old, path, yes)
+    # The question is still open, and has no vote of this manager's yet.
+    assert await post(new, path, yes) == "accepted"
+    assert runs(nodes, job) == [("before", new)]

@@ -11,14 +11,12 @@ import pytest
 from mekik_django.app import environment
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.rules import pauses, turns
+from mekik_django.engine.rules.questions import Pause, PauseRules, Vote
 from mekik_django.engine.rules.records import (
     ConversationRecord,
     Cursor,
-    Decision,
     Head,
     Owner,
-    Pause,
-    PauseRules,
     Revisions,
     State,
     TaskRecord,
@@ -172,7 +170,7 @@ async def test_listeners_hear_of_a_commit_before_its_committer_does(storage):
     draft = await create(storage, change=post("hello"))
     assert heard == [draft.news()]
     with pytest.raises(NotInterrupted):
-        await storage.commit(ID, partial(pauses.answer, decisions={}, meta={}, door="socket"))
+        await storage.commit(ID, partial(pauses.answer, votes={}, meta={}, door="socket"))
     assert heard == [draft.news()]
 
 
@@ -259,16 +257,18 @@ async def test_pauses_keep_their_order_their_partial_answers_and_their_count(sto
 
     def answer(*ids):
         return storage.commit(
-            ID, partial(pauses.answer, decisions=dict.fromkeys(ids, decision), meta={}, door="server")
+            ID, partial(pauses.answer, votes=dict.fromkeys(ids, decision), meta={}, door="server")
         )
 
-    decision = Decision(AWKWARD, Decimal("1.50"), "server")
+    decision = Vote(AWKWARD, Decimal("1.50"), "server")
     await answer("Z")
-    assert await read(storage, store.pauses, ID) == [
+    first, answered, last = await read(storage, store.pauses, ID)
+    assert [first, replace(answered, votes=()), last] == [
         opened[0],
         replace(opened[1], decision=decision),
         opened[2],
     ]
+    assert [(vote.answer, vote.door) for vote in answered.votes] == [(AWKWARD, "server")]
     with pytest.raises(NotInterrupted):
         await answer("Z")
     assert (await answer("z", "a")).new_turn.request.answers == dict.fromkeys("zZa", Decimal("1.50"))

@@ -1,13 +1,17 @@
 import base64
 
 import pytest
+from channels.testing import WebsocketCommunicator
 from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
 from rest_framework.authentication import BasicAuthentication, SessionAuthentication, TokenAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 
 from mekik_django import mekik
 from mekik_django.access.identity import credential_from
 from mekik_django.auth import Credential, DrfAuthenticator, Identity, require_login
+from mekik_django.consumers import MekikConsumer
+from mekik_django.exceptions import BadRequest, Forbidden
 from mekik_django.testing import AsyncChat
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -59,6 +63,20 @@ def test_drf_classes_read_a_token_or_a_header(ada, headers, token, admitted):
     authenticator = DrfAuthenticator(SessionAuthentication, KeyAuthentication, BasicAuthentication)
     identity = authenticator(credential_from(headers, {}, token, None))
     assert identity == (Identity(str(ada.pk), user=ada) if admitted else None)
+
+
+@pytest.mark.parametrize("refusal", [Forbidden, BadRequest, PermissionDenied])
+async def test_whichever_refusal_an_authenticator_raises_the_client_is_told_not_to_retry(make_app, refusal):
+    def refuse(credential):
+        raise refusal("this plan has no chat")
+
+    socket = WebsocketCommunicator(MekikConsumer.as_asgi(app=make_app(whoami, authenticator=refuse)), "/")
+    await socket.connect()
+    await socket.send_json_to({"type": "hello"})
+    error = await socket.receive_json_from(10)
+    assert error["data"] == {"code": "unauthorized", "message": "this plan has no chat"}
+    assert (await socket.receive_output(10))["code"] == 4401
+    await socket.disconnect()
 
 
 def test_drf_defaults_admit_the_sessions_user(ada):

@@ -153,14 +153,12 @@ async def test_client_data_in_a_raw_interrupt_cannot_name_code_to_run(make_app, 
         await ctx.interrupt(json.loads(state["input"]))
 
     async with AsyncChat(make_app(careless)) as chat:
-        turn = await chat.say(json.dumps({"$mekik": {"rules": {rule: f"{__name__}.tripwire"}}}))
-        if turn.pending:
-            turn = await chat.answer({"a": 1})
-    assert turn.status == {"form": "error", "check": "internal"}[rule]
+        await chat.say(json.dumps({"$mekik": {"rules": {rule: f"{__name__}.tripwire"}}}))
+        assert (await chat.answer({"a": 1})).status == "finished"
     tripwire.assert_not_called()
 
 
-@pytest.mark.parametrize("rules", ["staff", ["shop.approve_refund"], {"form": ""}])
+@pytest.mark.parametrize("rules", ["staff", ["shop.approve_refund"], {"permission": ""}])
 async def test_misshapen_rules_fail_the_turn_rather_than_ask_the_customer(make_app, rules):
     async def work(state, ctx):
         await ctx.interrupt({"$mekik": {"rules": rules}})

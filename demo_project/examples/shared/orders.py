@@ -1,10 +1,12 @@
 """The refund desk's tools, with the rule for who approves a refund."""
 
+from decimal import Decimal
 from typing import Any
 
 from demo_project.shop import tools as shop
 from mekik_django import mekik
-from mekik_django.agents import Approval, Policy, Tool
+from mekik_django.agents import Policy, Tool
+from mekik_django.approvals import Approval
 
 PROMPT = (
     "You work at a kitchen shop's refund desk. Look an order up before you refund it. A person approves "
@@ -25,21 +27,17 @@ def find(order_id: str) -> dict[str, Any]:
     return order
 
 
-def refund_approval(order_id: str) -> Approval:
-    # The amount comes from the database. Nothing that the model says can lower it.
+def refund_approval(order_id: str, amount: Decimal | None = None) -> Approval:
+    # The total comes from the database, so nothing that the model says can choose an easier approver.
     order = find(order_id)
     if order["status"] == "refunded":
         raise mekik.UserError(f"{order['id']} has been refunded already.")
-    props = {
-        "orderId": order["id"],
-        "item": order["item"],
-        "amount": order["total"],
-        "currency": order["currency"],
-    }
+    asked = amount or order["total"]
+    props = {"orderId": order["id"], "item": order["item"], "amount": asked, "currency": order["currency"]}
     return Approval(
-        title=f"Refund {order['total']} {order['currency']} for {order['id']}?",
+        title=f"Refund {asked} {order['currency']} for {order['id']}?",
         ui={"component": "approval-form", "props": props},
-        permission=shop.APPROVE_REFUND if order["total"] > shop.MANAGER_LIMIT else None,
+        **shop.who_decides(order["total"], amount),
     )
 
 

@@ -46,7 +46,8 @@ def orders(messages: Messages, refund_tool: str = "refund_order") -> Any:
     last = results[-1]
     if last.status == "error":
         return f"Nothing was refunded. {reason(last)}"
-    found = json.loads(last.text)
+    # If an approver edited the call, a note that says so comes before the result.
+    found = json.loads(last.text.splitlines()[-1])
     if last.name == "list_orders":
         return f"I can look up or refund these orders: {', '.join(found)}." if found else "No order is open."
     if last.name == "refund_order":

@@ -158,7 +158,7 @@ class Hub:
         try:
             if after:
                 await asyncio.wait([after])
-            await self._env.run_sync(partial(self._env.announce, notices))
+            await self._env.run_sync(partial(self._env.announce, notices, self._storage))
         finally:
             if self._announcing.get(id) is asyncio.current_task():
                 del self._announcing[id]

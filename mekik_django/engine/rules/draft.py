@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.reading import Stores
 from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
     Notice,
-    Pause,
     Status,
     TaskRecord,
     TurnRecord,
@@ -65,7 +65,10 @@ class Draft:
     #: New values for fields of the latest turn.
     turn_changes: dict[str, Any] = field(default_factory=dict)
     opened: list[Pause] = field(default_factory=list)
+    #: Pauses with a new vote or decision, or that are now closed.
     decided: list[Pause] = field(default_factory=list)
+    #: Closed pauses with a new `use`.
+    used: list[Pause] = field(default_factory=list)
     checkpoints: list[str] = field(default_factory=list)
     keep_checkpoints: bool = False
     #: The stored journal is emptied before `entries` are written.

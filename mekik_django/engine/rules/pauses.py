@@ -9,20 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from mekik_django.engine.rules import turns
+from mekik_django.engine.rules.answers import is_approved
 from mekik_django.engine.rules.draft import Draft
-from mekik_django.engine.rules.records import ConversationRecord, Decision, Pause, PauseRules, TurnRequest
-from mekik_django.protocol.errors import Busy, NotInterrupted
-from mekik_django.protocol.frames import interrupt_data, interrupt_frame, resolved_frame
+from mekik_django.engine.rules.questions import DECIDE, TIMEOUT, Pause, Vote
+from mekik_django.engine.rules.records import ConversationRecord, TurnRequest
+from mekik_django.protocol.errors import AlreadyApproved, Busy, NotInterrupted
+from mekik_django.protocol.frames import interrupt_frame, resolved_frame
 from mekik_django.protocol.wire import encode, to_wire
-
-
-def from_runtime(conversation_id: str, source_id: str, payload: Any) -> Pause:
-    """A runtime's open interrupt. `open_all` gives it its place in the conversation."""
-    envelope = payload.get("$mekik") if isinstance(payload, Mapping) else None
-    rules = envelope.get("rules", {}) if isinstance(envelope, Mapping) else {}
-    return Pause(
-        conversation_id, source_id, 0, 0, to_wire(interrupt_data(payload)), PauseRules.from_stored(rules)
-    )
 
 
 def open_all(draft: Draft, pauses: Sequence[Pause]) -> None:
@@ -55,27 +48,38 @@ def require_paused(conversation: ConversationRecord) -> None:
         raise NotInterrupted()
 
 
-def answer(
-    draft: Draft, decisions: Mapping[str, Decision], meta: Mapping[str, Any] | None, *, door: str
-) -> None:
+def answer(draft: Draft, votes: Mapping[str, Vote], meta: Mapping[str, Any] | None, *, door: str) -> None:
     """Keep these answers, and resume once all are in. With no `meta`, the paused turn's carries over."""
     require_paused(draft.conversation)
     pauses = {pause.id: pause for pause in draft.storage.conversations.pauses(draft.conversation.id)}
     too_late = None
-    for interrupt_id, decision in decisions.items():
+    for interrupt_id, vote in votes.items():
         pause = pauses.get(interrupt_id)
-        if pause is None or (pause.decision and (pause.decision.final or decision.final)):
+        if pause is None or (pause.decision and (pause.decision.final or vote.final)):
             too_late = NotInterrupted(f"{interrupt_id} is already answered")
         elif pause.decision is None and _expired(pause, draft.now):
             too_late = NotInterrupted(f"the time to answer {interrupt_id} has run out")
         else:
-            pauses[interrupt_id] = replace(pause, decision=decision)
+            pauses[interrupt_id] = _count(pause, vote)
             draft.decided.append(pauses[interrupt_id])
     # A customer's client answers every pause that it shows, and may not know that a deadline has settled one.
     # So their late answer is only skipped if another of theirs counts. Anyone else's is refused.
-    if too_late and (not draft.decided or any(decision.final for decision in decisions.values())):
+    if too_late and (not draft.decided or any(vote.final for vote in votes.values())):
         raise too_late
     _resume_if_all_answered(draft, list(pauses.values()), meta, door)
+
+
+def _count(pause: Pause, vote: Vote) -> Pause:
+    """The pause with one more vote. That decides it, unless it approves and the quorum is not yet met."""
+    earlier = pause.votes if vote.final else ()
+    if not (pause.rules.quorum and vote.approved):
+        return replace(pause, votes=(*earlier, vote), decision=vote)
+    if any(other.data != vote.data for other in earlier if not other.void):
+        earlier = tuple(replace(other, void=True) for other in earlier)
+    elif any(other.user_pk == vote.user_pk for other in pause.approvals):
+        raise AlreadyApproved(f"you have approved {pause.id} already, and it waits for someone else")
+    counted = replace(pause, votes=(*earlier, vote))
+    return replace(counted, decision=vote) if len(counted.approvals) >= pause.rules.quorum else counted
 
 
 def expire(draft: Draft) -> None:
@@ -86,9 +90,9 @@ def expire(draft: Draft) -> None:
     for index, pause in enumerate(pauses):
         if pause.decision is None and _expired(pause, draft.now):
             default = pause.rules.default
-            pauses[index] = replace(pause, decision=Decision(default, default, "timeout"))
+            pauses[index] = replace(pause, decision=Vote(default, default, TIMEOUT))
             draft.decided.append(pauses[index])
-    _resume_if_all_answered(draft, pauses, None, "timeout")
+    _resume_if_all_answered(draft, pauses, None, TIMEOUT)
 
 
 def _resume_if_all_answered(
@@ -103,7 +107,7 @@ def _resume_if_all_answered(
     before = conversation.cursor
     draft.decided = [replace(pause, closed=True) for pause in pauses]
     for pause, decision in decided:
-        draft.append([encode(resolved_frame(pause.id, _shown_answer(pause, decision.answer)))])
+        draft.append([encode(resolved_frame(pause.id, _shown_answer(pause, decision)))])
         draft.notify(
             "interrupt_resolved",
             interrupt_id=pause.id,
@@ -118,11 +122,16 @@ def _resume_if_all_answered(
     turns.begin(draft, TurnRequest(meta, answers=answers), door=door, start=before)
 
 
-def _shown_answer(pause: Pause, given: Any) -> Any:
-    """The customer may see which button staff pressed, but not what they typed into a form."""
-    buttons = [value for _, value in pause.buttons]
-    private = pause.rules.form or ("ui" in pause.data and given not in buttons)
-    return None if pause.rules.permission and private else given
+def _shown_answer(pause: Pause, decision: Vote) -> Any:
+    """The customer may see which button staff pressed, but not what they typed."""
+    rules, given = pause.rules, decision.answer
+    if rules.check == DECIDE and decision.final:
+        return {"approved": is_approved(given)}
+    if not rules.permission:
+        return given
+    if pressed := pause.pressed(to_wire(given)):
+        return pressed[0]
+    return None if rules.form or "ui" in pause.data else given
 
 
 def _expired(pause: Pause, now: int) -> bool:

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import Protocol
 
+from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
     Cursor,
     Head,
-    Pause,
     Revisions,
     TaskFilter,
     TaskRecord,
@@ -41,6 +41,9 @@ class ConversationStore(Protocol):
 
     def pauses(self, conversation_id: str) -> list[Pause]:
         """Those not yet closed, in the order that they opened."""
+
+    def last_pause(self, conversation_id: str, source_id: str) -> Pause | None:
+        """The latest that had this id of the runtime's, open or closed."""
 
     def occurrences(self, conversation_id: str, source_id: str) -> int:
         """How many pauses have had this id of the runtime's."""

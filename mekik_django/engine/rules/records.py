@@ -2,17 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
-from mekik_django.protocol.frames import Frame
-
 State = Literal["idle", "running", "paused", "failed"]
 Status = Literal["running", "finished", "interrupted", "error", "aborted"]
-
-STAFF_EVENT = "staff_decision"
 
 
 def digest(*parts: str) -> str:
@@ -27,11 +23,20 @@ class Owner:
     kind: Literal["user", "verified", "asserted"]
     id: str
     user_pk: str | None = None
+    tenant: str = ""
 
     @property
     def key(self) -> str:
-        """Equal for the same owner only. Ids of different kinds never collide."""
+        """Equal for the same id only, in whichever tenant. Ids of different kinds never collide."""
         return digest(self.kind, self.id if self.user_pk is None else self.user_pk)
+
+    @property
+    def tenants(self) -> tuple[str, ...]:
+        """Those whose conversations this caller may open. One without a tenant becomes the caller's."""
+        return "", self.tenant
+
+    def owns(self, conversation: "ConversationRecord") -> bool:
+        return conversation.owner.key == self.key and conversation.owner.tenant in self.tenants
 
 
 class Cursor(NamedTuple):
@@ -165,108 +170,6 @@ class TurnRecord:
     notes: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PauseRules:
-    """Who may answer a pause, until when, and with what. No client sees them."""
-
-    #: Only staff who have this Django permission may answer.
-    permission: str | None = None
-    #: After so many seconds, the answer is `default`.
-    timeout: float | None = None
-    default: Any = None
-    #: The dotted path of a Django form that the answer must pass.
-    form: str | None = None
-    #: A key of `integration.environment.CHECKS`. That function checks the answer against the next two fields.
-    check: str | None = None
-    decisions: Sequence[str] | None = None
-    schema: Mapping[str, Any] | None = None
-
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
-        known = {name: value for name, value in stored.items() if name in cls.__dataclass_fields__}
-        if "permission" in known:
-            # A misshapen permission must keep the customer out, so it is never taken for a missing one.
-            known["permission"] = str(known["permission"])
-        return cls(**known)
-
-    def as_stored(self) -> dict[str, Any]:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        given = {name: value for name, value in values.items() if value is not None}
-        return given if self.timeout is None else {**given, "default": self.default}
-
-    def bind(self, answer: Any) -> Any:
-        """The answer, marked with the permission and the form that it was given under.
-
-        A node finds its answer by key alone, and after a deploy it may ask something else under that key.
-        Without the mark, a customer's yes could then answer a question that is meant for staff.
-        """
-        return answer if self.mark is None else {"terms": self.mark, "value": answer}
-
-    @property
-    def mark(self) -> bytes | None:
-        """It is bytes, so that no client can forge it: JSON cannot hold bytes."""
-        # Only LangGraph's interrupts have a check. It stores their question, which therefore cannot change.
-        marked = (self.permission or self.form) and not self.check
-        return json.dumps([self.permission, self.form]).encode() if marked else None
-
-
-def unbind(answer: Any) -> tuple[bytes | None, Any]:
-    """The mark and the answer that `PauseRules.bind` put together."""
-    if isinstance(answer, Mapping) and isinstance(answer.get("terms"), bytes):
-        return answer["terms"], answer["value"]
-    return None, answer
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    #: As it was given.
-    answer: Any
-    #: As the node gets it, after the pause's form or check.
-    value: Any
-    door: str
-    user_pk: str | None = None
-    #: The customer may replace their own answer until the pause closes. Every other answer is final.
-    final: bool = True
-    #: It was read from the storage, so closing its pause leaves the time of the answer as it is.
-    stored: bool = field(default=False, compare=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Pause:
-    conversation_id: str
-    #: The runtime's id, which a later turn may use again.
-    source_id: str
-    occurrence: int
-    turn: int
-    #: `payload`, `ui`, `actions`, `event` and `tool`, as the author gave them.
-    data: Frame
-    rules: PauseRules = field(default_factory=PauseRules)
-    deadline: int | None = None
-    decision: Decision | None = None
-    closed: bool = False
-
-    @property
-    def id(self) -> str:
-        """The id on the wire. It never repeats, or a stale tab could approve the next refund."""
-        return self.source_id if self.occurrence == 1 else f"{self.source_id}~{self.occurrence}"
-
-    @property
-    def buttons(self) -> list[tuple[str, Any]]:
-        """Each action's label and answer. A graph may write them by hand, so misshapen ones are left out."""
-        actions = self.data.get("actions")
-        return [
-            (str(action["label"]), action.get("value", action["label"]))
-            for action in (actions if isinstance(actions, list) else ())
-            if isinstance(action, Mapping) and "label" in action
-        ]
-
-    @property
-    def shown(self) -> Frame:
-        """What the customer sees. Of a pause for staff, that is the question without its buttons or form."""
-        for_staff = self.rules.permission
-        return {"payload": self.data.get("payload"), "event": STAFF_EVENT} if for_staff else self.data
-
-
 @dataclass(frozen=True, slots=True)
 class TaskRecord:
     """An A2A task: a turn, with the turns that resume it."""
@@ -289,6 +192,7 @@ class TaskFilter:
     conversation_id: str | None = None
     status: str | None = None
     updated_since: int = 0
+    tenants: tuple[str, ...] = ("",)
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,22 +58,23 @@ class Poller:
         apps = [] if worker.stopping or monotonic() < self._claim_after else list(worker.apps)
         if not followed and not running and not apps:
             return
-        store = worker.storage.conversations
+        store, limit = worker.storage.conversations, CLAIMS_PER_POLL + len(worker.left_to_others())
         moved, heads, due = await worker.storage.read(
             lambda: (
                 store.moved(followed) if followed else {},
                 store.heads(running) if running else {},
-                store.due(apps, CLAIMS_PER_POLL) if apps else [],
+                store.due(apps, limit) if apps else [],
             )
         )
         worker.hub.catch_up(moved)
         _check_runners(runners, heads)
+        skipped = self._claiming | worker.left_to_others()
         for conversation_id, app in due:
             # If this worker is still running the turn, its renewal is only late, and nothing needs a claim.
             runner = worker.runner(conversation_id)
-            if conversation_id not in self._claiming and (runner is None or runner.checkpointer.failure):
+            if conversation_id not in skipped and (runner is None or runner.checkpointer.failure):
                 self._claiming.add(conversation_id)
-                worker.background.spawn(self._claim(conversation_id, app, more=len(due) == CLAIMS_PER_POLL))
+                worker.background.spawn(self._claim(conversation_id, app, more=len(due) == limit))
 
     async def _claim(self, conversation_id: str, app: str, *, more: bool) -> None:
         try:

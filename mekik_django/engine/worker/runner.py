@@ -9,12 +9,13 @@ from functools import partial
 from typing import Any
 
 from mekik_django.engine.app import App, ConversationInfo, TurnInfo
-from mekik_django.engine.errors import LeaseLost, UserError
+from mekik_django.engine.errors import LeaseLost, Misfit, UserError
 from mekik_django.engine.rules import pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
-from mekik_django.engine.rules.records import Pause, TaskRecord, TurnRecord
+from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
 from mekik_django.engine.scope import current_turn
+from mekik_django.engine.worker.turn_reader import TurnReader
 from mekik_django.engine.writing.checkpointer import TurnCheckpointer
 from mekik_django.ilmek import GraphChanged, RecursionLimitError, codec
 from mekik_django.ilmek.events import Event
@@ -36,19 +37,17 @@ class _AbortedInCallback(Exception):
     """The turn was aborted while one of the app's callbacks ran, and so outside its runtime."""
 
 
-class Runner:
+class Runner(TurnReader):
     """It is also the `TurnScope` through which the turn's nodes reach the engine."""
 
-    def __init__(self, app: App, grant: Grant, checkpointer: TurnCheckpointer) -> None:
-        self.conversation_id = grant.conversation.id
-        self.skills = app.skills
+    def __init__(self, app: App, grant: Grant, checkpointer: TurnCheckpointer, *, may_pass: bool) -> None:
+        """`may_pass` lets it leave the turn to another process, if the stored run does not fit its graph."""
+        super().__init__(app, grant.conversation, grant.turn)
         self.checkpointer = checkpointer
         self.abort = checkpointer.abort
-        self.drain = checkpointer.drain
-        self.call, self.form_path, self.restore_form = app.env.call, app.env.form_path, app.env.restore_form
-        self._app = app
-        self._env = app.env
-        self._grant = grant
+        #: The number of the turn, once it has been left to another process.
+        self.passed: int | None = None
+        self._may_pass = may_pass
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._mapper = Mapper()
@@ -101,6 +100,10 @@ class Runner:
                 return [], partial(pauses.open_all, pauses=opened)
             case Aborted():
                 return self._close_tools("aborted"), partial(turns.end, status="aborted")
+            case Failed([(_, Misfit() as misfit)]) if self._may_pass:
+                logger.warning("Leaving a turn of %s to another process: %s", self.conversation_id, misfit)
+                self.passed = self._turn.number
+                return [], turns.hand_over
             case Failed(errors):
                 message = self._mapper.failed([(node, self.describe(error)) for node, error in errors])
                 text = "; ".join(f"{node}: {self._for_staff(error)}" for node, error in errors)
@@ -112,11 +115,9 @@ class Runner:
                 return self._mapper.finished(to_wire(reply)), partial(turns.end, status="finished")
 
     async def _pause(self, source_id: str, payload: Any) -> Pause:
-        pause = pauses.from_runtime(self.conversation_id, source_id, payload)
-        if pause.rules.form is None:
-            return pause
-        ui = await self.call(lambda: to_wire(self._env.form_ui(pause)))
-        return pause if "ui" in pause.data else replace(pause, data={**pause.data, "ui": ui})
+        pause = Pause.from_runtime(self.conversation_id, source_id, payload)
+        may_block = pause.rules.form or pause.rules.permission
+        return await self._env.run_sync(partial(self._env.prepare, pause)) if may_block else pause
 
     async def _callback(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Call one of the app's callbacks, which an abort does not wait for."""
@@ -134,11 +135,11 @@ class Runner:
         return frames, partial(turns.end, status="error", error=self._for_staff(error))
 
     async def _drive(self) -> Outcome:
-        runtime, options, request = self._app.runtime, self._app.options, self._grant.turn.request
+        runtime, options, request = self._app.runtime, self._app.options, self._turn.request
         assert runtime, "a worker claims no turn of an app whose graph it lacks"
         meta, limit = await self._meta_with_context(), options.recursion_limit
         run = Run(self.conversation_id, meta, limit, self.abort, self._emit, self.checkpointer)
-        if self._grant.conversation.begun:
+        if self._conversation.begun:
             return await runtime.proceed(run)
         if request.answers is not None:
             return await runtime.resume(request.answers, run)
@@ -149,9 +150,9 @@ class Runner:
 
     async def _meta_with_context(self) -> Mapping[str, Any]:
         """The request's `meta`, with the app's context under the key `mekik`."""
-        get_context, request = self._app.options.context, self._grant.turn.request
+        get_context, request = self._app.options.context, self._turn.request
         if get_context and "mekik" not in request.meta:
-            about = ConversationInfo(self.conversation_id, self._grant.conversation.owner.id)
+            about = ConversationInfo(self.conversation_id, self._conversation.owner.id)
             turn = TurnInfo(request.text or "", request.meta.get("client", {}))
             if context := await self._callback(get_context, about, turn):
                 # It is used as it will read back, so that a worker which takes over sees the same.
@@ -204,19 +205,17 @@ class Runner:
             return str(error) or type(error).__name__
         return f"something went wrong (reference {reference})"
 
-    async def user(self) -> Any:
-        user_pk = self._grant.conversation.owner.user_pk
-        return None if user_pk is None else await self.call(self._env.load_user, user_pk)
+    async def drain(self) -> None:
+        await self.checkpointer.drain()
 
-    async def task(self) -> TaskRecord | None:
-        storage, task_id = self._app.storage, self._grant.turn.task_id
-        return await storage.read(partial(storage.tasks.get, task_id)) if task_id else None
-
-    async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
-        storage, current = self._app.storage, self._grant.turn
-        numbers = range(max(since, 1, current.number - limit + 1), current.number)
-        read = partial(storage.conversations.turn, self.conversation_id)
-        return [*await storage.read(lambda: [read(number) for number in numbers]), current]
+    def _record_use(self, pause: Pause, *, counts: bool) -> None:
+        self.checkpointer.record_use(pause)
+        if pause.use != "used":
+            result = "took the answer anyway (see STRICT_ANSWERS)" if counts else "asks again"
+            logger.warning(
+                "The question %r of %s has changed since it was answered, and its node %s",
+                *(pause.id, self.conversation_id, result),
+            )
 
     def note(self, key: str, value: Any) -> None:
         value = codec.copy(value)

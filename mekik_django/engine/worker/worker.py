@@ -17,6 +17,9 @@ from mekik_django.engine.writing.checkpointer import TurnCheckpointer
 
 logger = logging.getLogger("mekik_django")
 
+#: A turn that does not fit this process's graph is left to the others for so many leases. Then it fails.
+MISFIT_LEASES = 4
+
 
 class Worker:
     def __init__(self, storage: Storage, env: Environment) -> None:
@@ -28,6 +31,8 @@ class Worker:
         self.stopping = False
         #: A conversation has two runners while one that lost its lease is still winding down.
         self._latest_runner: dict[str, Runner] = {}
+        #: By conversation, the number of a turn that was left to other processes, and until when.
+        self._passed: dict[str, tuple[int, float]] = {}
         self._claims: set[asyncio.Future[Draft]] = set()
         self.background = Background()
         self.hub = Hub(storage, env, self.background, running_here=self._latest_runner)
@@ -35,6 +40,17 @@ class Worker:
 
     def runner(self, conversation_id: str) -> Runner | None:
         return self._latest_runner.get(conversation_id)
+
+    def left_to_others(self) -> set[str]:
+        """The conversations whose waiting turn this worker must not claim yet."""
+        now = monotonic()
+        # An entry is kept past its time, so that the next runner knows that the turn has had its wait.
+        self._passed = {id: each for id, each in self._passed.items() if now < each[1] + self._misfit_seconds}
+        return {id for id, (_, until) in self._passed.items() if now < until}
+
+    @property
+    def _misfit_seconds(self) -> float:
+        return MISFIT_LEASES * self.env.settings.lease_seconds
 
     async def commit_and_run(self, app: App, conversation_id: str, change: Change) -> Draft:
         """Commit a change, and run the turn that it leaves waiting, even if the caller goes away."""
@@ -77,13 +93,17 @@ class Worker:
             return
         checkpointer = TurnCheckpointer(grant, self.env, self._batcher)
         checkpointer.confirm(sent)
-        runner = self._latest_runner[grant.conversation.id] = Runner(app, grant, checkpointer)
+        passed_turn, _ = self._passed.pop(grant.conversation.id, (None, None))
+        runner = Runner(app, grant, checkpointer, may_pass=passed_turn != grant.turn.number)
+        self._latest_runner[grant.conversation.id] = runner
         self.runners[runner] = task = self.background.spawn(runner.run())
         task.add_done_callback(lambda _: self._retire(runner))
 
     def _retire(self, runner: Runner) -> None:
         runner.checkpointer.close()
         del self.runners[runner]
+        if runner.passed is not None:
+            self._passed[runner.conversation_id] = runner.passed, monotonic() + self._misfit_seconds
         if self._latest_runner.get(runner.conversation_id) is runner:
             del self._latest_runner[runner.conversation_id]
         for feed in self.hub.feeds.get(runner.conversation_id, ()):

@@ -78,7 +78,7 @@ class TurnCheckpointer(WriteQueue):
         return self._checkpoint
 
     def ignore_pause(self) -> None:
-        """Forget a pause that was answered, if its turn ended before a checkpoint could record that."""
+        """Forget the checkpoint's pause, because the engine has none open."""
         if self._checkpoint and self._checkpoint.pending:
             self._checkpoint = replace(self._checkpoint, pending=())
 

@@ -15,6 +15,7 @@ from mekik_django.engine.errors import LeaseLost, StorageError, StorageUnavailab
 from mekik_django.engine.ports import Environment
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import BATCH_CHARACTERS, Append, Change, Draft
+from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.engine.writing.backlog import Backlog
 from mekik_django.engine.writing.batching import Batcher
@@ -43,6 +44,7 @@ class Progress:
     entries: list[Entry] = field(default_factory=list)
     replaces_entries: bool = False
     turn_changes: dict[str, Any] = field(default_factory=dict)
+    used: list[Pause] = field(default_factory=list)
     last: Change | None = None
 
     def apply(self, draft: Draft, keep_checkpoints: bool) -> None:
@@ -53,6 +55,7 @@ class Progress:
         draft.drop_journal = self.drop_journal
         draft.entries, draft.replaces_entries = self.entries, self.replaces_entries
         draft.turn_changes.update(self.turn_changes)
+        draft.used = self.used
         if self.last:
             self.last(draft)
 
@@ -109,6 +112,10 @@ class WriteQueue:
     def change_turn(self, **fields: Any) -> None:
         """Set fields of the turn's record, with the next write."""
         self._progress().turn_changes.update(fields)
+
+    def record_use(self, pause: Pause) -> None:
+        """Store what became of a pause's answer, with the next write. That comes before any step runs."""
+        self._progress().used.append(pause)
 
     async def flush(self) -> None:
         """Return once all that came so far is committed."""

@@ -11,7 +11,7 @@ from django.utils import timezone
 from mekik_django.conf import mekik_settings
 from mekik_django.ilmek import codec
 from mekik_django.management.selection import days, in_batches
-from mekik_django.models import Conversation, FrameBatch, Interrupt, Turn
+from mekik_django.models import Conversation, FrameBatch, Interrupt, Turn, Vote
 from mekik_django.protocol.wire import clean_id, encode
 
 BATCH_SIZE = 20
@@ -32,6 +32,7 @@ class Command(BaseCommand):
         complete = chosen.order_by("id").prefetch_related(
             Prefetch("turns", Turn.objects.using(chosen.db).defer("request").order_by("number")),
             Prefetch("interrupts", interrupts.order_by("id")),
+            Prefetch("interrupts__votes", Vote.objects.using(chosen.db).select_related("user")),
             Prefetch("batches", FrameBatch.objects.using(chosen.db).order_by("last_seq", "revision")),
         )
         for ids in in_batches(chosen, BATCH_SIZE):
@@ -60,7 +61,7 @@ def _choose(options: dict[str, Any]) -> QuerySet[Conversation]:
 
 def _document(conversation: Conversation) -> dict[str, Any]:
     return {
-        **_pick(conversation, "id", "app", "title", "state", "created_at", "updated_at"),
+        **_pick(conversation, "id", "app", "tenant", "title", "state", "created_at", "updated_at"),
         "owner": {"kind": conversation.owner_kind, "id": conversation.owner_id, "user": conversation.user_id},
         "turns": [
             {
@@ -75,11 +76,18 @@ def _document(conversation: Conversation) -> dict[str, Any]:
                 "turn": row.turn_number,
                 **_pick(row, "state", "permission", "payload", "opened_at", "answer", "door", "answered_at"),
                 "answered_by": row.answered_by.get_username() if row.answered_by else None,
+                "use": row.use,
+                "votes": [_vote(vote) for vote in row.votes.all()],
             }
             for row in conversation.interrupts.all()
         ],
         "frames": [frame for batch in conversation.batches.all() for frame in batch.frames],
     }
+
+
+def _vote(vote: Vote) -> dict[str, Any]:
+    user = vote.user.get_username() if vote.user else None
+    return {"user": user, **_pick(vote, "created_at", "door", "approved", "reason", "data", "void")}
 
 
 def _pick(row: object, *names: str) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 from django.db import connections
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from mekik_django.conf import mekik_settings
 from mekik_django.management.selection import days, in_batches
-from mekik_django.models import Conversation
+from mekik_django.models import Conversation, Interrupt, Vote
 from mekik_django.stores.transactions import writing
 
 #: SQLite's other writers poll for the lock at most this far apart, and get it only in a gap.
@@ -58,4 +58,8 @@ class Command(BaseCommand):
                 still = list(doomed.filter(id__in=ids).select_for_update().values_list("id", flat=True))
                 Conversation.objects.using(doomed.db).filter(id__in=still).delete()
             deleted += len(still)
+        # A process of release 0.1.0 deletes a conversation without the votes on its interrupts.
+        Vote.objects.using(doomed.db).exclude(
+            Exists(Interrupt.objects.filter(pk=OuterRef("interrupt")))
+        ).delete()
         return deleted

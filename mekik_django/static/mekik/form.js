@@ -64,8 +64,11 @@ function row(field) {
   return { input, errors, element: h("div.field", { hidden: field.type === "hidden" }, parts, notes) };
 }
 
-export function form({ fields, title, buttonText }, context) {
-  const given = isObject(context.answer) ? context.answer : {};
+/** With `sendWith`, the form has no button of its own: the buttons of its pause send it. */
+export function form({ fields, title, buttonText, sendWith }, context) {
+  const answered = sendWith === "decision" ? context.answer?.data : context.answer;
+  const given = isObject(answered) ? answered : {};
+  const hasOwnButton = !(sendWith && context.pause);
   const rows = records(fields, "name").map((field) =>
     row(Object.hasOwn(given, text(field.name)) ? { ...field, value: given[field.name] } : field),
   );
@@ -84,6 +87,7 @@ export function form({ fields, title, buttonText }, context) {
 
   function onsubmit(event) {
     event.preventDefault();
+    if (!hasOwnButton) return;
     showErrors({});
     if (context.submit("form_submit", formValues(event.target)) && !context.pause) {
       button.disabled = true;
@@ -91,6 +95,6 @@ export function form({ fields, title, buttonText }, context) {
     }
   }
 
-  const children = [optional("h3.title", title), rows.map(({ element }) => element), general, button];
+  const children = [optional("h3.title", title), rows.map(({ element }) => element), general, hasOwnButton && button];
   return h("form.card.form", { onsubmit, "onmekik-invalid": (event) => showErrors(event.detail) }, children);
 }

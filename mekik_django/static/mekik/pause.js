@@ -2,6 +2,7 @@
 
 import { facts } from "./cards.js";
 import { h, icon, isObject, list, optional, records, t, text } from "./dom.js";
+import { formValues } from "./form.js";
 import { heldCall } from "./traces.js";
 
 const QUESTION_KEYS = ["title", "message", "question", "text"];
@@ -11,6 +12,14 @@ const CONTROLS = "button, input, select, textarea, [component-event], [mekik-eve
 const sortKeys = (_, value) =>
   isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
 const same = (one, other) => JSON.stringify(one, sortKeys) === JSON.stringify(other, sortKeys);
+
+const approves = (value) => value === true || value === "Approve" || value?.approved === true;
+
+/** The answer that gives a button's value together with a form's fields (PROTOCOL.md §5). */
+function withFields(value, fields, sendWith) {
+  if (sendWith === "decision") return approves(value) ? { ...value, data: fields } : value;
+  return { ...fields, ...(isObject(value) ? value : { $button: value }) };
+}
 
 function controlsIn(root) {
   const hosts = [...root.querySelectorAll("*")].filter((element) => element.shadowRoot);
@@ -82,7 +91,7 @@ export class Pause {
     const button = ({ label, value = label }, index) =>
       h(
         index ? "button.button" : "button.button.primary",
-        { type: "button", onclick: () => this.#answer(value) },
+        { type: "button", onclick: () => this.#press(value) },
         text(label),
       );
     const buttons = this.#actions.length > 0 && h("div.choices.actions", null, this.#actions.map(button));
@@ -123,7 +132,9 @@ export class Pause {
     if (state === "resolved") {
       const { answer } = this.#resolution;
       if (this.#isForStaff) return ["info", t("No longer waiting for staff")];
-      const action = this.#actions.find(({ label, value = label }) => same(value, answer));
+      const isFrom = (value) =>
+        same(value, answer) || (this.#sendWith === "button" && same(withFields(value, answer, "button"), answer));
+      const action = this.#actions.find(({ label, value = label }) => isFrom(value));
       const verdict = { true: t("Approve"), false: t("Reject") }[text(answer?.approved)];
       const label = action?.label ?? verdict ?? (typeof answer === "string" ? answer : "");
       return ["check", text(label) ? t("Answered: %(answer)s", { answer: label }) : t("Answered")];
@@ -131,6 +142,16 @@ export class Pause {
     if (this.#isForStaff) return ["clock", t("Waiting for staff")];
     if (tool) return ["clock", t("Waiting for this page to run %(name)s", { name: tool.name })];
     return event ? ["clock", t("Waiting for you")] : [];
+  }
+
+  get #sendWith() {
+    return this.component === "genui-form" && this.#data.ui.props?.sendWith;
+  }
+
+  #press(value) {
+    const form = this.#sendWith && this.element.querySelector("form.form");
+    if (!form) return this.#answer(value);
+    return (!approves(value) || form.reportValidity()) && this.#answer(withFields(value, formValues(form), this.#sendWith));
   }
 
   #answer(value) {

@@ -21,18 +21,20 @@ MANAGER_PERMISSIONS = {"shop": ["approve_refund"], "mekik_django": ["view_interr
 
 
 class Command(BaseCommand):
-    help = "Create the demo's orders, and its two logins. What exists is left as it is."
+    help = "Create the demo's orders, and its three logins. What exists is left as it is."
 
     def handle(self, *args: Any, **options: Any) -> None:
         for id, item, total in ORDERS:
             Order.objects.get_or_create(id=id, defaults={"item": item, "total": total})
         if not User.objects.filter(username="admin").exists():
             User.objects.create_superuser("admin", password="admin")
-        if not User.objects.filter(username="manager").exists():
-            manager = User.objects.create_user("manager", password="manager", is_staff=True)
-            for app, codenames in MANAGER_PERMISSIONS.items():
-                manager.user_permissions.add(
-                    *Permission.objects.filter(content_type__app_label=app, codename__in=codenames)
-                )
+        for name in "manager", "deputy":
+            if not User.objects.filter(username=name).exists():
+                manager = User.objects.create_user(name, password=name, is_staff=True)
+                for app, codenames in MANAGER_PERMISSIONS.items():
+                    manager.user_permissions.add(
+                        *Permission.objects.filter(content_type__app_label=app, codename__in=codenames)
+                    )
         if options["verbosity"]:
-            self.stdout.write("Logins: admin / admin (may do anything), manager / manager (decides refunds)")
+            self.stdout.write("Logins: admin (may do anything), manager and deputy (decide refunds)")
+            self.stdout.write("Each password is the same as the name.")

@@ -1,0 +1,70 @@
+"""Asking for the approval of one tool call, in the words that its rule left in the journal."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from mekik_django.agents.policy import redacted
+from mekik_django.approvals.approval import (
+    Approval,
+    declined_text,
+    is_given_by,
+    is_plain,
+    rules_for,
+    verdict_buttons,
+)
+from mekik_django.engine.rules.answers import REJECT
+from mekik_django.engine.rules.questions import PauseRules
+from mekik_django.ilmek import Context
+from mekik_django.mekik.asking import UNSET, answer_to, pause_rules, question
+from mekik_django.mekik.decisions import Decision, decide_under
+
+#: Release 0.1.0 journals these fields of an `Approval`, and cannot read an entry that has any other.
+_PLAIN_FIELDS = ("title", "ui", "permission", "timeout", "actions", "declined")
+
+
+async def journaled(
+    approval: Approval, arguments: Mapping[str, Any], parameters: Collection[str]
+) -> dict[str, Any]:
+    entry = {name: getattr(approval, name) for name in _PLAIN_FIELDS}
+    if not is_plain(approval):
+        entry["rules"] = (await rules_for(approval, arguments, parameters)).as_stored()
+    return entry
+
+
+class Review:
+    def __init__(
+        self, ctx: Context, tool: str, params: Any, redact: Collection[str], entry: Mapping[str, Any]
+    ) -> None:
+        self._ctx = ctx
+        self._approval = approval = Approval(**{name: entry[name] for name in _PLAIN_FIELDS})
+        self._payload = {"title": approval.title or f"Run {tool}?", "tool": tool, "params": params}
+        self._ui = approval.ui
+        if approval.ui is not None and "props" in approval.ui:
+            self._ui = {**approval.ui, "props": redacted(approval.ui["props"], redact)}
+        self._is_plain = "rules" not in entry
+        if self._is_plain:
+            default = UNSET if approval.timeout is None else REJECT
+            self.rules = pause_rules(entry["permission"], approval.timeout, default)
+        else:
+            self.rules = PauseRules.from_stored(entry["rules"])
+
+    async def decide(self, key: str, *, asker: str) -> Decision:
+        ctx, approval = self._ctx, self._approval
+        actions = approval.actions if self._is_plain else verdict_buttons(approval)
+        asked = question(self._payload, self.rules, ui=self._ui, actions=actions)
+
+        async def this_call() -> str:
+            return asker
+
+        # Answers go by their order, and a replay may refuse a call that was asked about: its skill failed to
+        # load, say. So each question records whose it is, and another call's answer is passed over.
+        while await ctx.step(f"asker:{key}", this_call) != asker:
+            await ctx.interrupt(asked, key)
+        if not self._is_plain:
+            return await decide_under(ctx, self._payload, self.rules, ui=self._ui, actions=actions, key=key)
+        answer, pause = await answer_to(ctx, asked, key)
+        reason = pause.votes[-1].reason if pause and pause.votes else ""
+        return Decision("approved" if is_given_by(approval, answer) else "rejected", reason)
+
+    def declined(self, decision: Decision) -> str:
+        return declined_text(self._approval.declined, decision.reason, by_staff=bool(self.rules.permission))

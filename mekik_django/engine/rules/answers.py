@@ -1,0 +1,68 @@
+"""What an answer says: yes or no, and which button it came from."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+APPROVE = {"approved": True}
+REJECT = {"approved": False}
+#: Beside a form's fields, this key holds the value of a button that is no object to merge them with.
+BUTTON = "$button"
+
+
+class Verdict(NamedTuple):
+    """The answer to a decision."""
+
+    approved: bool
+    reason: str
+    #: A form's fields, as they were sent.
+    data: Mapping[str, Any]
+
+
+def is_approved(answer: object) -> bool:
+    """Whether an answer is `True`, a dict whose `approved` is `True`, or the default button's `"Approve"`."""
+    if isinstance(answer, Mapping):
+        return answer.get("approved") is True
+    return answer is True or (isinstance(answer, str) and answer == "Approve")
+
+
+def yes_or_no(answer: Any) -> bool | None:
+    """`None` for an answer that is neither."""
+    if is_approved(answer):
+        return True
+    if isinstance(answer, Mapping):
+        return False if answer.get("approved") is False else None
+    return False if answer is False or answer in ("Reject", "Cancel") else None
+
+
+def read_verdict(answer: Any) -> Verdict:
+    """Raises `ValueError`, also for a key too many: its sender may believe that it changed the amount."""
+    approved, given = yes_or_no(answer), answer if isinstance(answer, Mapping) else {}
+    reason, data = given.get("reason"), given.get("data")
+    well_typed = isinstance(reason, str | None) and isinstance(data, Mapping | None)
+    if approved is None or not well_typed or given.keys() - {"approved", "reason", "data"}:
+        raise ValueError('Answer {"approved": true or false}, and at most a "reason" and the form\'s "data".')
+    return Verdict(approved, (reason or "").strip(), data or {})
+
+
+def with_fields(button: Any, fields: Mapping[str, Any], *, as_decision: bool) -> dict[str, Any]:
+    """The answer that gives a button's value together with a form's fields."""
+    if as_decision:
+        return {**button, "data": dict(fields)} if is_approved(button) else dict(button)
+    return {**fields, **(button if isinstance(button, Mapping) else {BUTTON: button})}
+
+
+def button_in(answer: Any, values: Sequence[Any]) -> tuple[Any, dict[str, Any]] | None:
+    """The one of these buttons' values that the answer holds, and the answer's other keys."""
+    given = dict(answer) if isinstance(answer, Mapping) else {BUTTON: answer}
+    candidates = [(value, value if isinstance(value, Mapping) else {BUTTON: value}) for value in values]
+    # Of two that both fit, the one with more keys was meant.
+    for value, keys in sorted(candidates, key=lambda pair: -len(pair[1])):
+        if all(key in given and _as_json(given[key]) == _as_json(keys[key]) for key in keys):
+            return value, {key: item for key, item in given.items() if key not in keys}
+    return None
+
+
+def _as_json(value: Any) -> str:
+    """To compare with, because Python takes 1 for True."""
+    return json.dumps(value, sort_keys=True, default=repr)

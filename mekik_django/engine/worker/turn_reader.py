@@ -1,0 +1,70 @@
+"""The half of a `TurnScope` that only reads. `Runner` adds the writes, and a rehearsal does without them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from mekik_django.engine.app import App
+from mekik_django.engine.rules.questions import DECIDE, Pause, Use
+from mekik_django.engine.rules.records import ConversationRecord, TaskRecord, TurnRecord
+
+
+class TurnReader:
+    def __init__(self, app: App, conversation: ConversationRecord, turn: TurnRecord) -> None:
+        self.conversation_id = conversation.id
+        self.skills = app.skills
+        self.call, self.forms = app.env.call, app.env.forms
+        self._app = app
+        self._env = app.env
+        self._conversation = conversation
+        self._turn = turn
+        #: By the runtime's id. A node that is retried finds here a `use` that may not be stored yet.
+        self._answered: dict[str, Pause] = {}
+
+    async def user(self) -> Any:
+        user_pk = self._conversation.owner.user_pk
+        return None if user_pk is None else await self.load_user(user_pk)
+
+    async def load_user(self, user_pk: str) -> Any:
+        return await self.call(self._env.load_user, user_pk)
+
+    async def task(self) -> TaskRecord | None:
+        storage, task_id = self._app.storage, self._turn.task_id
+        return await storage.read(partial(storage.tasks.get, task_id)) if task_id else None
+
+    async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
+        storage, current = self._app.storage, self._turn
+        numbers = range(max(since, 1, current.number - limit + 1), current.number)
+        read = partial(storage.conversations.turn, self.conversation_id)
+        return [*await storage.read(lambda: [read(number) for number in numbers]), current]
+
+    async def take_answer(self, source_id: str, payload: Any, mark: bytes | None) -> Pause | None:
+        storage, question = self._app.storage, Pause.from_runtime(self.conversation_id, source_id, payload)
+        read = partial(storage.conversations.last_pause, self.conversation_id, source_id)
+        pause = self._answered.get(source_id) or await storage.read(read)
+        if pause is None:
+            # A node runs a graph of its own, and answers that graph's pauses itself.
+            return question if mark == question.rules.mark else None
+        is_strict = question.rules.check == DECIDE or self._env.settings.strict_answers
+        # An answer that was passed over stays so, even if the node comes back to the question that it had.
+        unchanged = pause.asked(question) and pause.use != "changed"
+        counts = mark == question.rules.mark and pause.use != "not_used" and (unchanged or not is_strict)
+        use: Use = "used" if unchanged else "changed"
+        if not counts:
+            use = "not_used" if pause.use in ("", "not_used") else "changed"
+        self._answered[source_id] = taken = replace(pause, use=use)
+        if use != pause.use:
+            self._record_use(taken, counts=counts)
+        return taken if counts else None
+
+    def _record_use(self, pause: Pause, *, counts: bool) -> None:
+        """A reader keeps nothing."""
+
+    def note(self, key: str, value: Any) -> None:
+        """A reader keeps nothing."""
+
+    async def drain(self) -> None:
+        """A reader has no frames to wait for."""
+
+    def describe(self, error: BaseException) -> str:
+        return str(error) or type(error).__name__

@@ -1,0 +1,71 @@
+"""A pause's rules at work: making it ready to open, and reading each answer that comes."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
+
+from mekik_django.access.permissions import doubt_about
+from mekik_django.engine.rules.answers import is_approved, yes_or_no
+from mekik_django.engine.rules.questions import DECIDE, Pause, Vote
+from mekik_django.integration import forms
+from mekik_django.integration.decisions import read_decision
+from mekik_django.integration.form_fields import described
+from mekik_django.protocol.wire import to_wire
+
+logger = logging.getLogger("mekik_django")
+
+#: A stored pause names one of these, so that its function can move.
+CHECKS = {
+    "decision": "mekik_django.langgraph.answers.check_decision",
+    # The same, for a call with a quorum, an object or a form. Release 0.1.0 would overlook those.
+    "review": "mekik_django.langgraph.answers.check_decision",
+    "schema": "mekik_django.langgraph.answers.check_schema",
+}
+
+
+def takes_verdict(pause: Pause) -> bool:
+    """Whether its answer is `{approved, reason, data}`."""
+    return pause.rules.check in (DECIDE, "decision", "review")
+
+
+def prepare(pause: Pause) -> Pause:
+    rules = pause.rules
+    if rules.permission and (doubt := doubt_about(rules.permission)):
+        logger.warning("A pause of %s waits for staff. %s", pause.conversation_id, doubt)
+    if rules.form is None:
+        return pause
+    form = forms.build(pause)
+    if form.is_multipart():
+        raise ImproperlyConfigured(f"{rules.form} has a file field, which no answer can carry")
+    props: dict[str, Any] = {"fields": to_wire(described(form))}
+    if pause.buttons:
+        props["sendWith"] = "decision" if takes_verdict(pause) else "button"
+    ui = {"component": "genui-form", "props": props}
+    return pause if "ui" in pause.data else replace(pause, data={**pause.data, "ui": ui})
+
+
+def read_answer(pause: Pause, answer: Any) -> Vote:
+    if pause.rules.check == DECIDE:
+        return read_decision(pause, answer)
+    if pause.rules.check is not None:
+        vote: Vote = import_string(CHECKS[pause.rules.check])(pause, answer)
+        return vote
+    if pause.rules.form is not None:
+        return _read_form(pause, answer)
+    reason = answer.get("reason") if isinstance(answer, Mapping) else None
+    return Vote(answer, answer, approved=yes_or_no(answer), reason=reason if isinstance(reason, str) else "")
+
+
+def _read_form(pause: Pause, answer: Any) -> Vote:
+    pressed = pause.pressed(answer)
+    if pressed is None:
+        data, labels = forms.clean(pause, answer)
+        return Vote(answer, data, data=data, labels=labels)
+    button, fields = pressed
+    data, labels = forms.clean(pause, fields, optional=not is_approved(button))
+    value = forms.merged(data, button) if isinstance(button, Mapping) else button
+    return Vote(answer, value, approved=yes_or_no(button), data=data, labels=labels)
