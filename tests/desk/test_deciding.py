@@ -1,9 +1,12 @@
 """Decisions in the inbox, and the record that they leave."""
 
 import json
+import re
+import sys
 from datetime import timedelta
 from decimal import Decimal
 from io import StringIO
+from types import ModuleType
 
 import pytest
 from django.core.management import call_command
@@ -16,6 +19,8 @@ from mekik_django.models import Conversation, Interrupt, Vote
 from mekik_django.testing import Chat
 from tests.desk.graphs import DECISIONS, PERMISSION, app, broken, calls
 from tests.desk.pages import answer, latest, url, words
+from tests.engine.conftest import ilmek_graph
+from tests.servers import ROOT
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -202,6 +207,19 @@ def test_keep_decisions_keeps_those_of_staff_and_nothing_else(customer, manager,
         assert (row.payload, row.votes.get().user) == ({"title": "Refund? this"}, manager)
         for text in record(manager, row), words(manager.browser.get(INBOX, {"show": "decided"})):
             assert "Refund? this Approve Amount 40 Urgent no Scratched Decided by mona" in text
+
+
+def test_the_manuals_first_example_pays_what_two_managers_agree_on(manager, deputy, monkeypatch):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/approvals.md").read_text(), re.DOTALL)[1]
+    monkeypatch.setitem(sys.modules, "manual", manual := ModuleType("manual"))
+    manual.amount_owed, manual.pay = lambda invoice: 2000, lambda *payment: calls.append(payment)
+    exec(code, vars(manual))
+    with Chat(ilmek_graph("manual", [manual.credit])) as chat:
+        chat.say("INV-1")
+        for user in manager, deputy:
+            answer(user.browser, _button=APPROVE, amount="1800.50")
+        assert chat.wait().reply == "Credited 1800.50 EUR."
+    assert calls == [("INV-1", Decimal("1800.50"))]
 
 
 def test_a_kept_decision_that_was_short_of_its_quorum_cannot_be_completed(chat, manager, deputy, settings):

@@ -258,3 +258,16 @@ async def test_options_that_no_pause_could_keep_fail_the_turn(desk, settings, op
     async with desk(options) as chat:
         turn = await chat.say("go")
     assert (turn.status, turn.pending, told in turn.reply) == ("error", [], True)
+
+
+async def test_an_open_approve_that_a_deploy_made_a_decision_is_asked_once_more(make_app):
+    ask = [mekik.approve]
+
+    async def gate(state, ctx):
+        return {"reply": str(bool(await ask[0](ctx, "Credit?", key="interrupt")))}
+
+    async with AsyncChat(make_app(gate)) as chat:
+        await chat.say("go")
+        ask[0] = mekik.decide
+        assert (await chat.answer("anything")).status == "interrupted"
+        assert (await chat.answer(False)).reply == "False"
