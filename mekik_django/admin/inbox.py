@@ -1,6 +1,7 @@
 """The inbox: open interrupts, oldest first, each with what is needed to decide it."""
 
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
@@ -10,6 +11,7 @@ from django.db.models import Prefetch, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern
+from django.utils import timezone
 from django.utils.http import urlencode
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -24,7 +26,7 @@ from mekik_django.admin.base import (
     visible_conversations,
 )
 from mekik_django.admin.conversations import AppFilter
-from mekik_django.admin.outcomes import awaits_retry, outcomes_of
+from mekik_django.admin.outcomes import failed_afterwards, outcomes_of
 from mekik_django.admin.questions import Question
 from mekik_django.admin.transcript import Transcript, excerpt
 from mekik_django.admin.votes import votes_with_users
@@ -41,6 +43,8 @@ from mekik_django.stores.transcript import tails
 
 EXCERPT_FRAMES = 300
 PAGE_SIZE = 20
+#: For so long, the top of the inbox tells of a decision whose turn failed.
+FAILED_DAYS = 7
 #: The inbox's script sends this header, to get one question in place of a page.
 CARD_HEADER = "X-Mekik-Card"
 
@@ -88,7 +92,7 @@ class ShowFilter(admin.SimpleListFilter):
             case "decided":
                 return queryset.exclude(state=Interrupt.State.OPEN)
             case "failed":
-                return queryset.filter(awaits_retry())
+                return queryset.filter(failed_afterwards())
             case "mine":
                 return answerable(request.user, waiting.exclude(permission=""))
             case "staff":
@@ -133,7 +137,11 @@ class InterruptAdmin(PartAdmin[Interrupt]):
         return InboxList
 
     def get_ordering(self, request: HttpRequest) -> list[Any]:
-        return ["-answered_at", "-pk"] if request.GET.get("show") == "decided" else ["opened_at", "pk"]
+        return (
+            ["-answered_at", "-pk"]
+            if request.GET.get("show") in ("decided", "failed")
+            else ["opened_at", "pk"]
+        )
 
     def get_urls(self) -> list[URLPattern]:
         return [self.action_url("answer", self._answer), *super().get_urls()]
@@ -151,10 +159,14 @@ class InterruptAdmin(PartAdmin[Interrupt]):
                 row.conversation for row in rows if row.conversation and can_read and not decided
             ]
             frames = tails(conversations, EXCERPT_FRAMES)
+            lately = timezone.now() - timedelta(days=FAILED_DAYS)
             response.context_data |= {
                 "can_read": can_read,
                 "back": f"?{request.GET.urlencode()}",
-                "failed": self.get_queryset(request).filter(awaits_retry()).count(),
+                "failed": self.get_queryset(request)
+                .filter(failed_afterwards(), answered_at__gt=lately)
+                .count(),
+                "failed_days": FAILED_DAYS,
                 "cards": [
                     (question, excerpt(frames.get(question.row.conversation_id or "", ())))
                     for question in self._questions(request, rows)

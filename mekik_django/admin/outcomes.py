@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, Subquery, Value
+from django.db.models.functions import Coalesce, Left
+from django.db.models.lookups import Exact
 
-from mekik_django.models import Conversation, Interrupt, Turn
+from mekik_django.models import Interrupt, Turn
 
 #: How the stored request of a turn begins, if that turn carries answers.
 _RESUMES = '{"answers":'
@@ -39,13 +41,15 @@ def outcomes_of(rows: Sequence[Interrupt]) -> dict[int, Outcome]:
     return found
 
 
-def awaits_retry() -> Q:
-    """The staff decisions whose turn failed, and can still be retried."""
-    resume = Turn.objects.filter(
-        conversation=OuterRef("pk"), number=OuterRef("turn_number"), request__startswith=_RESUMES
+def failed_afterwards() -> Q:
+    """The staff decisions whose turn failed, and which no retry has made good."""
+    turns = Turn.objects.filter(conversation=OuterRef("conversation"))
+    failed = Q(status="error", request__startswith=_RESUMES)
+    # If the first turn after the failures carries answers too, it is a retry that did not fail.
+    afterwards = turns.filter(~failed, number__gt=OuterRef("turn_number")).order_by("number")
+    begins = Subquery(afterwards.values_list(Left("request", len(_RESUMES)))[:1])
+    return (
+        ~Q(permission="")
+        & Q(Exists(turns.filter(failed, number=OuterRef("turn_number") + 1)))
+        & ~Q(Exact(Coalesce(begins, Value("")), _RESUMES))
     )
-    failed = Conversation.objects.filter(Exists(resume), state=Conversation.State.FAILED)
-    asked_later = Interrupt.objects.filter(
-        conversation=OuterRef("conversation"), turn_number__gt=OuterRef("turn_number")
-    )
-    return Q(conversation__in=failed) & ~Q(permission="") & ~Q(Exists(asked_later))

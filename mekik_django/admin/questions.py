@@ -1,5 +1,6 @@
 """An interrupt as one member of staff sees it: what it asks, how to answer it, and who decided."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from django import forms
-from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, QueryDict
 from django.utils.safestring import SafeString
 from django.utils.text import Truncator
@@ -22,13 +22,15 @@ from mekik_django.engine.rules import questions
 from mekik_django.engine.rules.answers import APPROVE, REJECT, button_in, is_approved, with_fields
 from mekik_django.integration.answers import takes_verdict
 from mekik_django.integration.form_fields import posted
-from mekik_django.integration.forms import build, with_primary_keys
+from mekik_django.integration.forms import build, edited, with_primary_keys
 from mekik_django.models import Interrupt, Vote
 from mekik_django.protocol.errors import BadRequest
 from mekik_django.protocol.wire import decode, to_wire
 
 #: The payload's keys that the chat takes for the question.
 TITLE_KEYS = ("title", "message", "question", "text")
+
+logger = logging.getLogger("mekik_django")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Question:
         #: What this request posted, if it is an attempt to answer this very question.
         self._posted = request.POST if answering else QueryDict()
         self._pause = row.record
+        #: The fields of `form`, once that has been read.
+        self.fields_html = ""
         payload = row.payload
         self._facts = dict(payload) if isinstance(payload, Mapping) else {"title": payload}
         key = next((key for key in TITLE_KEYS if isinstance(self._facts.get(key), str)), None)
@@ -158,20 +162,38 @@ class Question:
 
     @cached_property
     def form(self) -> forms.BaseForm | None:
-        """It starts from what the last approver entered, so that agreeing with them takes one click."""
+        """`None` also if it is broken. One pause's form must not take the whole inbox down."""
         if not self._pause.rules.form:
             return None
-        agreed = self.approvals[-1].record.data if self.approvals and not self._posted else None
         try:
-            form = build(self._pause, self._posted or None, start_from=agreed)
-        except ImproperlyConfigured:
+            form = self._filled_in_form()
+            form.auto_id = f"answer_{self.row.pk}_%s"
+            self.fields_html = form.as_div()
+        except Exception:
+            logger.exception("The form of a pause of %s cannot be shown", self.row.conversation_id)
             return None
-        form.auto_id = f"answer_{self.row.pk}_%s"
         return form
 
+    def _filled_in_form(self) -> forms.BaseForm:
+        if self._posted or not (self.approvals and takes_verdict(self._pause)):
+            return build(self._pause, self._posted or None)
+        # It has what the last approver typed, so that agreeing with them takes one click.
+        agreed = self.approvals[-1].answer
+        return edited(self._pause, (isinstance(agreed, Mapping) and agreed.get("data")) or {})
+
     @property
-    def missing_form(self) -> str:
+    def broken_form(self) -> str:
         return (self._pause.rules.form or "") if self.form is None else ""
+
+    @property
+    def can_be_answered(self) -> bool:
+        """A rejection needs no form."""
+        return not self.broken_form or takes_verdict(self._pause)
+
+    @property
+    def has_submit(self) -> bool:
+        """Only a button whose value is a dict can take the form's fields to the node."""
+        return not any(button.approves and isinstance(button.value, Mapping) for button in self.buttons)
 
     @property
     def takes_json(self) -> bool:
@@ -190,6 +212,8 @@ class Question:
         """Raises `BadRequest`. A button posts only its number, so no other value can be slipped in."""
         numbered = {str(number): button for number, button in enumerate(self.buttons)}
         if button := numbered.get(self._posted.get("_button", "")):
+            if not self.can_be_answered or (self.broken_form and button.approves):
+                raise BadRequest(_("That answer needs the form, which cannot be shown."))
             is_verdict = takes_verdict(self._pause)
             value = (
                 {**button.value, "reason": self.typed_reason}

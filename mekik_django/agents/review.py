@@ -1,6 +1,7 @@
 """Asking for the approval of one tool call, in the words that its rule left in the journal."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from mekik_django.agents.policy import redacted
@@ -44,7 +45,8 @@ class Review:
         self._is_plain = "rules" not in entry
         if self._is_plain:
             default = UNSET if approval.timeout is None else REJECT
-            self.rules = pause_rules(entry["permission"], approval.timeout, default)
+            rules = pause_rules(entry["permission"], approval.timeout, default)
+            self.rules = replace(rules, arguments=list(params) if isinstance(params, Mapping) else [])
         else:
             self.rules = PauseRules.from_stored(entry["rules"])
 

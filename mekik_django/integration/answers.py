@@ -12,8 +12,9 @@ from mekik_django.access.permissions import doubt_about
 from mekik_django.engine.rules.answers import is_approved, yes_or_no
 from mekik_django.engine.rules.questions import DECIDE, Pause, Vote
 from mekik_django.integration import forms
-from mekik_django.integration.decisions import read_decision
+from mekik_django.integration.decisions import NO_FORM, read_decision
 from mekik_django.integration.form_fields import described
+from mekik_django.protocol.errors import InvalidAnswer
 from mekik_django.protocol.wire import to_wire
 
 logger = logging.getLogger("mekik_django")
@@ -41,6 +42,9 @@ def prepare(pause: Pause) -> Pause:
     form = forms.build(pause)
     if form.is_multipart():
         raise ImproperlyConfigured(f"{rules.form} has a file field, which no answer can carry")
+    if takes_verdict(pause):
+        prefill = forms.store({bound.name: bound.initial for bound in form})
+        pause = replace(pause, rules=replace(rules, prefill=prefill))
     props: dict[str, Any] = {"fields": to_wire(described(form))}
     if pause.buttons:
         props["sendWith"] = "decision" if takes_verdict(pause) else "button"
@@ -49,6 +53,7 @@ def prepare(pause: Pause) -> Pause:
 
 
 def read_answer(pause: Pause, answer: Any) -> Vote:
+    _refuse_edit_without_form(pause, answer)
     if pause.rules.check == DECIDE:
         return read_decision(pause, answer)
     if pause.rules.check is not None:
@@ -58,6 +63,15 @@ def read_answer(pause: Pause, answer: Any) -> Vote:
         return _read_form(pause, answer)
     reason = answer.get("reason") if isinstance(answer, Mapping) else None
     return Vote(answer, answer, approved=yes_or_no(answer), reason=reason if isinstance(reason, str) else "")
+
+
+def _refuse_edit_without_form(pause: Pause, answer: Any) -> None:
+    """Whoever sends `{"approved": true, "amount": 5}` does not mean to approve the call as it is."""
+    if pause.rules.arguments is None or not (isinstance(answer, Mapping) and is_approved(answer)):
+        return
+    _, fields = pause.pressed(answer) or (None, answer)
+    if fields.get("data") or fields.keys() & set(pause.rules.arguments) - {"approved", "reason"}:
+        raise InvalidAnswer(pause.id, {"__all__": [NO_FORM]})
 
 
 def _read_form(pause: Pause, answer: Any) -> Vote:

@@ -8,6 +8,8 @@ from mekik_django.engine.rules.questions import Pause, Vote
 from mekik_django.integration import forms
 from mekik_django.protocol.errors import InvalidAnswer
 
+NO_FORM = "This question has no form, so nothing can be edited."
+
 
 def read_decision(pause: Pause, answer: Any) -> Vote:
     try:
@@ -19,5 +21,5 @@ def read_decision(pause: Pause, answer: Any) -> Vote:
         filled = forms.clean(pause, data, prefilled=True)
         return replace(vote, data=filled.data, labels=filled.labels)
     if approved and data:
-        raise InvalidAnswer(pause.id, {"__all__": ["This question has no form, so nothing can be edited."]})
+        raise InvalidAnswer(pause.id, {"__all__": [NO_FORM]})
     return vote

@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 _INPUT_TYPES = {
     forms.DateTimeInput: "datetime-local",
     forms.DateInput: "date",
+    forms.SelectDateWidget: "date",
     forms.TimeInput: "time",
     forms.Textarea: "textarea",
     forms.widgets.ChoiceWidget: "select",

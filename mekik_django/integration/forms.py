@@ -1,5 +1,6 @@
 """A Django form as the question of a pause: how its answer is checked, stored and read back."""
 
+import json
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -41,6 +42,8 @@ def path_of(form_class: type[forms.BaseForm]) -> str:
 def reference_to(obj: Any) -> list[str]:
     if not isinstance(obj, models.Model) or obj.pk is None:
         raise TypeError(f"obj= takes a saved model instance, not this {type(obj).__name__}")
+    if isinstance(obj.pk, tuple):
+        raise TypeError(f"obj= cannot take a {obj._meta.label}, because its primary key has several fields")
     return [obj._meta.label, str(obj.pk)]
 
 
@@ -60,12 +63,24 @@ def form_class(pause: Pause) -> type[forms.BaseForm]:
     return found
 
 
-def build(pause: Pause, data: Any = None, *, start_from: Mapping[str, Any] | None = None) -> forms.BaseForm:
-    """The pause's form. `start_from` is stored data that is shown in place of the pause's initial values."""
-    options: dict[str, Any] = {}
-    if pause.rules.initial or start_from:
-        options["initial"] = _initial(pause.rules.initial) | _initial(start_from)
-    return form_class(pause)(*([] if data is None else [data]), **options)
+def build(pause: Pause, data: Any = None) -> forms.BaseForm:
+    rules = pause.rules
+    options = {"initial": _initial(rules.initial)} if rules.initial else {}
+    form = form_class(pause)(*([] if data is None else [data]), **options)  # type: ignore[arg-type]
+    if rules.prefill is not None:
+        # A field's own default may come from the database, or change in a deploy. Nobody saw the new one.
+        form.initial = {**form.initial, **dict.fromkeys(form.fields), **_initial(rules.prefill)}
+    return form
+
+
+def edited(pause: Pause, changes: Mapping[str, Any]) -> forms.BaseForm:
+    """The pause's form as it was shown, bound with these fields changed."""
+    blank = build(pause)
+    shown = posted(blank)
+    # A misspelt name would otherwise approve the very value that its sender meant to change.
+    if unknown := changes.keys() - shown.keys() - blank.fields.keys():
+        raise InvalidAnswer(pause.id, {name: ["The form has no such field."] for name in unknown})
+    return build(pause, shown | _as_posted(changes))
 
 
 def clean(pause: Pause, answer: Any, *, prefilled: bool = False, optional: bool = False) -> Filled:
@@ -83,15 +98,7 @@ def clean(pause: Pause, answer: Any, *, prefilled: bool = False, optional: bool 
         return Filled({_BROKEN: f"the form {pause.rules.form} no longer exists"}, [])
     if not isinstance(answer, Mapping):
         raise InvalidAnswer(pause.id, {"__all__": ["The answer must be an object with the form's fields."]})
-    given = {name: _as_posted(value) for name, value in answer.items()}
-    if prefilled:
-        blank = build(pause)
-        shown = posted(blank)
-        # A misspelt name would otherwise approve the very value that its sender meant to change.
-        if unknown := given.keys() - shown.keys() - blank.fields.keys():
-            raise InvalidAnswer(pause.id, {name: ["The form has no such field."] for name in unknown})
-        given = shown | given
-    form = build(pause, given)
+    form = edited(pause, answer) if prefilled else build(pause, _as_posted(answer))
     try:
         valid = form.is_valid()
     except (TypeError, AttributeError) as error:
@@ -170,7 +177,7 @@ def _rows(reference: Mapping[str, Any]) -> models.QuerySet[Any]:
     return rows
 
 
-def _as_posted(value: Any) -> Any:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return str(value) if isinstance(value, int | float) else value
+def _as_posted(answer: Mapping[str, Any]) -> dict[str, Any]:
+    """With its numbers and booleans as text, which is what a form's fields expect."""
+    scalars = {name: json.dumps(value) for name, value in answer.items() if isinstance(value, int | float)}
+    return {**answer, **scalars}

@@ -25,6 +25,7 @@ from mekik_django.engine.rules.questions import SEAL, PauseRules
 from mekik_django.engine.scope import current_turn
 from mekik_django.langgraph.answers import APPROVED_UNDER
 from mekik_django.mekik.asking import question
+from mekik_django.mekik.context import describe
 from mekik_django.protocol.wire import to_wire
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -90,7 +91,10 @@ async def vet_edit(graph: Graph, answer: Any) -> Any:
         return answer
     call = answer["edited_action"]
     rule = _rule_for(call["name"], _own_approvals(graph))
-    needed = await approval_for(rule, call["name"], call["args"], _from_the_turn)
+    try:
+        needed = await approval_for(rule, call["name"], call["args"], _from_the_turn)
+    except Exception as error:
+        return {"type": "reject", "message": f"The call did not run: {describe(error)}"}
     if covers(PauseRules.from_stored(answer[APPROVED_UNDER]), needed):
         return {"type": "edit", "edited_action": call}
     return {"type": "reject", "message": NEEDS_ANOTHER_APPROVER}
@@ -118,6 +122,7 @@ async def _held(
         await rules_for(approval, args, tool.args if tool else ()),
         default=None if approval.timeout is None else {"type": refusal, "message": _TOO_LATE},
         check="decision" if is_plain(approval) else "review",
+        arguments=None if approval.form else list(args),
         decisions=allowed,
         schema=schema,
         declined=None if approval.declined == DECLINED else str(approval.declined),

@@ -11,7 +11,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from pydantic import Field
 
-from mekik_django import MekikApp, agents, langgraph
+from mekik_django import MekikApp, agents, langgraph, mekik
 from mekik_django.agents import Policy, Tool
 from mekik_django.approvals import Approval, with_approvals
 from mekik_django.exceptions import InvalidAnswer
@@ -113,11 +113,34 @@ def test_only_the_forms_fields_can_be_edited(desk, refunded):
     assert refunded == [("ORD-1", 60)]
 
 
-def test_an_edit_without_a_form_does_not_approve_the_call_as_it_was(desk, refunded):
+@pytest.mark.parametrize("edit", [{"data": {"amount": 5}}, {"amount": 5}], ids=str)
+def test_an_edit_without_a_form_is_refused_and_does_not_approve_the_call_as_it_was(desk, refunded, edit):
     with desk(Approval()) as chat:
         chat.say("go")
-        chat.answer({"approved": True, "data": {"amount": 5}})
-    assert refunded == []
+        assert (chat.answer({"approved": True, **edit}).status, refunded) == ("invalid_answer", [])
+        chat.answer({"approved": True, "reason": "Fine", "source": "phone"})
+    assert refunded == [("ORD-1", 60)]
+
+
+def test_a_rule_that_raises_for_the_edited_arguments_declines_the_call(desk, refunded):
+    def rule(amount):
+        if Decimal(amount) > 60:
+            raise mekik.UserError("That is more than was paid.")
+        return Approval(form=AmountForm)
+
+    with desk(rule) as chat:
+        chat.say("go")
+        turn = chat.answer({"approved": True, "data": {"amount": 61}})
+    assert (turn.status, "more than was paid" in turn.reply, refunded) == ("finished", True, [])
+
+
+@pytest.mark.parametrize("given", [{"approved": False}, {"type": "reject"}], ids=str)
+def test_a_reason_of_staff_is_in_no_frame_whatever_the_buttons(desk, bosses, given):
+    with desk(Approval(permission=STAFF, actions=["Approve", "Reject"])) as chat:
+        [pause] = chat.say("go").pending
+        chat.app.answer(chat.conversation_id, {pause.id: {**given, "reason": "fraud"}}, bosses[0])
+        chat.wait()
+    assert "fraud" not in str(chat.frames)
 
 
 @pytest.mark.parametrize(("amount", "runs"), [(90, True), (900, False)])

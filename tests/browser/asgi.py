@@ -35,6 +35,8 @@ async def extra(state, ctx):
         decision = await mekik.decide(ctx, "Send it back?", form=ReturnForm, initial={"amount": 60})
         mekik.text(ctx, f"{decision.outcome} {decision.data.get('amount')}")
         return
+    if state["input"] == "cancellable":
+        await mekik.approve(ctx, "Send it back?", form=ReturnForm, actions=["Never mind"])
     if state["input"] == "buttons":
         actions = [mekik.action("Send", {"approved": True}), "Never mind"]
         answer = await mekik.approve(ctx, "Send it back?", form=ReturnForm, actions=actions)

@@ -163,6 +163,12 @@ async def test_the_buttons_of_a_pause_send_its_form(page, daphne, text, yes, no,
     await expect(pause.locator(".outcome")).to_have_text(f"Answered: {no}")
 
 
+async def test_a_form_keeps_its_submit_beside_a_button_that_only_cancels(page, daphne):
+    await visit_extra(page, daphne)
+    await say(page, "cancellable")
+    await expect(page.locator(".pause").get_by_role("button")).to_have_text(["Submit", "Never mind"])
+
+
 async def test_a_stream_survives_a_killed_server_and_so_does_a_message_typed_meanwhile(page, daphne, console):
     await visit_extra(page, daphne)
     await say(page, "count")

@@ -9,6 +9,7 @@ from io import StringIO
 from types import ModuleType
 
 import pytest
+from django import forms
 from django.core.management import call_command
 from django.test import Client
 from django.utils import timezone
@@ -120,6 +121,67 @@ def test_a_decided_card_keeps_its_place_and_says_what_came_of_it(manager):
     page = manager.browser.get(back)
     assert [question.title for question, _ in page.context["cards"]] == ["Refund? 1", "Refund? 2"]
     assert "The turn after this answer failed. act: ValueError: the secret of refund" in words(page)
+
+
+@pytest.mark.every_database
+@pytest.mark.parametrize("retry_works", [False, True])
+def test_a_decision_whose_turn_failed_is_listed_until_a_retry_works(chat, manager, admin_client, retry_works):
+    broken.add("refund")
+    chat.say("decide")
+    answer(manager.browser, _button=APPROVE, amount=60)
+    chat.wait()
+    if retry_works:
+        broken.clear()
+    admin_client.post(url("conversation_retry", chat.conversation_id), {"turn": 2})
+    chat.wait()
+    chat.say("confirm")
+    chat.answer(False)
+    text = words(manager.browser.get(INBOX, {"show": "failed"}))
+    for part in "1 decision of the last 7 days failed", "can no longer be retried":
+        assert (part in text) is not retry_works
+
+
+class CentsForm(forms.Form):
+    amount = forms.DecimalField()
+    order = forms.ModelChoiceField(Order.objects.all())
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.fields["amount"].help_text = f"At most {self.initial['order'].total}."
+
+    def clean_amount(self):
+        return int(self.cleaned_data["amount"] * 100)
+
+
+@pytest.fixture
+def in_cents(chat, monkeypatch):
+    initial = {"amount": 60, "order": Order.objects.create(id="ORD-1", total=60)}
+    monkeypatch.setitem(DECISIONS, "quorum", {**DECISIONS["quorum"], "form": CentsForm, "initial": initial})
+    chat.say("quorum")
+
+
+def test_the_second_of_a_quorum_sees_what_was_typed_and_not_what_the_form_made_of_it(
+    in_cents, manager, deputy
+):
+    answer(manager.browser, _button=APPROVE, amount="40", order="ORD-1")
+    assert 'name="amount" value="40"' in deputy.browser.get(INBOX).text
+
+
+def test_a_form_that_raises_spoils_only_its_own_card_which_can_still_be_rejected(in_cents, manager, caplog):
+    Order.objects.all().delete()
+    assert "CentsForm cannot be imported or shown" in words(manager.browser.get(INBOX))
+    assert "AttributeError" in caplog.text
+    assert answer(manager.browser, _button=APPROVE).status_code == 400
+    answer(manager.browser, _button=REJECT)
+    assert latest().answer == {"approved": False}
+
+
+def test_a_form_keeps_its_submit_beside_buttons_that_cannot_carry_its_fields(chat, manager):
+    chat.say("buttons")
+    assert "Submit Approve Reject" in words(manager.browser.get(INBOX))
+    answer(manager.browser, _submit="", amount="5")
+    chat.wait()
+    assert calls[0]["amount"] == 5
 
 
 def test_the_record_of_an_answer_that_was_not_used_says_so(chat, manager, monkeypatch):

@@ -119,7 +119,7 @@ def test_a_run_that_fits_nowhere_fails_and_tells_staff_and_a_retry_keeps_the_ans
         answer(manager.browser, _button=0)
         turn = new.wait()
     assert (turn.status, "stored run" in turn.reply) == ("error", False)
-    assert "The turn after 1 decision failed, and can be retried." in words(manager.browser.get(INBOX))
+    assert "The turn after 1 decision of the last 7 days failed." in words(manager.browser.get(INBOX))
     card = words(manager.browser.get(INBOX, {"show": "failed"}))
     assert "the stored run needs the node 'gate'" in card
     assert "Retry the failed turn" in card
@@ -128,7 +128,7 @@ def test_a_run_that_fits_nowhere_fails_and_tells_staff_and_a_retry_keeps_the_ans
         manager.browser.post(url("conversation_retry", chat.conversation_id), {"turn": 2})
         assert fixed.wait().status == "finished"
     assert calls == ["look", "refund"]
-    assert "can be retried" not in words(manager.browser.get(INBOX))
+    assert "days failed" not in words(manager.browser.get(INBOX))
     assert "The agent went on, and finished." in words(
         manager.browser.get(url("interrupt_change", latest().pk))
     )

@@ -101,7 +101,7 @@ async def test_two_managers_agree_on_a_lower_amount_for_a_large_refund(browser, 
     async with inbox_of("deputy", browser, back_office) as desk:
         case = desk.locator(".mekik-case")
         await expect(case).to_contain_text("The tank is missing")
-        await expect(desk.get_by_label("Amount to refund")).to_have_value("1200.00")
+        await expect(desk.get_by_label("Amount to refund")).to_have_value("1200")
         await button(desk, "Approve").click()
         await expect(case).to_contain_text("The agent went on, and finished.", timeout=60_000)
         await expect(page.locator(".bubble").last).to_contain_text("I've refunded 1200.00 EUR for ORD-77.")

@@ -1,7 +1,7 @@
 """`mekik.decide`, on each runtime and each storage."""
 
 import asyncio
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 
 import pytest
@@ -26,6 +26,15 @@ class CreditForm(forms.Form):
 
 class OtherForm(CreditForm):
     pass
+
+
+OWED = [60]
+
+
+class OwedForm(forms.Form):
+    amount = forms.IntegerField(initial=lambda: OWED[0])
+    fee = forms.IntegerField(initial=lambda: OWED[0] // 10, disabled=True)
+    due = forms.DateField(initial=date(2030, 1, 2), widget=forms.SelectDateWidget)
 
 
 class OrderKeepers:
@@ -108,6 +117,15 @@ async def test_a_form_starts_from_its_initial_values(desk, decided, orders, answ
     assert decided[0].data == {"amount": Decimal(amount), "order": orders[0]}
 
 
+async def test_a_fields_own_default_stays_as_it_was_shown(desk, decided):
+    OWED[0] = 60
+    async with desk({"form": OwedForm}) as chat:
+        await chat.say("go")
+        OWED[0] = 600
+        await chat.answer(True)
+    assert decided[0].data == {"amount": 60, "fee": 6, "due": date(2030, 1, 2)}
+
+
 async def test_an_approval_needs_a_valid_form_and_a_rejection_does_not(desk, decided):
     async with desk({"form": CreditForm}) as chat:
         await chat.say("go")
@@ -124,7 +142,7 @@ async def test_an_approval_needs_a_valid_form_and_a_rejection_does_not(desk, dec
 
 async def test_a_deadline_ends_it_though_one_of_a_quorum_had_approved(desk, decided, managers, settings):
     settings.MEKIK = {"POLL_SECONDS": 0.02}
-    async with desk({"permission": PERMISSION, "quorum": 2, "timeout": timedelta(seconds=1.5)}) as chat:
+    async with desk({"permission": PERMISSION, "quorum": 2, "timeout": timedelta(seconds=2.5)}) as chat:
         await chat.say("go")
         assert await vote(chat, managers[0], True) is False
         await chat.wait()

@@ -131,7 +131,13 @@ def _shown_answer(pause: Pause, decision: Vote) -> Any:
         return given
     if pressed := pause.pressed(to_wire(given)):
         return pressed[0]
-    return None if rules.form or "ui" in pause.data else given
+    if rules.form or "ui" in pause.data:
+        return None
+    if not (isinstance(given, Mapping) and pause.votes):
+        return given
+    approved = pause.votes[-1].approved
+    without_reason = {key: value for key, value in given.items() if key != "reason"}
+    return without_reason if approved is None else {"approved": approved}
 
 
 def _expired(pause: Pause, now: int) -> bool:

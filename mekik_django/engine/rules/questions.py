@@ -40,6 +40,10 @@ class PauseRules:
     form: str | None = None
     #: What the form is filled in with, in the shape of `integration.forms.store`.
     initial: Mapping[str, Any] | None = None
+    #: The value that each of a decision's fields had when the pause opened, in the same shape.
+    prefill: Mapping[str, Any] | None = None
+    #: The arguments of a held tool call that has no form. An approval that tries to set one is refused.
+    arguments: Sequence[str] | None = None
     #: A key of `integration.answers.CHECKS`. That function reads the answer, with the fields below.
     check: str | None = None
     decisions: Sequence[str] | None = None

@@ -64,11 +64,11 @@ function row(field) {
   return { input, errors, element: h("div.field", { hidden: field.type === "hidden" }, parts, notes) };
 }
 
-/** With `sendWith`, the form has no button of its own: the buttons of its pause send it. */
+/** With `sendWith`, the buttons of its pause send it. It needs none of its own if one of those approves with an object. */
 export function form({ fields, title, buttonText, sendWith }, context) {
   const answered = sendWith === "decision" ? context.answer?.data : context.answer;
   const given = isObject(answered) ? answered : {};
-  const hasOwnButton = !(sendWith && context.pause);
+  const hasOwnButton = !(sendWith && records(context.pause?.actions, "label").some(({ value }) => value?.approved === true));
   const rows = records(fields, "name").map((field) =>
     row(Object.hasOwn(given, text(field.name)) ? { ...field, value: given[field.name] } : field),
   );
