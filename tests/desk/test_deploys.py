@@ -1,7 +1,7 @@
 """A graph that changes while conversations are paused in it, and `mekik_check_paused`."""
 
-import asyncio
 import io
+import time
 from typing import TypedDict
 
 import pytest
@@ -17,7 +17,6 @@ from mekik_django.models import Conversation
 from mekik_django.testing import Chat
 from tests.desk.graphs import PERMISSION, calls
 from tests.desk.pages import answer, latest, url, words
-from tests.servers import eventually
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -67,7 +66,10 @@ def paused(app, text="hello"):
 
 
 def until(condition):
-    asyncio.run(eventually(condition))
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def again(chat, app):
