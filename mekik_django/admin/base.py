@@ -161,7 +161,10 @@ class PartAdmin(ConsoleAdmin[M]):
 
 
 def in_tenants(request: HttpRequest, field: str = "tenant") -> Q:
-    tenants = tenants_of(request.user)
+    # A page needs them several times, and the project's function may query.
+    if "mekik_tenants" not in vars(request):
+        vars(request)["mekik_tenants"] = tenants_of(request.user)
+    tenants = vars(request)["mekik_tenants"]
     return Q() if tenants is None else is_one_of(field, tenants, mekik_settings().database)
 
 

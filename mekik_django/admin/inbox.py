@@ -128,6 +128,7 @@ class InterruptAdmin(PartAdmin[Interrupt]):
         So it is hidden from a user whose conversations are narrowed by anything more.
         """
         scope = super().in_scope(request)
+        # `ConversationAdmin` filters by tenant, and `visible_conversations` does so again.
         by_tenant = tenant_conversations(request).filter(in_tenants(request))
         if scope and visible_conversations(request, self.admin_site).query.where == by_tenant.query.where:
             return scope | (Q(conversation=None) & in_tenants(request, "former_tenant"))

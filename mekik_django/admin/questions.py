@@ -22,7 +22,7 @@ from mekik_django.engine.rules import questions
 from mekik_django.engine.rules.answers import APPROVE, REJECT, button_in, is_approved, with_fields
 from mekik_django.integration.answers import takes_verdict
 from mekik_django.integration.form_fields import posted
-from mekik_django.integration.forms import build, edited, with_primary_keys
+from mekik_django.integration.forms import build, with_changes, with_primary_keys
 from mekik_django.models import Interrupt, Vote
 from mekik_django.protocol.errors import BadRequest
 from mekik_django.protocol.wire import decode, to_wire
@@ -53,8 +53,6 @@ class Question:
         #: What this request posted, if it is an attempt to answer this very question.
         self._posted = request.POST if answering else QueryDict()
         self._pause = row.record
-        #: The fields of `form`, once that has been read.
-        self.fields_html = ""
         payload = row.payload
         self._facts = dict(payload) if isinstance(payload, Mapping) else {"title": payload}
         key = next((key for key in TITLE_KEYS if isinstance(self._facts.get(key), str)), None)
@@ -160,26 +158,34 @@ class Question:
         # What a chat's own default buttons send.
         return [Button(_("Approve"), "Approve"), Button(_("Cancel"), "Cancel")]
 
-    @cached_property
+    @property
     def form(self) -> forms.BaseForm | None:
-        """`None` also if it is broken. One pause's form must not take the whole inbox down."""
+        """`None` also if it is broken."""
+        return self._drawn_form[0]
+
+    @property
+    def fields_html(self) -> str:
+        return self._drawn_form[1]
+
+    @cached_property
+    def _drawn_form(self) -> tuple[forms.BaseForm | None, str]:
+        """It is drawn here and not in the template, where its error would take the whole inbox down."""
         if not self._pause.rules.form:
-            return None
+            return None, ""
         try:
             form = self._filled_in_form()
             form.auto_id = f"answer_{self.row.pk}_%s"
-            self.fields_html = form.as_div()
+            return form, form.as_div()
         except Exception:
             logger.exception("The form of a pause of %s cannot be shown", self.row.conversation_id)
-            return None
-        return form
+            return None, ""
 
     def _filled_in_form(self) -> forms.BaseForm:
         if self._posted or not (self.approvals and takes_verdict(self._pause)):
             return build(self._pause, self._posted or None)
         # It has what the last approver typed, so that agreeing with them takes one click.
         agreed = self.approvals[-1].answer
-        return edited(self._pause, (isinstance(agreed, Mapping) and agreed.get("data")) or {})
+        return with_changes(self._pause, (isinstance(agreed, Mapping) and agreed.get("data")) or {})
 
     @property
     def broken_form(self) -> str:

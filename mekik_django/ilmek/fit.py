@@ -1,5 +1,6 @@
 """Fitting a checkpoint that another version of the graph stored to the graph in hand."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,10 @@ def fitted(shape: Shape, checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, 
 
 def misfit(shape: Shape, checkpoint: Checkpoint) -> str:
     """Why this graph cannot continue from the checkpoint. It is empty if it can."""
-    lost = {task.node for task in checkpoint.next} - {START, *shape.nodes, *shape.renamed}
+    return about_lost_nodes({task.node for task in checkpoint.next} - {START, *shape.nodes, *shape.renamed})
+
+
+def about_lost_nodes(lost: Collection[str]) -> str:
+    """The sentence that names them. It is empty if there are none."""
     names = " and ".join(f"the node {name!r}" for name in sorted(lost))
     return names and f"the stored run needs {names}, which the graph no longer has"

@@ -73,7 +73,7 @@ def build(pause: Pause, data: Any = None) -> forms.BaseForm:
     return form
 
 
-def edited(pause: Pause, changes: Mapping[str, Any]) -> forms.BaseForm:
+def with_changes(pause: Pause, changes: Mapping[str, Any]) -> forms.BaseForm:
     """The pause's form as it was shown, bound with these fields changed."""
     blank = build(pause)
     shown = posted(blank)
@@ -98,7 +98,7 @@ def clean(pause: Pause, answer: Any, *, prefilled: bool = False, optional: bool 
         return Filled({_BROKEN: f"the form {pause.rules.form} no longer exists"}, [])
     if not isinstance(answer, Mapping):
         raise InvalidAnswer(pause.id, {"__all__": ["The answer must be an object with the form's fields."]})
-    form = edited(pause, answer) if prefilled else build(pause, _as_posted(answer))
+    form = with_changes(pause, answer) if prefilled else build(pause, _as_posted(answer))
     try:
         valid = form.is_valid()
     except (TypeError, AttributeError) as error:

@@ -7,6 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointTuple
 from langgraph.pregel import Pregel
 
+from mekik_django.ilmek.fit import about_lost_nodes
 from mekik_django.ilmek.rehearsal import Rehearsal
 
 Load = Callable[[RunnableConfig], Awaitable[CheckpointTuple | None]]
@@ -55,8 +56,7 @@ async def check_nodes(
         elif saved:
             lost |= {"/".join([*path, node]) for node in _due(saved.checkpoint) - owner.nodes.keys()}
     if lost:
-        names = " and ".join(f"the node {name!r}" for name in sorted(lost))
-        found.faults.append(f"the stored run needs {names}, which the graph no longer has")
+        found.faults.append(about_lost_nodes(lost))
     return found
 
 

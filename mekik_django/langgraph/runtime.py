@@ -6,8 +6,6 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from langchain_core.messages import HumanMessage
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
@@ -19,7 +17,7 @@ from mekik_django.langgraph.approvals import vet_edit
 from mekik_django.langgraph.fit import check_nodes
 from mekik_django.langgraph.ledger import Ledger, notes_in
 from mekik_django.langgraph.run import GraphRun
-from mekik_django.langgraph.turn_saver import saver_for
+from mekik_django.langgraph.turn_saver import call_saver, saver_for
 
 #: `create_agent` sets this limit to mean none.
 _UNLIMITED = 9999
@@ -67,13 +65,7 @@ class LangGraphRuntime:
 
     async def rehearse(self, run: PausedRun) -> Rehearsal:
         saver = saver_for(self._graph.checkpointer, run.storage)
-
-        async def load(config: RunnableConfig) -> CheckpointTuple | None:
-            try:
-                return await saver.aget_tuple(config)
-            except NotImplementedError:
-                return await run.env.run_sync(partial(saver.get_tuple, config))
-
+        load = partial(call_saver, saver, run.env.run_sync, "get_tuple")
         if await load({"configurable": {"thread_id": run.thread_id}}) is None:
             return Rehearsal(["the graph's checkpointer does not have its checkpoint"])
         journal = await run.storage.read(partial(run.storage.checkpoints.journal, run.thread_id))

@@ -21,6 +21,7 @@ from mekik_django.approvals.approval import Rule
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.ports import Storage
 from mekik_django.engine.runtime import Run
+from mekik_django.ilmek.session import RunSync
 from mekik_django.langgraph.approvals import approvals_in
 from mekik_django.langgraph.fit import with_unknown_channels
 from mekik_django.langgraph.ledger import Ledger
@@ -48,6 +49,16 @@ def saver_for(own: object, storage: Storage) -> BaseCheckpointSaver[Any]:
     if alias := getattr(storage, "alias", None):
         return DjangoSaver(using=alias)
     raise ImproperlyConfigured(f"with a {type(storage).__name__}, compile the graph with a checkpointer")
+
+
+async def call_saver(
+    saver: BaseCheckpointSaver[Any], run_sync: RunSync, method: str, /, *args: Any, **options: Any
+) -> Any:
+    try:
+        return await getattr(saver, f"a{method}")(*args, **options)
+    except NotImplementedError:
+        # `SqliteSaver` and `PostgresSaver` have only the sync methods.
+        return await run_sync(partial(getattr(saver, method), *args, **options))
 
 
 def _namespace(config: RunnableConfig) -> str:
@@ -199,10 +210,4 @@ class TurnSaver(BaseCheckpointSaver[Any]):
             return results[-1]
 
     async def _call(self, method: str, *args: Any, **options: Any) -> Any:
-        try:
-            return await getattr(self._inner, f"a{method}")(*args, **options)
-        except NotImplementedError:
-            # `SqliteSaver` and `PostgresSaver` have only the sync methods.
-            return await self._run.checkpointer.run_sync(
-                partial(getattr(self._inner, method), *args, **options)
-            )
+        return await call_saver(self._inner, self._run.checkpointer.run_sync, method, *args, **options)

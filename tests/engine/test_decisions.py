@@ -7,10 +7,13 @@ from decimal import Decimal
 import pytest
 from django import forms
 from django.contrib.auth.models import Permission, User
+from django.db import models
+from django.test.utils import isolate_apps
 
 from demo_project.shop.models import Order
 from mekik_django import mekik
 from mekik_django.exceptions import Forbidden, InvalidAnswer, NotInterrupted
+from mekik_django.integration.forms import reference_to
 from mekik_django.testing import AsyncChat
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -238,6 +241,19 @@ async def test_a_decision_holds_only_for_what_was_shown(desk, decided, orders, a
         await vote(chat, admin_user, False)
         await chat.wait()
     assert [decision.outcome for decision in decided] == ["rejected"]
+
+
+@isolate_apps("demo_project.shop")
+def test_an_object_with_a_composite_key_is_refused_by_name():
+    class Line(models.Model):  # noqa: DJ008
+        pk = models.CompositePrimaryKey("order", "number")
+        order, number = models.IntegerField(), models.IntegerField()
+
+        class Meta:
+            app_label = "shop"
+
+    with pytest.raises(TypeError, match=r"shop\.Line, because its primary key has several fields"):
+        reference_to(Line(order=1, number=2))
 
 
 async def test_a_deadline_that_is_worked_out_anew_is_no_other_question(desk, decided):

@@ -58,11 +58,11 @@ def button_in(answer: Any, values: Sequence[Any]) -> tuple[Any, dict[str, Any]] 
     candidates = [(value, value if isinstance(value, Mapping) else {BUTTON: value}) for value in values]
     # Of two that both fit, the one with more keys was meant.
     for value, keys in sorted(candidates, key=lambda pair: -len(pair[1])):
-        if all(key in given and _as_json(given[key]) == _as_json(keys[key]) for key in keys):
+        if all(key in given and same_json(given[key], keys[key]) for key in keys):
             return value, {key: item for key, item in given.items() if key not in keys}
     return None
 
 
-def _as_json(value: Any) -> str:
-    """To compare with, because Python takes 1 for True."""
-    return json.dumps(value, sort_keys=True, default=repr)
+def same_json(one: Any, other: Any) -> bool:
+    """Unlike `==`, it does not take 1 for True."""
+    return json.dumps(one, sort_keys=True, default=repr) == json.dumps(other, sort_keys=True, default=repr)

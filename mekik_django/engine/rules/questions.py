@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
-from mekik_django.engine.rules.answers import APPROVE, REJECT, button_in
+from mekik_django.engine.rules.answers import APPROVE, REJECT, button_in, same_json
 from mekik_django.protocol.frames import Frame, interrupt_data
 from mekik_django.protocol.wire import to_wire
 
@@ -192,9 +192,8 @@ class Pause:
         if question.rules.form and "ui" not in question.data:
             data.pop("ui", None)  # It was drawn from the form when the pause opened.
         bound = ("permission", "obj", "quorum", "form", "initial", "check")
-        # As JSON, because Python takes 1 for True.
-        same_data = json.dumps(data, sort_keys=True) == json.dumps(question.data, sort_keys=True)
-        return same_data and all(getattr(self.rules, each) == getattr(question.rules, each) for each in bound)
+        same_rules = all(getattr(self.rules, each) == getattr(question.rules, each) for each in bound)
+        return same_rules and same_json(data, question.data)
 
 
 def _rules_in(payload: Any) -> PauseRules:

@@ -202,7 +202,7 @@ class Runner(TurnReader):
     def describe(self, error: BaseException) -> str:
         reference = self._reference(error)
         if self._env.debug or isinstance(error, ALWAYS_SHOWN):
-            return str(error) or type(error).__name__
+            return super().describe(error)
         return f"something went wrong (reference {reference})"
 
     async def drain(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from mekik_django.engine.app import App
 from mekik_django.engine.rules.questions import DECIDE, Pause, Use
 from mekik_django.engine.rules.records import ConversationRecord, TaskRecord, TurnRecord
+from mekik_django.ilmek import events
 
 
 class TurnReader:
@@ -67,4 +68,4 @@ class TurnReader:
         """A reader has no frames to wait for."""
 
     def describe(self, error: BaseException) -> str:
-        return str(error) or type(error).__name__
+        return events.describe(error)
