@@ -1,22 +1,28 @@
 """`MekikApp`: a graph and its options, shared by all of its doors."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import cache, partial, wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from django.contrib.auth import get_user_model
 from django.core.exceptions import ImproperlyConfigured
 from django.template import TemplateDoesNotExist, engines
 from django.template.backends.django import DjangoTemplates
+from django.utils import timezone
 
-from mekik_django.auth import Authenticator
+from mekik_django.access.identity import name_of, owner_of
+from mekik_django.auth import Authenticator, Identity
 from mekik_django.catalogs.components import component_catalog
 from mekik_django.catalogs.skills import skill_source
 from mekik_django.engine.app import App, Options
+from mekik_django.engine.rules.inputs import When
 from mekik_django.engine.service import Service
 from mekik_django.engine.worker.serving import mounted
 from mekik_django.integration.environment import DjangoEnvironment
+from mekik_django.protocol.errors import BadRequest
 from mekik_django.protocol.wire import clean_id
 from mekik_django.runtimes.registry import runtime_for
 
@@ -25,6 +31,7 @@ logger = logging.getLogger("mekik_django")
 MAX_NAME_LENGTH = 100
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 _last_mounted: dict[str, "MekikApp"] = {}
 
@@ -33,6 +40,18 @@ def _with_signature_of(model: Callable[P, object]) -> Callable[[Any], Callable[C
     """Show type checkers and `help()` the parameters of the class to which an `__init__` passes its own."""
     model.__init__.__qualname__ = "MekikApp"  # Python names it in the error for a wrong argument.
     return wraps(model.__init__, assigned=())
+
+
+def _async_twin(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def twin(app: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        # It is looked up by name, so that a subclass's or a test's own method counts.
+        call: Callable[P, T] = getattr(app, method.__name__)
+        return await environment.run_sync(partial(call, *args, **kwargs))
+
+    return twin
 
 
 class MekikApp:
@@ -58,32 +77,90 @@ class MekikApp:
         """
         return service_of(self).answer(conversation_id, answers, user)
 
-    def post(self, conversation_id: str, message: Any) -> None:
-        """Add a bot message without running the graph: a string, `{type, data}`, or a list of these."""
-        service_of(self).post(conversation_id, message)
+    def start(self, user: Any, tenant: str = "") -> str:
+        """Make an empty conversation for a Django user, and return its id."""
+        if not isinstance(user, get_user_model()) or user.pk is None:
+            raise BadRequest(f"user must be a saved Django user, not {user!r}")
+        try:
+            owner = owner_of(Identity(str(user.pk), user=user, tenant=tenant))
+        except ImproperlyConfigured as error:
+            raise BadRequest(str(error)) from None
+        return service_of(self).open(owner)
 
-    def send(self, conversation_id: str, text: str) -> None:
-        """Start a turn as if the owner had typed `text`. It does not wait.
+    def post(
+        self,
+        conversation_id: str,
+        message: Any,
+        author: Any = None,
+        remember: bool = False,
+        after: When | None = None,
+        key: str | None = None,
+    ) -> None:
+        """Add a bot message without running the graph: a string, `{type, data}`, or a list of these.
 
-        Raises `Busy`, `Interrupted`, or `Forbidden` if the owner has been deactivated.
+        The customer sees the name of `author`, a Django user or a string. With an author or `remember`, the
+        agent is told of the message. `after` delays it, and it replaces a delayed one of the same `key`.
         """
-        service_of(self).send(conversation_id, text)
+        service_of(self).post(
+            conversation_id,
+            message,
+            author=name_of(author),
+            user=author if isinstance(author, get_user_model()) else None,
+            remember=remember,
+            after=_aware(after),
+            key=key,
+        )
+
+    def send(
+        self, conversation_id: str, text: str, after: When | None = None, key: str | None = None
+    ) -> None:
+        """Act as if the owner had typed `text`. It does not wait. `after` and `key` are as for `post`.
+
+        Raises `Forbidden` if the owner has been deactivated. One that is not delayed raises `Busy` or
+        `Interrupted` if the conversation is not free, or with `when_busy="queue"`, `RateLimited`.
+        """
+        service_of(self).send(conversation_id, text, after=_aware(after), key=key)
+
+    def cancel(self, conversation_id: str, key: str) -> bool:
+        """Drop the delayed `post` or `send` of this key. Returns `False` if its time has come already."""
+        return service_of(self).cancel(conversation_id, key)
+
+    def deliver(self, conversation_id: str, name: str, data: Any = None, id: str | None = None) -> bool:
+        """Give an event to one `mekik.wait_for`, now or when it comes. `False` means a repeated `id`."""
+        return service_of(self).deliver(conversation_id, name, data, id)
+
+    def withdraw(self, conversation_id: str, user: Any = None) -> None:
+        """Answer the open decisions as withdrawn. If any other pause is open, end the run as aborted.
+
+        Raises `Busy`, `NotInterrupted` or `Forbidden`.
+        """
+        service_of(self).withdraw(conversation_id, user)
+
+    def take_over(self, conversation_id: str, user: Any) -> None:
+        """Let this user hold the conversation, so that no message starts a turn.
+
+        Raises `Busy` if someone else holds it, or `Forbidden`.
+        """
+        service_of(self).take_over(conversation_id, user)
+
+    def hand_back(self, conversation_id: str, user: Any = None) -> None:
+        """Give the conversation back to the agent. Raises `Forbidden` if someone but `user` holds it."""
+        service_of(self).hand_back(conversation_id, user)
 
     def abort(self, conversation_id: str) -> None:
         """Ask the running turn to stop, in whichever process it runs. Does nothing if none runs."""
         service_of(self).abort(conversation_id)
 
-    async def aanswer(self, conversation_id: str, answers: Mapping[str, Any], user: Any = None) -> bool:
-        return await environment.run_sync(partial(self.answer, conversation_id, answers, user))
-
-    async def apost(self, conversation_id: str, message: Any) -> None:
-        await environment.run_sync(partial(self.post, conversation_id, message))
-
-    async def asend(self, conversation_id: str, text: str) -> None:
-        await environment.run_sync(partial(self.send, conversation_id, text))
-
-    async def aabort(self, conversation_id: str) -> None:
-        await environment.run_sync(partial(self.abort, conversation_id))
+    aanswer = _async_twin(answer)
+    astart = _async_twin(start)
+    apost = _async_twin(post)
+    asend = _async_twin(send)
+    acancel = _async_twin(cancel)
+    adeliver = _async_twin(deliver)
+    awithdraw = _async_twin(withdraw)
+    atake_over = _async_twin(take_over)
+    ahand_back = _async_twin(hand_back)
+    aabort = _async_twin(abort)
 
 
 environment = DjangoEnvironment(signal_sender=MekikApp)
@@ -116,6 +193,11 @@ def differ(app: MekikApp, other: MekikApp) -> bool:
     return app.graph is not other.graph or app.authenticator != other.authenticator
 
 
+def _aware(after: When | None) -> When | None:
+    """A time without a zone is in Django's current one."""
+    return timezone.make_aware(after) if isinstance(after, datetime) and timezone.is_naive(after) else after
+
+
 def _validated(options: Options) -> App:
     runtime = runtime_for(options.graph)
     name = options.name or runtime.name
@@ -125,6 +207,8 @@ def _validated(options: Options) -> App:
         raise ImproperlyConfigured(f"accept_client_meta takes a list of keys: [{keys!r}]")
     if options.recursion_limit < 1:
         raise ImproperlyConfigured(f"recursion_limit must be at least 1, not {options.recursion_limit}")
+    if options.when_busy not in ("refuse", "queue"):
+        raise ImproperlyConfigured(f"when_busy is 'refuse' or 'queue', not {options.when_busy!r}")
     components = list(options.components)
     try:
         # Templates cannot be loaded this early. The system checks read them.

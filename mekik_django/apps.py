@@ -14,9 +14,12 @@ class MekikConfig(AppConfig):
 
     def ready(self) -> None:
         from mekik_django import checks  # noqa: F401 (registers them)
+        from mekik_django.a2a import push
+        from mekik_django.app import environment
         from mekik_django.lifespan import serve_on_request
         from mekik_django.stores.transactions import prepare
 
+        environment.push = push.send
         simplify.register(Promise, str)
         connection_created.connect(prepare)
         request_started.connect(serve_on_request, sender=ASGIHandler)

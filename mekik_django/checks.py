@@ -1,6 +1,6 @@
 """System checks. Their ids are stable, and docs/reference.md lists them. None touches a database."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from math import isfinite
 from types import NoneType, UnionType
@@ -27,6 +27,7 @@ _TYPE_NAMES = {
     int: "a whole number",
     float: "a number",
     str: "a string",
+    Sequence: "a list of strings",
     NoneType: "None",
 }
 
@@ -38,7 +39,7 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
         hint = 'Write MEKIK = {"LEASE_SECONDS": 15}, or leave the setting out.'
         return [Error(f"MEKIK must be a dict, not {type(given).__name__}.", hint, id="mekik.E001")]
     problems = [problem for key, value in given.items() for problem in _check_key(key, value)]
-    return [*(problems or [*_check_aliases(given), *_check_staff_tenants(given)]), *_check_loose_settings()]
+    return [*(problems or [*_check_aliases(given), *_check_functions(given)]), *_check_loose_settings()]
 
 
 def _check_key(key: Any, value: Any) -> Iterator[CheckMessage]:
@@ -65,6 +66,8 @@ def _check_key(key: Any, value: Any) -> Iterator[CheckMessage]:
 def _is_a(value: Any, wanted: type) -> bool:
     if isinstance(value, bool):
         return wanted is bool
+    if wanted is Sequence:
+        return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
     return isinstance(value, int | float if wanted is float else wanted)
 
 
@@ -89,16 +92,20 @@ def _check_aliases(given: Mapping[str, Any]) -> Iterator[CheckMessage]:
         yield Error(f"MEKIK['CHANNEL_LAYER'] names no channel layer: {layer!r}.", hint, id="mekik.E006")
 
 
-def _check_staff_tenants(given: Mapping[str, Any]) -> Iterator[CheckMessage]:
-    if (path := given.get("STAFF_TENANTS")) is None:
-        return
-    try:
-        problem = "" if callable(import_string(path)) else f"{path} is no function"
-    except ImportError as error:
-        problem = str(error)
-    if problem:
+def _check_functions(given: Mapping[str, Any]) -> Iterator[CheckMessage]:
+    if (path := given.get("STAFF_TENANTS")) is not None and (problem := _not_a_function(path)):
         hint = "It is the dotted path of a function from a user to their tenants, or to None for all."
         yield Error(f"MEKIK['STAFF_TENANTS'] cannot be used: {problem}.", hint, id="mekik.E012")
+    for problem in filter(None, map(_not_a_function, given.get("EVENT_HANDLERS", ()))):
+        hint = "Each is the dotted path of a function that takes an event."
+        yield Error(f"One of MEKIK['EVENT_HANDLERS'] cannot be used: {problem}.", hint, id="mekik.E013")
+
+
+def _not_a_function(path: str) -> str:
+    try:
+        return "" if callable(import_string(path)) else f"{path} is no function"
+    except ImportError as error:
+        return str(error)
 
 
 def _holds_users(alias: str) -> bool:

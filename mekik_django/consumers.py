@@ -36,7 +36,7 @@ TOO_SLOW = 4408
 OVER_A_LIMIT = 4429
 SERVER_FAILURE = 4500
 
-_COUNTED_AS_A_TURN = parsing.Text | parsing.Resume | parsing.GenuiEvent | parsing.Survey
+_COUNTED_AS_A_TURN = parsing.Text | parsing.Resume | parsing.GenuiEvent | parsing.Withdraw | parsing.Survey
 
 
 class MekikConsumer(AsyncWebsocketConsumer):

@@ -2,11 +2,12 @@
 
 Refusal
     NotFound          no such conversation in this app
-    Busy              a turn is running
+    Busy              a turn is running, or someone else holds the conversation
     Interrupted       a pause is open, so no new turn can start
     NotInterrupted    no such pause is open, or it is already answered
     Forbidden         the user may not answer this pause, or the owner has been deactivated
     InvalidAnswer     the pause or its form refused the answer; see `errors`
+    RateLimited       too many messages, events or timers wait in the conversation
     BadRequest        the arguments make no sense
     Unauthorized      for an authenticator to raise, with a reason for the client
 """
@@ -19,6 +20,7 @@ from mekik_django.protocol.errors import (
     InvalidAnswer,
     NotFound,
     NotInterrupted,
+    RateLimited,
     Refusal,
     Unauthorized,
 )
@@ -31,6 +33,7 @@ __all__ = [
     "InvalidAnswer",
     "NotFound",
     "NotInterrupted",
+    "RateLimited",
     "Refusal",
     "Unauthorized",
 ]

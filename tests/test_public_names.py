@@ -15,10 +15,10 @@ NAMES = {
     """,
     "mekik_django.mekik": """
         ClientToolError Component ComponentEvent ComponentType Context ConversationInfo Decision MessageType
-        Mount Skill SkillError SkillSource TurnInfo UserError action aload_skill approve askill_resource
-        askills askills_prompt call_client_tool choose client_tools decide event genui idempotency_key
-        is_approved load_skill message messages mount on_event skill_resource skills skills_prompt
-        stream_text text tool ui user
+        Mount Said Skill SkillError SkillSource TurnInfo UserError action aload_skill approve ask
+        askill_resource askills askills_prompt call_client_tool choose client_tools decide event genui
+        hand_off history idempotency_key is_approved load_skill message messages mount on_event
+        skill_resource skills skills_prompt sleep stream_text text tool ui user wait_for
     """,
     "mekik_django.mekik.genui": """
         alert card chart date_picker form image_gallery list progress quick_replies rating steps table
@@ -46,7 +46,11 @@ NAMES = {
         Authenticator Credential DrfAuthenticator Identity require_login
     """,
     "mekik_django.exceptions": """
-        BadRequest Busy Forbidden Interrupted InvalidAnswer NotFound NotInterrupted Refusal Unauthorized
+        BadRequest Busy Forbidden Interrupted InvalidAnswer NotFound NotInterrupted RateLimited Refusal
+        Unauthorized
+    """,
+    "mekik_django.events": """
+        Event
     """,
     "mekik_django.signals": """
         conversation_started interrupt_opened interrupt_resolved survey_received turn_ended
@@ -55,11 +59,11 @@ NAMES = {
         conversation_urls
     """,
     "mekik_django.admin": """
-        A2aTaskAdmin ConversationAdmin InterruptAdmin
+        A2aTaskAdmin ConversationAdmin InterruptAdmin OutboxEntryAdmin
     """,
     "mekik_django.models": """
         A2aTask Checkpoint Conversation FrameBatch Interrupt JournalEntry LangGraphCheckpoint
-        LangGraphWrite Turn Vote
+        LangGraphWrite MailboxEntry OutboxEntry Turn Vote
     """,
     "mekik_django.stores": """
         InMemoryStorage OrmStorage
@@ -95,14 +99,17 @@ NAMES = {
 }
 APP_OPTIONS = """
     graph name input reply context accept_client_meta greeting authenticator components on_genui_event
-    client_tools skills client_skills recursion_limit storage backplane
+    client_tools skills client_skills recursion_limit storage backplane when_busy
 """
-APP_METHODS = "aabort aanswer abort answer apost asend post send"
+APP_METHODS = """
+    aabort aanswer abort acancel adeliver ahand_back answer apost asend astart atake_over awithdraw cancel
+    deliver hand_back post send start take_over withdraw
+"""
 SETTINGS = """
     DATABASE CHANNEL_LAYER LEASE_SECONDS POLL_SECONDS SHUTDOWN_SECONDS THREADS JOIN_DELTAS
     KEEP_CHECKPOINTS RECHECK_SECONDS RECHECK_TOKENS MAX_FRAME_BYTES MAX_DEPTH FRAMES_PER_SECOND
     TURNS_PER_MINUTE CONVERSATIONS_PER_MINUTE SOCKETS_PER_CONVERSATION FIRST_FRAME_SECONDS STALL_SECONDS
-    MAX_TURN_SECONDS KEEP_DECISIONS STRICT_ANSWERS STAFF_TENANTS
+    MAX_TURN_SECONDS KEEP_DECISIONS STRICT_ANSWERS STAFF_TENANTS EVENT_HANDLERS
 """
 COMMANDS = "mekik_check_paused mekik_export mekik_prune mekik_replay_fixtures mekik_worker"
 

@@ -1,8 +1,12 @@
-"""The refund desk, with no model: look an order up, ask for approval, refund once."""
+"""The refund desk, with no model: look an order up, ask for approval, refund once, and follow up.
+
+The customer may go on writing meanwhile, and may ask for a person.
+"""
 
 import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -11,11 +15,20 @@ from mekik_django import MekikApp, mekik
 from mekik_django.ilmek import END, START, Command, Context, Graph, channel
 
 ORDER_ID = re.compile(r"\bORD[\s-]*(\d{1,12})\b", re.IGNORECASE)
+WANTS_A_PERSON = re.compile(r"\b(person|human|someone)\b", re.IGNORECASE)
+FOLLOW_UP_AFTER = timedelta(minutes=2)
 
 
 async def look_up(state: Mapping[str, Any], ctx: Context) -> Command:
     mention = ORDER_ID.search(state["input"])
+    if mention is None and WANTS_A_PERSON.search(state["input"]):
+        await mekik.hand_off(ctx, state["input"])
+        return Command(
+            update={"reply": "I've asked a colleague to join. You can go on writing here."}, goto=END
+        )
     if mention is None:
+        if from_staff := [said for said in await mekik.history(ctx) if said.role == "staff"]:
+            return await _help(ctx, f"I've seen that {from_staff[-1].author} wrote: “{from_staff[-1].text}”")
         return await _help(ctx, "I can look up an order and refund it.")
     order_id = f"ORD-{mention[1]}"
     order = await mekik.tool(ctx, "get_order", {"id": order_id}, lambda: get_order(order_id))
@@ -50,6 +63,9 @@ async def refund(state: Mapping[str, Any], ctx: Context) -> dict[str, Any] | Non
     except mekik.UserError as refusal:
         # Another conversation was quicker.
         return {"reply": str(refusal)}
+    # The key makes a second attempt replace the first.
+    question, key = f"Is all well with your refund for {order['id']}?", f"follow-up {order['id']}"
+    await ctx.step("follow_up", partial(app.post, ctx.thread_id, question, after=FOLLOW_UP_AFTER, key=key))
     price = f"{amount} {order['currency']}"
     await mekik.stream_text(
         ctx,
@@ -81,4 +97,6 @@ graph = (
     .edge("refund", END)
     .compile()
 )
-app = MekikApp(graph, greeting="Hello! I'm the refund desk. Give me an order number, such as ORD-42.")
+app = MekikApp(
+    graph, when_busy="queue", greeting="Hello! I'm the refund desk. Give me an order number, such as ORD-42."
+)

@@ -30,15 +30,18 @@ def a2a_urls(
     permission_classes: Classes = None,
     throttle_classes: Classes = None,
     security_schemes: Mapping[str, Mapping[str, Any]] | None = None,
+    push: Sequence[str] = (),
 ) -> list[URLPattern]:
     """The URL patterns of the Agent Card and the endpoint. docs/a2a.md describes the options."""
     # DRF needs the settings when imported, and a graph's module may import this one before there are any.
     from mekik_django.a2a.views import card_url
     from mekik_django.doors.endpoint import endpoint_urls
 
-    server = A2aServer(app, versions=versions, streaming=streaming, anonymous_user_id=anonymous_user_id)
+    server = A2aServer(
+        app, versions=versions, streaming=streaming, anonymous_user_id=anonymous_user_id, push=push
+    )
     policy = Policy(authentication_classes, permission_classes, throttle_classes)
-    card = Card(name or app.name, description, version, server.versions, streaming)
+    card = Card(name or app.name, description, version, server.versions, streaming, bool(push))
     return [
         card_url(card_path, card, app, policy, endpoint=path, url=url, schemes=security_schemes),
         *endpoint_urls(path, server, policy),

@@ -22,6 +22,7 @@ class Card:
     version: str
     versions: Sequence[str]
     streaming: bool
+    pushes: bool = False
 
     def render(self, url: str, skills: Sequence[Json], security: Security) -> Json:
         description = self.description or f"The {self.name} agent, served by mekik."
@@ -30,7 +31,7 @@ class Card:
             "name": self.name,
             "description": description,
             "version": self.version,
-            "capabilities": {"streaming": self.streaming, "pushNotifications": False},
+            "capabilities": {"streaming": self.streaming, "pushNotifications": self.pushes},
             "defaultInputModes": ["text/plain"],
             "defaultOutputModes": ["text/plain"],
             "skills": [chat, *map(_skill, skills)],

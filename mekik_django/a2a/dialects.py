@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from mekik_django.a2a import errors
 from mekik_django.doors.door import Json
-from mekik_django.doors.rpc import RpcError, invalid, without_none
+from mekik_django.doors.rpc import Result, RpcError, invalid, without_none
 
 _ROLES = {"ROLE_USER": "user", "ROLE_AGENT": "agent"}
 _EVENTS = {
@@ -26,14 +26,32 @@ class Dialect:
         "tasks/get": "get",
         "tasks/cancel": "cancel",
         "tasks/resubscribe": "subscribe",
-        **{f"tasks/pushNotificationConfig/{verb}": "push" for verb in ("set", "get", "list", "delete")},
+        **{
+            f"tasks/pushNotificationConfig/{verb}": f"{verb} push"
+            for verb in ("set", "get", "list", "delete")
+        },
     }
+    version: ClassVar[str] = "0.3"
     push_error: ClassVar[int] = errors.UNSUPPORTED_OPERATION
     #: A wrong `contextId` is refused, not replaced, and a finished task is an unsupported operation.
     strict: ClassVar[bool] = False
 
     def read(self, params: Json) -> Json:
         return params
+
+    def read_push(self, params: Json) -> tuple[Any, Any, Any]:
+        """The task's id, the config's id and the config, as far as a push method's parameters have them."""
+        task_id = params.get("taskId", params.get("id"))
+        return task_id, params.get("pushNotificationConfigId"), params.get("pushNotificationConfig")
+
+    def write_push(self, task_id: str, config: Json) -> Json:
+        return {"taskId": task_id, "pushNotificationConfig": config}
+
+    def write_push_list(self, configs: list[Json]) -> Result:
+        return configs
+
+    def write_nothing(self) -> Result:
+        return None
 
     def write_task(self, task: Json) -> Json:
         return _objects_only(task)
@@ -57,9 +75,12 @@ class Dialect1(Dialect):
         "CancelTask": "cancel",
         "SubscribeToTask": "subscribe",
         "GetExtendedAgentCard": "card",
-        "ListTaskPushNotificationConfigs": "push",
-        **{f"{verb}TaskPushNotificationConfig": "push" for verb in ("Create", "Get", "Delete")},
+        "CreateTaskPushNotificationConfig": "set push",
+        "GetTaskPushNotificationConfig": "get push",
+        "ListTaskPushNotificationConfigs": "list push",
+        "DeleteTaskPushNotificationConfig": "delete push",
     }
+    version = "1.0"
     push_error = errors.PUSH_NOTIFICATION_NOT_SUPPORTED
     strict = True
 
@@ -69,12 +90,25 @@ class Dialect1(Dialect):
             params["message"] = _read_message(_camel(params["message"]))
         if isinstance(params.get("configuration"), dict):
             options = _camel(params["configuration"])
-            if options.get("taskPushNotificationConfig"):
-                raise RpcError(self.push_error, "this agent does not push notifications")
+            options["pushNotificationConfig"] = _read_config(options.get("taskPushNotificationConfig"))
             if not isinstance(options.get("returnImmediately"), bool | None):
                 raise invalid("`configuration.returnImmediately` must be true or false")
             params["configuration"] = {**options, "blocking": not options.get("returnImmediately")}
         return params
+
+    def read_push(self, params: Json) -> tuple[Any, Any, Any]:
+        return params.get("taskId"), params.get("id"), _read_config(params)
+
+    def write_push(self, task_id: str, config: Json) -> Json:
+        authentication = config.get("authentication")
+        scheme = authentication and {"scheme": authentication["schemes"][0]}
+        return without_none(**{**config, "authentication": scheme}, taskId=task_id)
+
+    def write_push_list(self, configs: list[Json]) -> Result:
+        return {"configs": configs, "nextPageToken": ""}
+
+    def write_nothing(self) -> Result:
+        return {}
 
     def write_task(self, task: Json) -> Json:
         return _write(task)
@@ -122,6 +156,13 @@ def _read_message(message: Json) -> Json:
     if isinstance(parts, list):
         parts = [_read_part(_camel(part)) if isinstance(part, dict) else part for part in parts]
     return {**message, "role": _ROLES[role], "parts": parts}
+
+
+def _read_config(config: Any) -> Any:
+    if not (isinstance(config, dict) and isinstance(authentication := config.get("authentication"), dict)):
+        return config
+    read = {**authentication, "schemes": [authentication.get("scheme")]} if authentication else None
+    return {**config, "authentication": read}
 
 
 def _read_part(part: Json) -> Json:

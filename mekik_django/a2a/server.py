@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -10,10 +11,11 @@ from mekik_django.a2a import errors, streams
 from mekik_django.a2a.dialects import DIALECTS, Dialect
 from mekik_django.a2a.incoming import parse_message
 from mekik_django.a2a.listing import list_tasks
+from mekik_django.a2a.push_configs import AllowedUrls, parse_config, shown, with_config, without_config
 from mekik_django.a2a.tasks import Tasks
 from mekik_django.app import MekikApp
 from mekik_django.doors.door import Caller, Envelope, Json, Stream
-from mekik_django.doors.rpc import Call, RpcDoor, RpcError, invalid, quote, unknown_method
+from mekik_django.doors.rpc import Call, Result, RpcDoor, RpcError, invalid, quote, unknown_method
 from mekik_django.protocol.errors import NotFound
 
 
@@ -22,7 +24,13 @@ class A2aServer(RpcDoor):
     wrong_content_type = errors.CONTENT_TYPE_NOT_SUPPORTED
 
     def __init__(
-        self, app: MekikApp, *, versions: Sequence[str], streaming: bool, anonymous_user_id: str = "a2a"
+        self,
+        app: MekikApp,
+        *,
+        versions: Sequence[str],
+        streaming: bool,
+        anonymous_user_id: str = "a2a",
+        push: Sequence[str] = (),
     ) -> None:
         super().__init__(app, anonymous_user_id)
         if not versions or not set(versions) <= DIALECTS.keys():
@@ -32,8 +40,9 @@ class A2aServer(RpcDoor):
         #: The newest first, which is how a card states its preference.
         self.versions = [version for version in DIALECTS if version in versions]
         self._streaming = streaming
+        self._push_urls = AllowedUrls(push)
 
-    async def answer(self, call: Call, caller: Caller, envelope: Envelope) -> Json | Stream:
+    async def answer(self, call: Call, caller: Caller, envelope: Envelope) -> Result | Stream:
         wanted = _version(envelope)
         if wanted and wanted not in self.versions:
             reason = f"A2A version {quote(wanted)} is not supported; use {' or '.join(self.versions)}"
@@ -44,8 +53,15 @@ class A2aServer(RpcDoor):
         operation = dialect.operations[call.method]
         self._require_support(call.method, operation, dialect, caller)
         tasks = Tasks(self.service, caller, dialect)
+        params = dialect.read(call.params)
         try:
-            return await _perform(operation, dialect.read(call.params), tasks, dialect)
+            if operation in ("send", "stream"):
+                return await _send(
+                    params, self._push_config(params, dialect), tasks, dialect, stream=operation == "stream"
+                )
+            if operation.endswith(" push"):
+                return await self._manage_push(operation, params, tasks, dialect)
+            return await _perform(operation, params, tasks, dialect)
         except NotFound:
             raise _deleted() from None
 
@@ -57,8 +73,37 @@ class A2aServer(RpcDoor):
     def _dialect_of(self, method: str) -> Dialect | None:
         return next((DIALECTS[v] for v in self.versions if method in DIALECTS[v].operations), None)
 
+    def _push_config(self, params: Json, dialect: Dialect) -> Json | None:
+        """The one that came with a message."""
+        options = params.get("configuration")
+        if not (isinstance(options, dict) and (given := options.get("pushNotificationConfig"))):
+            return None
+        if not self._push_urls:
+            raise RpcError(errors.PUSH_NOTIFICATION_NOT_SUPPORTED, "this agent does not push notifications")
+        return parse_config(given, self._push_urls, dialect.version)
+
+    async def _manage_push(self, operation: str, params: Json, tasks: Tasks, dialect: Dialect) -> Result:
+        task_id, config_id, given = dialect.read_push(params)
+        if not (isinstance(task_id, str) and task_id and isinstance(config_id, str | None)):
+            raise invalid("the task's id (string) is required, and a config's id must be a string")
+        current = await tasks.get(task_id)
+        configs = current.task.data.get("push", {})
+        if operation == "list push":
+            return dialect.write_push_list([dialect.write_push(task_id, shown(c)) for c in configs.values()])
+        if operation == "delete push":
+            await tasks.change(current, lambda draft, task: without_config(task, config_id or task_id))
+            return dialect.write_nothing()
+        if operation == "set push":
+            config = {"id": task_id, **parse_config(given, self._push_urls, dialect.version)}
+            await tasks.change(current, partial(with_config, config=config))
+        elif not (config := configs.get(config_id or next(iter(configs), ""))):
+            raise RpcError(
+                errors.TASK_NOT_FOUND, f"task {quote(task_id)} has no such push notification config"
+            )
+        return dialect.write_push(task_id, shown(config))
+
     def _require_support(self, method: str, operation: str, dialect: Dialect, caller: Caller) -> None:
-        if operation == "push":
+        if operation.endswith(" push") and not self._push_urls:
             raise RpcError(
                 dialect.push_error, f"{method} is not supported: this agent does not push notifications"
             )
@@ -72,8 +117,6 @@ class A2aServer(RpcDoor):
 
 
 async def _perform(operation: str, params: Json, tasks: Tasks, dialect: Dialect) -> Json | Stream:
-    if operation in ("send", "stream"):
-        return await _send(params, tasks, dialect, stream=operation == "stream")
     history_length = _history_length(params, dialect)
     if operation == "list":
         return await list_tasks(tasks, params, history_length)
@@ -90,7 +133,9 @@ async def _perform(operation: str, params: Json, tasks: Tasks, dialect: Dialect)
     return _written(streams.events(tasks, current, history_length, past_pause=True), dialect)
 
 
-async def _send(params: Json, tasks: Tasks, dialect: Dialect, *, stream: bool) -> Json | Stream:
+async def _send(
+    params: Json, push: Json | None, tasks: Tasks, dialect: Dialect, *, stream: bool
+) -> Json | Stream:
     message = parse_message(params.get("message"))
     options = params.get("configuration") or {}
     if not isinstance(options, dict) or not isinstance(options.get("blocking"), bool | None):
@@ -99,7 +144,7 @@ async def _send(params: Json, tasks: Tasks, dialect: Dialect, *, stream: bool) -
     waits = options.get("blocking") is not False
     if not waits and not tasks.caller.lasting:
         raise _unsupported("a call that does not wait", "it needs an ASGI server, and this one is WSGI")
-    current = await tasks.send(message)
+    current = await tasks.send(message, push)
     if stream:
         return _written(streams.events(tasks, current, history_length, past_pause=False), dialect)
     if waits:

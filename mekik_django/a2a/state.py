@@ -14,8 +14,8 @@ from mekik_django.doors.door import Json
 from mekik_django.doors.results import (
     ABORTED,
     TurnResult,
-    awaits_only_staff,
     describe_pauses,
+    goes_on_by_itself,
     read_turn,
     unanswered,
 )
@@ -23,6 +23,7 @@ from mekik_django.doors.rpc import without_none
 from mekik_django.engine.ports import Storage
 from mekik_django.engine.rules.a2a_tasks import REJECTION, STATES
 from mekik_django.engine.rules.records import ConversationRecord, TaskRecord, TurnRecord, digest
+from mekik_django.protocol.frames import WAIT_EVENT
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -114,9 +115,9 @@ class TaskState:
     def _history(self) -> list[Json]:
         placed = [((sent["turn"], 0), sent["message"]) for sent in self.task.data["messages"]]
         placed += [
-            ((turn.number, 1), self._pause_message(result.pending))
+            ((turn.number, 1), self._pause_message(asked))
             for turn, result in self.turns
-            if result.status == "interrupted"
+            if result.status == "interrupted" and (asked := without_waits(result.pending))
         ]
         history = [message for _, message in sorted(placed, key=lambda pair: pair[0])]
         current = self._status_message()
@@ -138,7 +139,7 @@ class TaskState:
 
     def _pause_message(self, pending: Sequence[Json]) -> Json:
         lines = describe_pauses(pending, lambda action: str(action["label"]))
-        advice = _WAIT_FOR_STAFF if awaits_only_staff(pending) else _HOW_TO_ANSWER
+        advice = _WAIT_FOR_STAFF if goes_on_by_itself(pending) else _HOW_TO_ANSWER
         text = f"The agent needs input before it can continue:\n{lines}\n{advice}"
         parts = [_text(text), {"kind": "data", "data": {"pending": list(pending)}}]
         return self._message([entry["id"] for entry in pending], parts)
@@ -180,8 +181,13 @@ def as_of(storage: Storage, task: TaskRecord, conversation: ConversationRecord) 
             break
         turns.append((turn, read_turn(storage, turn, until_revision=conversation.revision)))
     paused = task.status == "interrupted"
-    pending = unanswered(storage.conversations.pauses(conversation.id)) if paused else []
+    pending = without_waits(unanswered(storage.conversations.pauses(conversation.id))) if paused else []
     return TaskState(task, conversation, turns, pending)
+
+
+def without_waits(pending: Sequence[Json]) -> list[Json]:
+    """A task does not show a `wait_for` or a sleep: it is simply still working."""
+    return [entry for entry in pending if entry.get("event") != WAIT_EVENT]
 
 
 def _text(text: str) -> Json:

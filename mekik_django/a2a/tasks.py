@@ -1,11 +1,14 @@
 """What a caller can do with its tasks. Each change is decided under the conversation's lock."""
 
+import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from mekik_django.a2a import errors, state
 from mekik_django.a2a.dialects import Dialect
 from mekik_django.a2a.incoming import answers_in, text_of
+from mekik_django.a2a.push_configs import with_config
 from mekik_django.a2a.state import TaskState
 from mekik_django.doors.door import Caller, Json
 from mekik_django.doors.results import TurnResult
@@ -24,6 +27,9 @@ from mekik_django.protocol.errors import (
 )
 from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import clean_id
+
+#: A wait may last for days, which no request does. This is long enough for an event that came early.
+WAIT_SECONDS = 2
 
 
 class Tasks:
@@ -47,15 +53,26 @@ class Tasks:
             return found
         raise errors.not_found(task_id)
 
-    async def send(self, message: Json) -> TaskState:
-        """Start a task or answer one, and return it as that commit left it."""
-        return await (self._answer(message) if "taskId" in message else self._start(message))
+    async def send(self, message: Json, push: Json | None) -> TaskState:
+        """Start a task or answer one, and return it as that commit left it. `push` is a push config."""
+        return await (self._answer if "taskId" in message else self._start)(message, push)
 
     async def wait(self, current: TaskState) -> TaskState:
+        """Until the task pauses or ends, or has been at a `wait_for` or a sleep for a while."""
         while current.working:
-            await self.service.next_change(current.conversation)
+            try:
+                async with asyncio.timeout(WAIT_SECONDS if current.conversation.state == "paused" else None):
+                    await self.service.next_change(current.conversation)
+            except TimeoutError:
+                return await self.get(current.task.id)
             current = await self.get(current.task.id)
         return current
+
+    async def change(self, current: TaskState, edit: Callable[[Draft, TaskRecord], TaskRecord]) -> None:
+        def change(draft: Draft) -> None:
+            draft.tasks.append(edit(draft, _stored(draft, current.task.id)))
+
+        await self.service.change_task(current.conversation.id, change)
 
     async def cancel(self, task_id: str) -> TaskState:
         current, asked = await self.get(task_id), False
@@ -68,7 +85,7 @@ class Tasks:
             raise RpcError(errors.TASK_NOT_CANCELABLE, reason)
         return current
 
-    async def _start(self, message: Json) -> TaskState:
+    async def _start(self, message: Json, push: Json | None) -> TaskState:
         service, caller = self.service, self.caller
         text = text_of(message)
         if not text:
@@ -90,15 +107,14 @@ class Tasks:
                 status, data["refusal"] = "refused", TurnResult.refused(refusal).reply
             else:
                 status, data["first_turn"] = "running", turn
-            draft.tasks.append(
-                TaskRecord(task_id, conversation_id, app, self.owner_key, status, draft.now, data)
-            )
+            task = TaskRecord(task_id, conversation_id, app, self.owner_key, status, draft.now, data)
+            draft.tasks.append(with_config(draft, task, push))
 
         frame = user_message(text)
         draft = await service.say(conversation_id, frame, caller.meta, task_id=task_id, wrapper=with_task)
         return await self._as_left_by(draft)
 
-    async def _answer(self, message: Json) -> TaskState:
+    async def _answer(self, message: Json, push: Json | None) -> TaskState:
         current = await self.get(message["taskId"])
         task_id, conversation_id = current.task.id, current.conversation.id
         if self._dialect.strict and message.get("contextId", conversation_id) != conversation_id:
@@ -108,9 +124,7 @@ class Tasks:
         message = {**message, "contextId": conversation_id}
 
         def with_message(draft: Draft, answer: Change) -> None:
-            task = draft.storage.tasks.get(task_id)
-            if task is None:
-                raise errors.not_found(task_id)
+            task = with_config(draft, _stored(draft, task_id), push)
             self._require_paused(task)
             sent = [*task.data["messages"], {"turn": draft.conversation.turn + 1, "message": message}]
             answer(draft)
@@ -141,3 +155,9 @@ class Tasks:
         if draft.new_turn is None:
             return await self.get(draft.tasks[0].id)
         return await self.storage.read(partial(state.as_of, self.storage, draft.tasks[0], draft.conversation))
+
+
+def _stored(draft: Draft, task_id: str) -> TaskRecord:
+    if task := draft.storage.tasks.get(task_id):
+        return task
+    raise errors.not_found(task_id)

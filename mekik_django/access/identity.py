@@ -98,6 +98,13 @@ def owner_of(identity: Identity) -> Owner:
     return Owner("user", user_id, str(identity.user.pk), tenant)
 
 
+def name_of(author: Any) -> str:
+    """The name that a customer sees on a post. The author is a Django user, a name, or `None`."""
+    if isinstance(author, auth.get_user_model()):
+        return str(getattr(author, "get_full_name", str)() or author.get_username())
+    return "" if author is None else str(author)
+
+
 class SocketLogin:
     """Who a socket belongs to, for as long as its credential holds."""
 

@@ -2,6 +2,7 @@
 
 from mekik_django.admin.conversations import ConversationAdmin
 from mekik_django.admin.inbox import InterruptAdmin
+from mekik_django.admin.outbox import OutboxEntryAdmin
 from mekik_django.admin.tasks import A2aTaskAdmin
 
-__all__ = ["A2aTaskAdmin", "ConversationAdmin", "InterruptAdmin"]
+__all__ = ["A2aTaskAdmin", "ConversationAdmin", "InterruptAdmin", "OutboxEntryAdmin"]

@@ -20,6 +20,7 @@ from mekik_django.conf import mekik_settings
 from mekik_django.engine.app import App, Options
 from mekik_django.engine.service import Service
 from mekik_django.models import Conversation
+from mekik_django.protocol.errors import BadRequest, Refusal
 from mekik_django.protocol.wire import clean_id
 from mekik_django.stores.text import is_one_of, storable
 from mekik_django.stores.transactions import writing
@@ -36,11 +37,16 @@ else:
 
 #: No owner id is longer, and SQLite refuses a long LIKE pattern.
 MAX_PARAMETER_LENGTH = 200
+#: An open page sends this header when it asks for itself again, to keep up to date.
+POLL_HEADER = "X-Mekik-Poll"
 
 
 class Page(TemplateResponse):
     @property
     def rendered_content(self) -> str:
+        if POLL_HEADER in self._request.headers:
+            # Showing a message uses it up, and it is meant for the page that the user asked for.
+            self.context_data = {**(self.context_data or {}), "messages": ()}
         return storable(super().rendered_content)
 
 
@@ -114,12 +120,42 @@ class ConsoleAdmin(ModelAdmin[M]):
         guarded = transaction.non_atomic_requests(mekik_settings().database)(self.admin_site.admin_view(view))
         return path(f"<path:object_id>/{verb}/", guarded, name=f"mekik_django_{self.opts.model_name}_{verb}")
 
+    def change_url(self, verb: str, act: Callable[[HttpRequest, M], HttpResponse]) -> URLPattern:
+        """As `action_url`, for an action that needs the permission to change the object."""
+
+        def if_permitted(request: HttpRequest, obj: M) -> HttpResponse:
+            if not self.has_change_permission(request, obj):
+                raise PermissionDenied
+            return act(request, obj)
+
+        return self.action_url(verb, if_permitted)
+
     @contextmanager
     def acting(self, request: HttpRequest, conversation: Conversation, deed: str) -> Iterator[Service]:
         """Act on a conversation. The admin's log gets the deed in the same transaction."""
         with writing(mekik_settings().database):
             yield Service(App(conversation.app, environment, Options(graph=None)), door="admin")
             self.log_change(request, conversation, storable(deed))  # type: ignore[arg-type]
+
+    def act(
+        self,
+        request: HttpRequest,
+        conversation: Conversation,
+        command: Callable[[Service], object],
+        deed: str,
+    ) -> Refusal | None:
+        """Give a command, and tell the user how it went. It may return `False` if it had nothing to do."""
+        try:
+            with self.acting(request, conversation, deed) as service:
+                if command(service) is False:
+                    raise BadRequest(_("that was done already"))
+        except Refusal as refusal:
+            self.message_user(
+                request, _("Nothing was changed: %(cause)s.") % {"cause": refusal.message}, "warning"
+            )
+            return refusal
+        self.message_user(request, deed, "success")
+        return None
 
     def redirect(self, view: str, *args: Any) -> HttpResponseRedirect:
         return HttpResponseRedirect(

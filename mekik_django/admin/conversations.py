@@ -9,23 +9,26 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.auth import get_user_model
-from django.core.exceptions import PermissionDenied
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
-from django.utils.html import format_html
+from django.utils.html import format_html_join
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from mekik_django.access.identity import name_of
 from mekik_django.access.tenants import works_for
 from mekik_django.admin.base import ConsoleAdmin, in_tenants, visible_conversations
 from mekik_django.admin.transcript import Transcript
+from mekik_django.admin.waiting import holds_of, mail_of
 from mekik_django.conf import mekik_settings
+from mekik_django.engine.rules.records import digest
 from mekik_django.engine.service import Service
 from mekik_django.integration.form_fields import with_zone
 from mekik_django.models import Conversation, Interrupt, Turn
 from mekik_django.models.deletion import decided_by_staff
-from mekik_django.protocol.errors import Refusal
+from mekik_django.protocol.errors import AlreadyPosted
+from mekik_django.protocol.ids import mint
 from mekik_django.stores.transactions import writing
 
 
@@ -44,10 +47,17 @@ class AppFilter(admin.SimpleListFilter):
 @admin.register(Conversation)
 class ConversationAdmin(ConsoleAdmin[Conversation]):
     list_display = ["subject", "customer", "app", "status", "turns", "last_activity"]
-    list_filter = [AppFilter, "state", "updated_at"]
+    list_filter = [AppFilter, "state", "takeover", "updated_at"]
     list_select_related = ["user"]
     list_per_page = 50
-    lookups = ("app", "state__exact", "updated_at__gte", "updated_at__lt", "user__pk__exact")
+    lookups = (
+        "app",
+        "state__exact",
+        "takeover__exact",
+        "updated_at__gte",
+        "updated_at__lt",
+        "user__pk__exact",
+    )
     ordering = ["-updated_at"]
     search_fields = ["title"]
     search_help_text = _("Finds a conversation id, a customer, or words that a customer wrote.")
@@ -63,7 +73,10 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     @admin.display(description=_("state"), ordering="state")
     def status(self, conversation: Conversation) -> str:
         badge = '<span class="mekik-badge mekik-{}">{}</span>'
-        return format_html(badge, conversation.state, conversation.get_state_display())
+        badges = [(conversation.state, conversation.get_state_display())]
+        if conversation.takeover:
+            badges.append(("staff", conversation.get_takeover_display()))
+        return format_html_join(" ", badge, badges)
 
     @admin.display(description=_("turns"), ordering="turn_number")
     def turns(self, conversation: Conversation) -> int:
@@ -96,11 +109,17 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         return super().changelist_view(request, {"title": _("Conversations"), **(extra_context or {})})
 
     def get_urls(self) -> list[URLPattern]:
-        actions = {"post": self._post, "abort": self._abort, "retry": self._retry}
-        return [*(self.action_url(verb, act) for verb, act in actions.items()), *super().get_urls()]
+        actions = {"post": self._post, "abort": self._abort, "retry": self._retry, "withdraw": self._withdraw}
+        actions |= {"take_over": self._take_over, "hand_back": self._hand_back}
+        return [*(self.change_url(verb, act) for verb, act in actions.items()), *super().get_urls()]
 
     def show(self, request: HttpRequest, obj: Conversation) -> HttpResponse:
+        open_interrupts = obj.interrupts.using(obj._state.db).filter(state=Interrupt.State.OPEN)
         context = {
+            "hold": next(iter(holds_of(request, [obj])), None),
+            "mail": mail_of(obj),
+            "open_interrupt": open_interrupts.first() if obj.state == Conversation.State.PAUSED else None,
+            "form_id": mint("form"),
             "title": self.subject(obj),
             "conversation": obj,
             "transcript": Transcript(request, obj),
@@ -134,10 +153,22 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         )
 
     def _post(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
-        text = "\n".join(request.POST.get("text", "").splitlines()).strip()
-        post = partial(Service.post, message=text)
-        refused = "" if text else gettext("Write a message first.")
-        return self._act(request, conversation, post, gettext("Posted a message."), refused)
+        text, user = "\n".join(request.POST.get("text", "").splitlines()).strip(), request.user
+        page = self.redirect("conversation_change", conversation.pk)
+        if not text:
+            self.message_user(request, gettext("Write a message first."), "warning")
+            return page
+        # Each drawing of the form has an id of its own, so a double click posts once.
+        once = digest(form_id, text) if (form_id := request.POST.get("form")) else None
+
+        def post(service: Service) -> None:
+            service.post(conversation.id, text, author=name_of(user), user=user, once=once)
+
+        refusal = self.act(request, conversation, post, gettext("Posted a message."))
+        # The page's script keeps what was typed until it sees this fragment.
+        return (
+            HttpResponseRedirect(f"{page.url}#posted") if isinstance(refusal, AlreadyPosted | None) else page
+        )
 
     def _abort(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
         abort = partial(Service.abort, turn=self._seen_turn(request))
@@ -146,6 +177,21 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     def _retry(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
         retry = partial(Service.retry, turn=self._seen_turn(request))
         return self._act(request, conversation, retry, gettext("Started the failed turn again."))
+
+    def _withdraw(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
+        withdraw = partial(Service.withdraw, user=request.user, only=request.POST.get("interrupt", ""))
+        return self._act(request, conversation, withdraw, gettext("Withdrew the request."))
+
+    def _take_over(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
+        take_over = partial(Service.take_over, user=request.user)
+        return self._act(request, conversation, take_over, gettext("Took the conversation over."))
+
+    def _hand_back(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
+        # The page says whose hold it showed, so that a stale one cannot end another's.
+        hand_back = partial(Service.hand_back, user=request.user, holder=request.POST.get("holder", ""))
+        return self._act(
+            request, conversation, hand_back, gettext("Handed the conversation back to the agent.")
+        )
 
     def _seen_turn(self, request: HttpRequest) -> int:
         """The turn that the page showed, so that a stale page cannot stop or repeat a later one."""
@@ -156,19 +202,10 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         self,
         request: HttpRequest,
         conversation: Conversation,
-        command: Callable[[Service, str], None],
+        command: Callable[[Service, str], object],
         deed: str,
-        refused: str = "",
     ) -> HttpResponse:
-        if not self.has_change_permission(request, conversation):
-            raise PermissionDenied
-        if not refused:
-            try:
-                with self.acting(request, conversation, deed) as service:
-                    command(service, conversation.id)
-            except Refusal as refusal:
-                refused = gettext("Nothing was changed: %(cause)s.") % {"cause": refusal.message}
-        self.message_user(request, refused or deed, "warning" if refused else "success")
+        self.act(request, conversation, lambda service: command(service, conversation.id), deed)
         return self.redirect("conversation_change", conversation.pk)
 
 

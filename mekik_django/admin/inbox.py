@@ -30,7 +30,9 @@ from mekik_django.admin.outcomes import failed_afterwards, outcomes_of
 from mekik_django.admin.questions import Question
 from mekik_django.admin.transcript import Transcript, excerpt
 from mekik_django.admin.votes import votes_with_users
-from mekik_django.models import Conversation, Interrupt
+from mekik_django.admin.waiting import holds_of
+from mekik_django.engine.rules.questions import TIMEOUT, WITHDRAWN
+from mekik_django.models import Conversation, Interrupt, OutboxEntry
 from mekik_django.protocol.errors import (
     AlreadyApproved,
     Busy,
@@ -74,23 +76,27 @@ class ShowFilter(admin.SimpleListFilter):
             ("mine", _("For me to decide")),
             ("staff", _("Waiting for staff")),
             ("customer", _("Waiting for the customer")),
+            ("waits", _("Waiting for an event or a time")),
             ("decided", _("Decided")),
             ("failed", _("Decided, but failed")),
         ]
 
     def choices(self, changelist: Any) -> Iterator[Any]:
         everything, *others = super().choices(changelist)
-        return iter([{**everything, "display": _("All open")}, *others])
+        return iter([{**everything, "display": _("All open questions")}, *others])
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Interrupt]) -> QuerySet[Interrupt]:
         shown, kept = self._shown(request, queryset), _kept(request)
         return shown | queryset.filter(pk__in=kept) if kept else shown
 
     def _shown(self, request: HttpRequest, queryset: QuerySet[Interrupt]) -> QuerySet[Interrupt]:
-        waiting = queryset.filter(state=Interrupt.State.OPEN)
+        questions = queryset.filter(is_wait=False)
+        waiting = questions.filter(state=Interrupt.State.OPEN)
         match self.value():
+            case "waits":
+                return queryset.filter(is_wait=True, state=Interrupt.State.OPEN)
             case "decided":
-                return queryset.exclude(state=Interrupt.State.OPEN)
+                return questions.exclude(state=Interrupt.State.OPEN)
             case "failed":
                 return queryset.filter(failed_afterwards())
             case "mine":
@@ -168,12 +174,28 @@ class InterruptAdmin(PartAdmin[Interrupt]):
                 .filter(failed_afterwards(), answered_at__gt=lately)
                 .count(),
                 "failed_days": FAILED_DAYS,
+                **self._beside_the_questions(request),
                 "cards": [
                     (question, excerpt(frames.get(question.row.conversation_id or "", ())))
                     for question in self._questions(request, rows)
                 ],
             }
         return response
+
+    def _beside_the_questions(self, request: HttpRequest) -> dict[str, Any]:
+        """The conversations that are with staff, and how many events fail, as far as the user may see."""
+        context: dict[str, Any] = {}
+        site = self.admin_site
+        if may(request, "view", "conversation") and site.is_registered(Conversation):
+            with_staff = visible_conversations(request, site).filter(takeover_since__isnull=False)
+            # Those that still want a person come first.
+            first = with_staff.select_related("user").order_by("-takeover", "takeover_since")[: PAGE_SIZE + 1]
+            holds = holds_of(request, list(first))
+            context |= {"holds": holds[:PAGE_SIZE], "has_more_holds": len(holds) > PAGE_SIZE}
+        if may(request, "view", "outboxentry") and site.is_registered(OutboxEntry):
+            entries = site.get_model_admin(OutboxEntry).get_queryset(request)
+            context["failing_events"] = entries.exclude(error="").count()
+        return context
 
     def show(self, request: HttpRequest, obj: Interrupt) -> HttpResponse:
         return self._show(request, self._questions(request, [obj])[0], 200)
@@ -244,7 +266,9 @@ class InterruptAdmin(PartAdmin[Interrupt]):
             return self._back(request, row) if now else self.redirect("interrupt_changelist")
         question = Question(request, now)
         names = {"title": question.short_title}
-        if question.is_open or now.door == "timeout":
+        if now.door == WITHDRAWN:
+            text = gettext("“%(title)s” was withdrawn. Your answer was not used.")
+        elif question.is_open or now.door == TIMEOUT:
             text = gettext("The time to answer “%(title)s” has run out. Your answer was not used.")
         else:
             names |= {"who": question.votes[-1].who, "answer": question.name_of(now.answer)}

@@ -63,6 +63,11 @@ class Question:
         data = self._pause.data
         if self._title:
             return self._title
+        if self.row.is_wait:
+            event = self._pause.rules.event
+            return (
+                _("Waiting for the event “%(name)s”") % {"name": event} if event else _("Waiting for a time")
+            )
         if "tool" in data:
             return _("Waiting for a tool in the customer's browser")
         if "event" in data:
@@ -117,6 +122,8 @@ class Question:
         lacks = _("To answer this you need the permission %(name)s.")
         if not may(self._request, "view", "interrupt"):
             return lacks % {"name": "mekik_django.view_interrupt"}
+        if self.row.is_wait:
+            return _("Nobody can answer this. It asks nothing.")
         if not self.row.permission:
             # A question for the customer may be answered in their place, also by staff who are that customer.
             needed = "mekik_django.change_interrupt"
@@ -204,7 +211,11 @@ class Question:
     @property
     def takes_json(self) -> bool:
         """Only the customer's client knows the shape of the answer, so staff can only type it out."""
-        return not self.buttons and not self._pause.rules.form
+        return not (self.buttons or self._pause.rules.form or self.takes_text)
+
+    @property
+    def takes_text(self) -> bool:
+        return self._pause.rules.check == questions.ASK
 
     @property
     def typed_json(self) -> str:
@@ -229,6 +240,8 @@ class Question:
             return with_fields(value, posted(self.form), as_decision=is_verdict) if self.form else value
         if self.form and self.form.is_bound and not takes_verdict(self._pause):
             return posted(self.form)
+        if self.takes_text and (text := "\n".join(self._posted.get("_text", "").splitlines()).strip()):
+            return text
         if self.takes_json:
             try:
                 return decode(self.typed_json)
@@ -258,6 +271,8 @@ class Question:
 
     def _line(self, vote: questions.Vote, user: Any, when: datetime | None) -> VoteLine:
         who = voter(user, vote.door, is_customer=not vote.final, for_staff=bool(self.row.permission))
+        if vote.door == questions.WITHDRAWN:
+            return VoteLine(who, when, vote.door, "", None)
         answer = to_wire(vote.answer)
         if takes_verdict(self._pause) and vote.approved is not None:
             label = self.label_of({"approved": vote.approved}) or self.name_of(answer)
@@ -268,7 +283,8 @@ class Question:
             label, fields = self._pressed(answer)
             rest = {key: item for key, item in fields.items() if (key, item) != ("reason", vote.reason)}
             rest = rest if vote.data is None else to_wire(with_primary_keys(vote.data))
-        details = as_html(rest) if rest else None if label else as_html(answer)
+        says_nothing = label or (self.row.is_wait and answer is None)
+        details = as_html(rest) if rest else None if says_nothing else as_html(answer)
         return VoteLine(
             who,
             when,

@@ -14,6 +14,7 @@ from django.utils.safestring import SafeString
 from mekik_django.admin.questions import Question
 from mekik_django.admin.values import as_html, as_speech, as_time
 from mekik_django.admin.votes import votes_with_users
+from mekik_django.engine.rules.inputs import MAX_QUEUED
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Turn
 from mekik_django.protocol.fold import Message, fold, is_token
@@ -34,6 +35,9 @@ class Entry:
         self.question = question
         self.name, self._data = _name_and_data(message)
         self.status = str(self._data.get("status", ""))
+        self.author = message.author
+        #: What became of a customer's message that started no turn at once.
+        self.handling = message.frames[0].get("handling")
         self._message = message
 
     @property
@@ -72,9 +76,11 @@ def entries_of(frames: Iterable[Frame], questions: Mapping[str, Question]) -> li
 
 
 def excerpt(frames: Iterable[Frame]) -> list[Entry]:
-    """The last few lines, and always the customer's last message."""
+    """The last few lines, and always the customer's last request with what they have written since."""
     entries = entries_of(frames, {})
-    said = [entry for entry in entries if entry.kind == "user"][-1:]
+    said = [entry for entry in entries if entry.kind == "user"]
+    request = max((index for index, entry in enumerate(said) if not entry.handling), default=0)
+    said = said[request:][-MAX_QUEUED - 1 :]
     tail = entries[-EXCERPT_LINES:]
     return [entry for entry in said if entry.seq < tail[0].seq] + tail
 

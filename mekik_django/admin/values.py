@@ -41,7 +41,9 @@ def as_speech(text: str) -> SafeString:
 
 
 def as_time(milliseconds: int) -> datetime:
-    return datetime.fromtimestamp(min(milliseconds, _YEAR_9999) / 1000, timezone.get_current_timezone())
+    return datetime.fromtimestamp(
+        min(max(milliseconds, 0), _YEAR_9999) / 1000, timezone.get_current_timezone()
+    )
 
 
 def _laid_out(value: Any, depth: int) -> SafeString:

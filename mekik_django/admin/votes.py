@@ -35,4 +35,5 @@ def voter(user: Any, door: str, *, is_customer: bool, for_staff: bool) -> str:
         return _("the deadline")
     if user:
         return str(user.get_username())
-    return _("a deleted user") if for_staff or door == "admin" else _("the server")
+    was_a_user = (for_staff and door != "withdrawn") or door == "admin"
+    return _("a deleted user") if was_a_user else _("the server")

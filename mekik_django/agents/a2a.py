@@ -19,8 +19,8 @@ from mekik_django.agents.policy import Policy, redacted
 from mekik_django.agents.remote import call_once
 from mekik_django.agents.text import as_text
 from mekik_django.agents.tools import Tool
-from mekik_django.engine.rules.questions import STAFF_EVENT
 from mekik_django.ilmek import Context
+from mekik_django.protocol.frames import ASK_EVENT, STAFF_EVENT
 
 __all__ = ["a2a_agent"]
 
@@ -74,16 +74,22 @@ class _Agent:
 
     async def _answer(self, ctx: Context, task: Mapping[str, Any]) -> str | dict[str, Any] | None:
         pause = partial(mekik.approve, ctx, key="input", permission=self.permission)
-        if not task["pending"]:
-            form = mekik.genui.form.ref({"fields": [_TEXT_FIELD]})
-            given = await pause({"title": task["text"], "agent": self.name}, ui=form)
+
+        async def in_words(payload: Mapping[str, Any]) -> str:
+            given = await pause(payload, ui=mekik.genui.form.ref({"fields": [_TEXT_FIELD]}))
             return as_text(given.get("text", given) if isinstance(given, dict) else given)
+
+        if not task["pending"]:
+            return await in_words({"title": task["text"], "agent": self.name})
         # A mekik agent lists its pauses (PROTOCOL.md §14), so each keeps its buttons or its form here.
         answers = {}
         for entry in task["pending"]:
             if "tool" not in entry and entry.get("event") != STAFF_EVENT:
                 payload = redacted(entry.get("payload"), self.policy.redact)
                 shown = payload if isinstance(payload, dict) else {"title": payload}
+                if entry.get("event") == ASK_EVENT:
+                    answers[entry["id"]] = await in_words({**shown, "agent": self.name})
+                    continue
                 form = {key: entry[key] for key in ("fields", "sendWith") if entry.get(key)}
                 ui = {"component": "genui-form", "props": form} if form else None
                 answers[entry["id"]] = await pause(

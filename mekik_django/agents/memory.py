@@ -16,8 +16,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 
 from mekik_django.agents.text import as_text
+from mekik_django.engine.rules.records import TurnRecord
 from mekik_django.engine.scope import current_turn
 from mekik_django.ilmek import Context, idempotency_key
+from mekik_django.integration.missed import as_messages, opened_by_the_user
 
 Exchange = dict[str, Any]
 
@@ -45,7 +47,7 @@ class Memory:
     def messages(self) -> list[BaseMessage]:
         """The earlier exchanges and then the input, for a model."""
         earlier = [message for exchange in self._earlier for message in exchange["messages"]]
-        return [*convert_to_messages(earlier), HumanMessage(self._input)]
+        return [*opened_by_the_user(convert_to_messages(earlier)), HumanMessage(self._input)]
 
     def history(
         self, replies: Iterable[BaseMessage], *, max_exchanges: int = MAX_EXCHANGES
@@ -56,9 +58,9 @@ class Memory:
 
 
 async def recall(ctx: Context, history: Sequence[Exchange] | None, input: str, *, key: str = "") -> Memory:
-    """Join the stored history, the turns that were cut off since, and the new input.
+    """Join the stored history, the turns that were cut off since, what the agent missed, and the new input.
 
-    With `history=None` nothing is recalled. Agents that keep separate histories need separate `key`s.
+    With `history=None` no earlier turn is recalled. Agents that keep separate histories need separate `key`s.
     """
     if history is not None and not all(isinstance(each, Mapping) and "task" in each for each in history):
         raise TypeError("history takes what an earlier turn's `result.history` was, or an empty list")
@@ -101,8 +103,9 @@ async def _look_back(ctx: Context, history: Sequence[Exchange] | None, text: str
         return {"lost": [], "turn": 0}
     _note(ctx, input=as_text(text, MAX_NOTED), key=key)
     if history is None:
-        return {"lost": [], "turn": 0}
-    turns = await scope.turns(since=history[-1]["turn"] if history else 1, limit=MAX_TURNS)
+        return {"lost": _missed_in(await scope.turns(since=1, limit=1), ctx.task_id), "turn": 0}
+    last_turn = history[-1]["turn"] if history else 0
+    turns = await scope.turns(since=last_turn, limit=MAX_TURNS)
     remembered = {ctx.task_id, *(exchange["task"] for exchange in history)}
     notes: dict[str, Any] = {}
     is_lost = False
@@ -122,7 +125,15 @@ async def _look_back(ctx: Context, history: Sequence[Exchange] | None, text: str
         for task, noted in tasks.items()
         if key in ({note["key"] for note in noted if "key" in note} or {key})
     ]
-    return {"lost": lost, "turn": now}
+    missed = _missed_in([turn for turn in turns if turn.number > last_turn], ctx.task_id)
+    return {"lost": lost + missed, "turn": now}
+
+
+def _missed_in(turns: Sequence[TurnRecord], task: str) -> list[Exchange]:
+    """What was said past the agent before these turns, as an exchange if there is anything."""
+    # A retry has the request of the turn that failed, so the same entry may come twice.
+    missed = {said["id"]: said for turn in turns for said in turn.request.missed or ()}
+    return [_exchange(task, turns[-1].number, as_messages(missed.values()))] if missed else []
 
 
 def _retold(notes: Sequence[Mapping[str, Any]]) -> Iterator[BaseMessage]:

@@ -69,4 +69,6 @@ class Review:
         return Decision("approved" if is_given_by(approval, answer) else "rejected", reason)
 
     def declined(self, decision: Decision) -> str:
+        if decision.outcome == "withdrawn":
+            return "The request was withdrawn, so the call did not run."
         return declined_text(self._approval.declined, decision.reason, by_staff=bool(self.rules.permission))

@@ -3,20 +3,19 @@
 Frames hold only what the conversation's side may see, so nothing here can show a staff form or its buttons.
 """
 
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from mekik_django.doors.door import Json
 from mekik_django.doors.rpc import quote, without_none
-from mekik_django.engine.delivery.feed import PAGE
 from mekik_django.engine.ports import Storage
-from mekik_django.engine.rules.questions import STAFF_EVENT, Pause
-from mekik_django.engine.rules.records import Cursor, TurnRecord
+from mekik_django.engine.rules.questions import Pause
+from mekik_django.engine.rules.reading import frames_since
+from mekik_django.engine.rules.records import TurnRecord
 from mekik_django.protocol.errors import Refusal
 from mekik_django.protocol.fold import Streamed, fold
-from mekik_django.protocol.frames import Frame
+from mekik_django.protocol.frames import ASK_EVENT, STAFF_EVENT, WAIT_EVENT, Frame
 
 ABORTED = "The run was aborted; the conversation can be continued."
 
@@ -39,14 +38,14 @@ class TurnResult:
 def read_turn(storage: Storage, turn: TurnRecord, *, until_revision: int | None = None) -> TurnResult:
     """The turn's result, or as much as it had at a revision. It blocks."""
     status, frames, streamed = "running", [], Streamed()
-    for frame in _frames(storage, turn, until_revision):
+    for frame in frames_since(storage.history, turn, until_revision):
         if frame["type"] != "run":
             frames.append(frame)
             streamed.add(frame)
         elif frame["data"]["status"] != "started":
             status = frame["data"]["status"]
             break
-    messages = fold(frames)
+    messages = [message for message in fold(frames) if not message.is_posted]
     said = [message.text for message in messages if message.kind == "bot" and not message.is_streamed]
     calls = [message.latest for message in messages if message.kind == "tool"]
     skills = [frame["data"] for frame in frames if frame["type"] == "skill"]
@@ -59,16 +58,6 @@ def read_turn(storage: Storage, turn: TurnRecord, *, until_revision: int | None 
         frames,
         streamed,
     )
-
-
-def _frames(storage: Storage, turn: TurnRecord, until_revision: int | None) -> Iterator[Frame]:
-    cursor = turn.start
-    while page := storage.history.after(turn.conversation_id, cursor, PAGE):
-        for batch in page:
-            if until_revision is not None and batch.revision > until_revision:
-                return
-            yield from map(json.loads, batch.lines)
-        cursor = Cursor(page[-1].last_seq, page[-1].revision)
 
 
 def pending_entry(interrupt_id: str, shown: Frame) -> Json:
@@ -99,7 +88,12 @@ def by_label(actions: Sequence[Json], text: str) -> Json | None:
 
 
 def is_for_caller(entry: Json) -> bool:
-    return "tool" not in entry and entry.get("event") != STAFF_EVENT
+    return "tool" not in entry and entry.get("event") not in (STAFF_EVENT, WAIT_EVENT)
+
+
+def is_question(entry: Json) -> bool:
+    """Whether the caller's user could answer it, with a form or in words."""
+    return is_for_caller(entry) and entry.get("event", ASK_EVENT) == ASK_EVENT
 
 
 def describe_pauses(pending: Sequence[Json], option: Callable[[Json], str]) -> str:
@@ -110,7 +104,11 @@ def describe_pauses(pending: Sequence[Json], option: Callable[[Json], str]) -> s
 def _describe(entry: Json, option: Callable[[Json], str]) -> str:
     if "tool" in entry:
         return f"a client tool call ({entry['tool']}) that only the conversation's own UI can answer"
+    if entry.get("event") == WAIT_EVENT:
+        return "the agent waits for something outside the conversation — nobody can answer this"
     text = plain(entry["payload"])
+    if entry.get("event") == ASK_EVENT:
+        return f"{text} — answer with text"
     if entry.get("event") == STAFF_EVENT:
         return f"{text} — only staff can answer this"
     if entry.get("sendWith") == "decision":
@@ -124,8 +122,13 @@ def _describe(entry: Json, option: Callable[[Json], str]) -> str:
     return text
 
 
-def awaits_only_staff(pending: Sequence[Json]) -> bool:
-    return all(entry.get("event") == STAFF_EVENT for entry in pending)
+def goes_on_by_itself(pending: Sequence[Json]) -> bool:
+    """Whether all that is open is for staff, an event or a time to settle."""
+    return all(entry.get("event") in (STAFF_EVENT, WAIT_EVENT) for entry in pending)
+
+
+def awaits_staff(pending: Sequence[Json]) -> bool:
+    return any(entry.get("event") == STAFF_EVENT for entry in pending)
 
 
 def plain(value: Any) -> str:

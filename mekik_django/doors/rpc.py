@@ -2,6 +2,7 @@
 
 import json
 from abc import abstractmethod
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -13,6 +14,8 @@ INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
+
+Result = Json | list[Json] | None
 
 
 class RpcError(HttpError):
@@ -33,7 +36,7 @@ class RpcDoor(Door):
     wrong_content_type: ClassVar[int] = INVALID_REQUEST
 
     @abstractmethod
-    async def answer(self, call: Call, caller: Caller, envelope: Envelope) -> Json | Stream:
+    async def answer(self, call: Call, caller: Caller, envelope: Envelope) -> Result | Stream:
         """The call's result, or a stream of results. Raises `RpcError` or `RateLimited`."""
 
     def explain(self, error: RpcError, document: Any, envelope: Envelope) -> RpcError:
@@ -44,7 +47,9 @@ class RpcDoor(Door):
         if (call := parse_call(document)) is None:
             return None
         result = await self.answer(call, caller, envelope)
-        return success(document, result) if isinstance(result, dict) else _successes(document, result)
+        return (
+            _successes(document, result) if isinstance(result, AsyncGenerator) else success(document, result)
+        )
 
     def describe_error(self, error: HttpError, document: Any, envelope: Envelope) -> tuple[int, Json]:
         error = self.explain(as_rpc_error(error, self.wrong_content_type), document, envelope)
@@ -87,7 +92,7 @@ def id_of(document: Any) -> str | int | float | None:
     return id if isinstance(id, str | int | float) and not isinstance(id, bool) else None
 
 
-def success(document: Any, result: Json) -> Json:
+def success(document: Any, result: Result) -> Json:
     return {"jsonrpc": "2.0", "id": id_of(document), "result": result}
 
 

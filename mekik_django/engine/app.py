@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from mekik_django.catalogs.components import Component
 from mekik_django.catalogs.skills import SkillSource
@@ -34,6 +34,7 @@ class Options:
     recursion_limit: int = 25
     storage: Storage | None = None
     backplane: Backplane | None = None
+    when_busy: Literal["refuse", "queue"] = "refuse"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,10 @@ class App:
     skills: SkillSource | None = None
     #: Gives the component catalog. It is a function because templates can be read only after start-up.
     components: Callable[[], list[dict[str, Any]]] = list
+
+    @property
+    def queues(self) -> bool:
+        return self.options.when_busy == "queue"
 
     @cached_property
     def storage(self) -> Storage:

@@ -9,6 +9,7 @@ from mekik_django.catalogs.declarations import Declarations, clean_skills, clean
 from mekik_django.catalogs.skills import skill_catalog
 from mekik_django.engine.app import ComponentEvent
 from mekik_django.engine.delivery.feed import Gone, Send
+from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.records import Notice
 from mekik_django.engine.service import Service, Snapshot, user_message
 from mekik_django.engine.worker.serving import serve
@@ -16,7 +17,7 @@ from mekik_django.ilmek import codec
 from mekik_django.protocol import parsing
 from mekik_django.protocol.catalogs import catalog_hash, skill_entries
 from mekik_django.protocol.errors import IncompleteResume, RateLimited, Refusal
-from mekik_django.protocol.frames import Frame, run_frame, welcome_frame
+from mekik_django.protocol.frames import EXTENSIONS, Frame, receipt_frame, run_frame, welcome_frame
 from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import encode
 
@@ -34,6 +35,7 @@ class Connection:
         self._id = found.conversation.id
         self._owner = found.conversation.owner
         self._hello_meta: Mapping[str, Any] = {}
+        self._wants_receipts = False
         self._declared = Declarations()
         #: This socket's own messages that its feed has yet to reach. The protocol does not send them back.
         self._typed: list[Frame] = []
@@ -47,6 +49,9 @@ class Connection:
         """Send the welcome, the catalogs and the replay, and go live (PROTOCOL.md §2)."""
         conversation = found.conversation
         self._hello_meta = hello.meta or {}
+        offered = [name for name in EXTENSIONS if name != "queue" or self._app.queues]
+        extensions = [name for name in offered if name in (hello.extensions or ())]
+        self._wants_receipts = "receipts" in extensions
         # These count before the welcome is sent, so any turn that a tab starts after it can use them.
         refusals = []
         for kind, declared in ("client_tools", hello.tools), ("client_skills", hello.skills):
@@ -62,6 +67,7 @@ class Connection:
                 connection_id=mint("connection"),
                 watermark=conversation.last_seq,
                 pending=[{"id": pause.id, "data": pause.shown} for pause in found.pauses],
+                extensions=extensions,
             )
         )
         await self._send_catalogs(hello)
@@ -92,6 +98,8 @@ class Connection:
                 await self._route(frame)
             case parsing.Abort():
                 await self._service.aabort(self._id)
+            case parsing.Withdraw():
+                await self._service.awithdraw(self._id, self._owner, frame.id)
             case parsing.ClientTools():
                 await self._declare("client_tools", frame.tools)
             case parsing.ClientSkills():
@@ -99,7 +107,10 @@ class Connection:
             case parsing.Survey():
                 about = {"app": self._app.name, "conversation_id": self._id, "user_id": self._owner.id}
                 survey = {"rating": frame.rating, "comment": frame.comment, "kind": frame.kind}
-                if sending := self._hub.announce([Notice("survey_received", about | survey)]):
+                await self._service.report_survey(
+                    self._id, notice := Notice("survey_received", about | survey)
+                )
+                if sending := self._hub.announce([notice]):
                     # Waiting keeps a client from sending surveys faster than their receivers take them.
                     await asyncio.wait([sending])
 
@@ -109,15 +120,17 @@ class Connection:
         self._typed.append(frame := user_message(text.text, text.id))
         stored = False
         try:
-            stored = bool((await self._service.say(self._id, frame, meta, client_id=text.id)).new_turn)
+            draft = await self._service.receive(self._id, frame, meta, text.id)
+            stored = bool(draft.batches)
         finally:
             if not stored and frame in self._typed:
                 self._typed.remove(frame)
+        if not stored:
+            await self._send_receipt(frame)  # It was stored when it was first sent.
+        _require_complete(draft)
 
     async def _resume(self, found: Snapshot, answers: Mapping[str, Any], meta: Any = None) -> None:
-        draft = await self._service.resume(found, answers, await self._meta(meta), has_ui=True)
-        if draft.unanswered:
-            raise IncompleteResume(draft.unanswered)
+        _require_complete(await self._service.resume(found, answers, await self._meta(meta), has_ui=True))
 
     async def _route(self, event: parsing.GenuiEvent) -> None:
         """The event submits a pause's form, answers an `on_event`, or goes to the app (PROTOCOL.md §10)."""
@@ -185,7 +198,17 @@ class Connection:
         await self._send_text(encode(frame))
 
     async def _send_line(self, line: str) -> None:
-        if self._typed and self._typed[0].items() <= json.loads(line).items():
+        if self._typed and self._typed[0].items() <= (stored := json.loads(line)).items():
             del self._typed[0]
+            await self._send_receipt(stored)
         else:
             await self._send_text(line)
+
+    async def _send_receipt(self, text: Frame) -> None:
+        if self._wants_receipts:
+            await self._send(receipt_frame(text))
+
+
+def _require_complete(draft: Draft) -> None:
+    if draft.unanswered:
+        raise IncompleteResume(pause.id for pause in draft.unanswered)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.questions import Pause, PauseRules, Vote
 from mekik_django.engine.rules.reading import Stores
-from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner
+from mekik_django.engine.rules.records import ConversationRecord, Delivery, Notice, Owner
 from mekik_django.engine.settings import Settings
 
 T = TypeVar("T")
@@ -33,7 +33,9 @@ class Storage(Stores, Protocol):
         It renews no lease. It may pass over any of them, as it does for a row that is locked.
         """
 
-    def commit_now(self, conversation_id: str, change: Change) -> Draft:
+    def commit_now(
+        self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
+    ) -> Draft:
         """Apply a change on this thread, as part of the caller's transaction if there is one."""
 
     def atomic(self) -> AbstractContextManager[None]:
@@ -112,6 +114,9 @@ class Environment(Protocol):
     def require_tenant(self, user: Any, owner: Owner) -> None:
         """Raise `Forbidden` if the user is neither this owner nor staff of the owner's tenant."""
 
+    def require_staff(self, user: Any, owner: Owner) -> None:
+        """Raise `Forbidden` unless the user is active, works for the owner's tenant, and is not the owner."""
+
     def require_active(self, owner: Owner) -> None:
         """Raise `Forbidden` if the owner is a user who has been deactivated."""
 
@@ -128,3 +133,6 @@ class Environment(Protocol):
         """Whether its signal has a receiver."""
 
     def announce(self, notices: Sequence[Notice], storage: Storage) -> None: ...
+
+    async def deliver(self, delivery: Delivery, storage: Storage) -> None:
+        """Give an event to its target. If this raises, it is tried again."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from mekik_django.engine.ports import Environment, Storage
+from mekik_django.engine.rules.records import TurnRecord
 from mekik_django.engine.writing.checkpointer import TurnCheckpointer
 from mekik_django.ilmek import Abort
 from mekik_django.ilmek.events import Event
@@ -22,6 +23,7 @@ class Run:
     #: Takes ilmek events as they happen, on the loop's thread.
     emit: Callable[[Event], None]
     checkpointer: TurnCheckpointer
+    turn: TurnRecord
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from mekik_django.catalogs.skills import SkillSource
 from mekik_django.engine.ports import Forms
 from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import TaskRecord, TurnRecord
+from mekik_django.protocol.history import Said
 
 
 class TurnScope(Protocol):
@@ -47,6 +48,12 @@ class TurnScope(Protocol):
 
     async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
         """At most `limit` of the conversation's turns from the number `since` on. This one is the last."""
+
+    async def history(self, limit: int) -> list[Said]:
+        """The last that was said before this turn began, with the message that began it."""
+
+    def hand_off(self, reason: str) -> None:
+        """Have the conversation wait for staff once this turn ends. Call it on the loop's thread."""
 
     def note(self, key: str, value: Any) -> None:
         """Store a value with the turn, off the wire. A later value under the same key replaces it."""

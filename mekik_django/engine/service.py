@@ -10,18 +10,19 @@ blocking ones are the server's. They join the caller's transaction, and leave th
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from mekik_django.engine.app import App, ConversationInfo
-from mekik_django.engine.rules import a2a_tasks, pauses, turns
+from mekik_django.engine.rules import a2a_tasks, clock, inputs, outbox, pauses, takeover, turns
 from mekik_django.engine.rules.draft import Change, Draft
 from mekik_django.engine.rules.questions import Pause, PauseRules, Vote
-from mekik_django.engine.rules.records import ConversationRecord, Owner, has_seq
+from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner, has_seq
 from mekik_django.engine.worker.serving import worker_for
 from mekik_django.ilmek import Unstorable
 from mekik_django.protocol.errors import BadRequest, Forbidden, IncompleteResume, NotFound, NotInterrupted
-from mekik_django.protocol.frames import Frame, message_frame, text_frame
+from mekik_django.protocol.frames import Frame, message_frame, posted_frame, text_frame
 from mekik_django.protocol.ids import mint, now_ms
 from mekik_django.protocol.wire import clean_id, to_wire
 
@@ -84,7 +85,7 @@ class Service:
 
         def change(draft: Draft) -> None:
             turns.post(draft, greeting)
-            draft.notify("conversation_started", user_id=owner.id, user_pk=owner.user_pk)
+            _announce_start(draft)
 
         return Snapshot((await self._commit(record.id, change, create=record)).conversation, created=True)
 
@@ -104,13 +105,19 @@ class Service:
         frame: Frame,
         meta: Mapping[str, Any],
         *,
-        client_id: str | None = None,
         task_id: str = "",
         wrapper: Wrapper | None = None,
     ) -> Draft:
-        """Start a turn with a frame from `user_message`. Raises `Busy` or `Interrupted`."""
-        say = partial(turns.say, frame=frame, meta=meta, door=self.door, client_id=client_id, task_id=task_id)
+        """Start a turn at once, with a frame from `user_message`. Raises `Busy` or `Interrupted`."""
+        say = partial(turns.say, frame=frame, meta=meta, door=self.door, task_id=task_id)
         return await self._commit_and_run(conversation_id, say, wrapper)
+
+    async def receive(
+        self, conversation_id: str, frame: Frame, meta: Mapping[str, Any], client_id: str | None
+    ) -> Draft:
+        """As `say`, for a caller that stays: the message may also wait, answer an `ask`, or go to staff."""
+        receive = partial(inputs.receive, door=self.door, client_id=client_id, queues=self.app.queues)
+        return await self._commit_and_run(conversation_id, partial(receive, frame=frame, meta=meta))
 
     async def start(self, conversation_id: str, input: Any, meta: Mapping[str, Any]) -> Draft:
         """Start a turn on a graph input, with no message."""
@@ -139,6 +146,24 @@ class Service:
             runner.abort.set()
         await self._commit(conversation_id, turns.abort)
 
+    async def awithdraw(self, conversation_id: str, owner: Owner, only: str | None) -> None:
+        change = partial(pauses.withdraw, door=self.door, user_pk=owner.user_pk, as_customer=True, only=only)
+        await self._commit_and_run(conversation_id, change)
+
+    async def report_survey(self, conversation_id: str, survey: Notice) -> None:
+        """A survey is not stored, so its event has no commit to share."""
+        if handlers := self.app.env.settings.event_handlers:
+            await self._commit(conversation_id, partial(outbox.report, handlers=handlers, notice=survey))
+
+    async def pass_time(self, conversation_id: str, time: timedelta) -> None:
+        """For the test client."""
+        await self._commit(conversation_id, partial(clock.pass_time, time=time))
+        await self._commit_and_run(conversation_id, inputs.catch_up)
+
+    async def change_task(self, conversation_id: str, change: Change) -> None:
+        """For the A2A door's own part of a task's record."""
+        await self._commit(conversation_id, change)
+
     async def cancel_task(self, conversation_id: str, task_id: str) -> None:
         await self._commit(conversation_id, partial(a2a_tasks.cancel, task_id=task_id))
 
@@ -162,26 +187,89 @@ class Service:
         change = partial(pauses.answer, votes=votes, meta=None, door=self.door)
         return self._commit_now(found.conversation, change).new_turn is not None
 
-    def post(self, conversation_id: str, message: Any) -> None:
-        message = _as_sent(message)
-        frames = _bot_messages(message)
+    def open(self, owner: Owner) -> str:
+        """A new conversation. It is greeted only if it is still empty when a socket opens it."""
+        self.app.env.require_active(owner)
+        record = ConversationRecord(mint("conv"), self.app.name, owner)
+        self._commit_now(record, _announce_start, create=record)
+        return record.id
+
+    def post(
+        self,
+        conversation_id: str,
+        message: Any,
+        *,
+        author: str = "",
+        remember: bool = False,
+        after: inputs.When | None = None,
+        key: str | None = None,
+        user: Any = None,
+        once: str | None = None,
+    ) -> None:
+        """`user` is the author, if that is a Django user. `once` names a form that may be sent twice."""
+        message, conversation = _as_sent(message), self._existing(conversation_id)
+        frames = [posted_frame(frame, author) for frame in _bot_messages(message)]
         if not frames or (isinstance(message, list) and len(frames) < len(message)):
             raise BadRequest("a message is a string that is not empty, or {type, data} of an unreserved type")
-        self._commit_now(self._existing(conversation_id), partial(turns.post, frames=frames))
+        if user is not None:
+            self.app.env.require_tenant(user, conversation.owner)
+        details = {"frames": frames, "remember": bool(remember or author)}
+        post = partial(inputs.post, frames=frames, remember=bool(remember or author), once=once)
+        self._commit_now(conversation, _now_or_later(post, "post", details, after, key))
 
-    def send(self, conversation_id: str, text: str) -> None:
+    def send(
+        self, conversation_id: str, text: str, *, after: inputs.When | None = None, key: str | None = None
+    ) -> None:
         text = _as_sent(text)
         if not isinstance(text, str):
             raise BadRequest(f"text must be a string, not {type(text).__name__}")
         frame, conversation = user_message(text), self._existing(conversation_id)
         self.app.env.require_active(conversation.owner)
 
-        def change(draft: Draft) -> None:
-            # The turn runs as the owner, with the claims that they last showed.
-            meta = draft.latest_turn().request.meta if draft.conversation.turn else {}
-            turns.say(draft, frame, {"auth": meta["auth"]} if "auth" in meta else {}, door=self.door)
+        def send(draft: Draft) -> None:
+            meta = inputs.owners_meta(draft)
+            inputs.receive(draft, frame, meta, door=self.door, client_id=None, queues=self.app.queues)
 
+        self._commit_now(conversation, _now_or_later(send, "send", {"text": text}, after, key))
+
+    def cancel(self, conversation_id: str, key: str) -> bool:
+        change = partial(inputs.cancel_timer, name=_name(key, "key"))
+        return bool(self._commit_now(self._existing(conversation_id), change).mail)
+
+    def deliver(self, conversation_id: str, name: str, data: Any, event_id: str | None) -> bool:
+        event_id = mint("event") if event_id is None else _name(event_id, "id")
+        change = partial(
+            inputs.deliver, name=_name(name, "an event's name"), data=_as_sent(data), event_id=event_id
+        )
+        return bool(self._commit_now(self._existing(conversation_id), change).mail)
+
+    def withdraw(self, conversation_id: str, user: Any = None, only: str | None = None) -> None:
+        conversation, user_pk = self._existing(conversation_id), None if user is None else str(user.pk)
+        as_customer = user_pk is not None and user_pk == conversation.owner.user_pk
+        if user is not None and not as_customer:
+            self.app.env.require_staff(user, conversation.owner)
+        change = partial(pauses.withdraw, door=self.door, user_pk=user_pk, as_customer=as_customer, only=only)
         self._commit_now(conversation, change)
+
+    def take_over(self, conversation_id: str, user: Any) -> bool:
+        """Returns whether anything changed, as `hand_back` does."""
+        conversation = self._existing(conversation_id)
+        self.app.env.require_staff(user, conversation.owner)
+        return self._commit_now(conversation, partial(takeover.take_over, user_pk=str(user.pk))).active
+
+    def hand_back(self, conversation_id: str, user: Any = None, *, holder: str | None = None) -> bool:
+        """`holder` is the primary key of the only one whose hold this may end: by default, the user."""
+        conversation = self._existing(conversation_id)
+        if user is not None:
+            self.app.env.require_staff(user, conversation.owner)
+            holder = str(user.pk) if holder is None else holder
+        return self._commit_now(conversation, partial(takeover.hand_back, user_pk=holder)).active
+
+    def retry_delivery(self, conversation_id: str, key: str) -> None:
+        self._commit_now(self._existing(conversation_id), partial(outbox.retry, key=key))
+
+    def discard_delivery(self, conversation_id: str, key: str) -> None:
+        self._commit_now(self._existing(conversation_id), partial(outbox.discard, key=key))
 
     def abort(self, conversation_id: str, turn: int | None = None) -> None:
         """With `turn`, it is refused unless that very turn is running."""
@@ -219,6 +307,8 @@ class Service:
         user_pk = owner.user_pk if as_customer else None if user is None else str(user.pk)
         votes = {}
         for pause in named:
+            if pause.is_wait:
+                raise Forbidden("this interrupt waits for an event or a time, and takes no answer")
             if pause.rules.permission:
                 if as_customer:
                     raise Forbidden("only staff can answer this interrupt")
@@ -259,8 +349,10 @@ class Service:
         wrapped = change if wrapper is None else lambda draft: wrapper(draft, change)
         return await worker_for(self.app).commit_and_run(self.app, id, wrapped)
 
-    def _commit_now(self, conversation: ConversationRecord, change: Change) -> Draft:
-        draft = self.app.storage.commit_now(conversation.id, change)
+    def _commit_now(
+        self, conversation: ConversationRecord, change: Change, create: ConversationRecord | None = None
+    ) -> Draft:
+        draft = self.app.storage.commit_now(conversation.id, change, create=create)
         self.app.storage.on_commit(partial(self.app.env.announce, draft.notices, self.app.storage))
         return draft
 
@@ -269,10 +361,41 @@ def user_message(text: str, id: str | None = None) -> Frame:
     return text_frame(id or mint("msg"), "user", text, now_ms())
 
 
+def _announce_start(draft: Draft) -> None:
+    owner = draft.conversation.owner
+    draft.notify("conversation_started", user_id=owner.id, user_pk=owner.user_pk)
+
+
 def _give_tenant(draft: Draft, tenant: str) -> None:
     if not draft.conversation.owner.tenant:
         draft.conversation.owner = replace(draft.conversation.owner, tenant=tenant)
         draft.active = True
+
+
+def _now_or_later(
+    change: Change, kind: Literal["post", "send"], data: Mapping[str, Any], after: Any, key: Any
+) -> Change:
+    """The change itself, or a timer with `data` in its place. Either replaces a timer that has this key."""
+    name = None if key is None else _name(key, "key")
+    if isinstance(after, timedelta | datetime):
+        return partial(inputs.set_timer, kind=kind, data=data, after=after, name=name)
+    if after is not None:
+        raise BadRequest(f"after must be a timedelta or a datetime, not {after!r}")
+
+    def at_once(draft: Draft) -> None:
+        if name is not None:
+            inputs.cancel_timer(draft, name)
+        change(draft)
+
+    return at_once
+
+
+def _name(given: Any, what: str) -> str:
+    """A number or a UUID counts as its text, since an id from outside is often one."""
+    name = _as_sent(given)
+    if type(name) not in (str, int) or name == "":
+        raise BadRequest(f"{what} must be a string that is not empty, not {given!r}")
+    return str(name)
 
 
 def _bot_messages(messages: Any) -> list[Frame]:

@@ -1,5 +1,6 @@
 """What a deployment can tune. Each field is a key of the `MEKIK` setting, in capitals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +18,7 @@ class Settings:
     keep_decisions: bool = False
     strict_answers: bool = False
     staff_tenants: str | None = None
+    event_handlers: Sequence[str] = ()
     recheck_seconds: float = 60
     recheck_tokens: bool = False
     max_frame_bytes: int = 900_000

@@ -10,7 +10,7 @@ from django.utils.module_loading import import_string
 
 from mekik_django.access.permissions import doubt_about
 from mekik_django.engine.rules.answers import is_approved, yes_or_no
-from mekik_django.engine.rules.questions import DECIDE, Pause, Vote
+from mekik_django.engine.rules.questions import ASK, DECIDE, Pause, Vote
 from mekik_django.integration import forms
 from mekik_django.integration.decisions import NO_FORM, read_decision
 from mekik_django.integration.form_fields import described
@@ -56,6 +56,10 @@ def read_answer(pause: Pause, answer: Any) -> Vote:
     _refuse_edit_without_form(pause, answer)
     if pause.rules.check == DECIDE:
         return read_decision(pause, answer)
+    if pause.rules.check == ASK:
+        if not isinstance(answer, str):
+            raise InvalidAnswer(pause.id, {"__all__": ["Answer with text."]})
+        return Vote(answer, answer)
     if pause.rules.check is not None:
         vote: Vote = import_string(CHECKS[pause.rules.check])(pause, answer)
         return vote

@@ -1,6 +1,6 @@
 """Django behind the engine's `Environment` port, which describes each method."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -10,6 +10,7 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist
 from django.db import DatabaseError, connections
 from django.urls import NoReverseMatch, get_script_prefix, reverse
+from django.utils.module_loading import import_string
 
 from mekik_django import signals
 from mekik_django.access.permissions import Access, may_answer
@@ -17,9 +18,11 @@ from mekik_django.access.tenants import works_for
 from mekik_django.backplane import default_backplane
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.ports import Forms, Storage
+from mekik_django.engine.rules.outbox import PUSH
 from mekik_django.engine.rules.questions import PauseRules
-from mekik_django.engine.rules.records import Notice, Owner
+from mekik_django.engine.rules.records import Delivery, Notice, Owner
 from mekik_django.engine.settings import Settings
+from mekik_django.events import Event
 from mekik_django.integration import answers, forms, threads
 from mekik_django.protocol.errors import Forbidden
 
@@ -34,6 +37,8 @@ class DjangoEnvironment:
 
     def __init__(self, signal_sender: type) -> None:
         self._signal_sender = signal_sender
+        #: Sends an A2A push notification. The A2A door imports this module, so `MekikConfig` sets it.
+        self.push: Callable[[Delivery, Storage], None]
 
     @property
     def settings(self) -> Settings:
@@ -67,32 +72,59 @@ class DjangoEnvironment:
         if str(user.pk) != owner.user_pk and not works_for(user, owner.tenant):
             raise Forbidden("the conversation belongs to a tenant that this user does not work for")
 
+    def require_staff(self, user: Any, owner: Owner) -> None:
+        if not getattr(user, "is_active", False):
+            raise Forbidden("this needs a user who is active")
+        if str(user.pk) == owner.user_pk:
+            raise Forbidden("nobody may act as staff in their own conversation")
+        self.require_tenant(user, owner)
+
     def require_active(self, owner: Owner) -> None:
         if owner.user_pk is not None and not getattr(self.load_user(owner.user_pk), "is_active", False):
             raise Forbidden("the conversation's owner has been deactivated")
 
     def listens(self, notice: Notice) -> bool:
-        return bool(getattr(signals, notice.name).receivers)
+        return notice.name in signals.__all__ and bool(getattr(signals, notice.name).receivers)
 
     def announce(self, notices: Sequence[Notice], storage: Storage) -> None:
         for notice in filter(self.listens, notices):
-            details = dict(notice.details)
-            if notice.name == "interrupt_opened":
-                details["admin_url"] = _admin_url(
-                    storage, details["conversation_id"], details["interrupt_id"]
-                )
+            details = _with_admin_url(notice, storage)
             getattr(signals, notice.name).send_robust(self._signal_sender, **details)
 
+    async def deliver(self, delivery: Delivery, storage: Storage) -> None:
+        if delivery.target.startswith(PUSH):
+            await self.call(self.push, delivery, storage)
+            return
+        handler, event = await self.call(_handler_and_event, delivery, storage)
+        await self.call(handler, event)
 
-def _admin_url(storage: Storage, conversation_id: str, interrupt_id: str) -> str | None:
+
+def _handler_and_event(delivery: Delivery, storage: Storage) -> tuple[Callable[[Event], Any], Event]:
+    data = _with_admin_url(Notice(delivery.name, delivery.data), storage)
+    return import_string(delivery.target), Event(
+        delivery.event_id, delivery.name, data.pop("conversation_id"), data
+    )
+
+
+def _with_admin_url(notice: Notice, storage: Storage) -> dict[str, Any]:
+    details = dict(notice.details)
+    if notice.name in ("interrupt_opened", "handed_off"):
+        details["admin_url"] = _admin_url(storage, details["conversation_id"], details.get("interrupt_id"))
+    return details
+
+
+def _admin_url(storage: Storage, conversation_id: str, interrupt_id: str | None) -> str | None:
+    """The path of the interrupt's page, or without one, of the conversation's."""
     alias = getattr(storage, "alias", None)
     if alias is None or not getattr(settings, "ROOT_URLCONF", None):
         return None
     rows = apps.get_model("mekik_django", "Interrupt").objects.using(alias)
     try:
-        path = reverse(
-            "admin:mekik_django_interrupt_change", args=[rows.find(conversation_id, interrupt_id).pk]
-        )
+        if interrupt_id is None:
+            path = reverse("admin:mekik_django_conversation_change", args=[conversation_id])
+        else:
+            pk = rows.find(conversation_id, interrupt_id).pk
+            path = reverse("admin:mekik_django_interrupt_change", args=[pk])
     except (NoReverseMatch, ObjectDoesNotExist, DatabaseError):
         return None
     # Outside a request, Django may not know the prefix under which the site is served.

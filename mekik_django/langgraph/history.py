@@ -1,11 +1,12 @@
 """Reading and mending the `messages` of a graph's state."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 
 from mekik_django.engine.rules.records import digest
+from mekik_django.integration.missed import as_messages, opened_by_the_user, was_missed
 
 CUT_OFF = "The run stopped before this call reported back. It may or may not have taken effect."
 
@@ -13,9 +14,18 @@ CUT_OFF = "The run stopped before this call reported back. It may or may not hav
 def last_said(state: Any) -> tuple[str, str]:
     """A key that tells the last AI message from any other, and its text. Both are empty if there is none."""
     for index, message in reversed([*enumerate(_messages(state))]):
-        if isinstance(message, AIMessage):
+        if isinstance(message, AIMessage) and not was_missed(message):
             return digest(message.id or str(index), message.text), str(message.text)
     return "", ""
+
+
+def with_missed(input: Any, missed: Sequence[Mapping[str, str]], *, is_first: bool) -> Any:
+    """A turn's input, with what the model missed ahead of its `messages`, if it has any."""
+    if not (missed and isinstance(input, Mapping) and "messages" in input):
+        return input
+    own, earlier = input["messages"], as_messages(missed)
+    earlier = opened_by_the_user(earlier) if is_first else earlier
+    return {**input, "messages": [*earlier, *(own if isinstance(own, list) else [own])]}
 
 
 def streamed_key(text: str) -> str:

@@ -15,6 +15,7 @@ from mekik_django.ilmek.session import new_id
 from mekik_django.langgraph.answers import resume_values
 from mekik_django.langgraph.approvals import vet_edit
 from mekik_django.langgraph.fit import check_nodes
+from mekik_django.langgraph.history import with_missed
 from mekik_django.langgraph.ledger import Ledger, notes_in
 from mekik_django.langgraph.run import GraphRun
 from mekik_django.langgraph.turn_saver import call_saver, saver_for
@@ -49,6 +50,7 @@ class LangGraphRuntime:
     async def start(self, input: Any, run: Run) -> Outcome:
         if input is None or isinstance(input, Command):
             raise TypeError(f"a turn's input must be a state update, not {type(input).__name__}")
+        input = with_missed(input, run.turn.request.missed or (), is_first=run.turn.number == 1)
         stored = saver_for(self._graph.checkpointer, run.checkpointer.storage).serde.dumps_typed(input)
         ledger = Ledger(run, [], {})
         await ledger.add({"id": new_id(), "input": stored})

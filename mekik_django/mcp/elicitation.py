@@ -7,7 +7,7 @@ from typing import Any
 from django.core import signing
 
 from mekik_django.doors.door import Json
-from mekik_django.doors.results import TurnResult, by_label, is_for_caller, plain, value_of
+from mekik_django.doors.results import TurnResult, by_label, is_question, plain, value_of
 from mekik_django.doors.rpc import invalid, without_none
 from mekik_django.engine.rules.answers import with_fields
 from mekik_django.engine.rules.records import Owner
@@ -21,7 +21,7 @@ _FORMATS = {"email": "email", "url": "uri", "date": "date"}
 
 def ask(conversation_id: str, result: TurnResult, owner: Owner, problem: str) -> Json | None:
     """The `input_required` result, or `None` if no pause is a question for the client's user."""
-    questions = [entry for entry in result.pending if is_for_caller(entry) and "event" not in entry]
+    questions = [entry for entry in result.pending if is_question(entry)]
     if not questions:
         return None
     requests = {

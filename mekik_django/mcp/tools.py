@@ -11,9 +11,10 @@ from mekik_django.doors.door import Caller, Json
 from mekik_django.doors.results import (
     ABORTED,
     TurnResult,
-    awaits_only_staff,
+    awaits_staff,
     by_label,
     describe_pauses,
+    goes_on_by_itself,
     read_turn,
     unanswered,
     value_of,
@@ -154,7 +155,7 @@ class Tools:
         caller.admit_turn()
         draft = await self._service.resume(found, answers, caller.meta)
         if draft.unanswered:
-            raise IncompleteResume(draft.unanswered)
+            raise IncompleteResume(pause.id for pause in draft.unanswered)
         return draft
 
     async def _outcome(self, start: Awaitable[Draft], pending: Sequence[Json] = ()) -> TurnResult:
@@ -163,7 +164,7 @@ class Tools:
         except IncompleteResume as rest:
             left = [entry for entry in pending if entry["id"] in rest.missing_ids]
             # A caller that has done its part is not told to answer for staff.
-            if left and awaits_only_staff(left):
+            if left and goes_on_by_itself(left):
                 return TurnResult("interrupted", pending=left)
             return TurnResult.refused(rest)
         except RateLimited:
@@ -204,13 +205,17 @@ class Tools:
             return result.reply or ("the run failed" if result.status == "error" else "(no reply)")
         lines = describe_pauses(result.pending, lambda action: quote(value_of(action)))
         advice = (
-            f"The conversation {quote(conversation_id)} continues by itself once staff have decided. "
-            f"You are not sent the outcome. Later, call {self._name} with this conversationId and ask for "
-            "it; until staff decide, that call is refused."
-            if awaits_only_staff(result.pending)
-            else f"Call {self._resume_name} with conversationId {quote(conversation_id)} and an answers "
+            f"Call {self._resume_name} with conversationId {quote(conversation_id)} and an answers "
             "object keyed by those ids."
         )
+        if goes_on_by_itself(result.pending):
+            staff = awaits_staff(result.pending)
+            once, until = ("staff have decided", "staff decide") if staff else ("the wait is over", "then")
+            advice = (
+                f"The conversation {quote(conversation_id)} continues by itself once {once}. "
+                f"You are not sent the outcome. Later, call {self._name} with this conversationId and ask "
+                f"for it; until {until}, that call is refused."
+            )
         return f"The agent paused and needs input before it can continue:\n{lines}\n{advice}"
 
 

@@ -10,9 +10,10 @@ from mekik_django.ilmek import idempotency_key
 from mekik_django.mekik import genui, messages
 from mekik_django.mekik.asking import action
 from mekik_django.mekik.context import Context, user
+from mekik_django.mekik.conversation import hand_off, history
 from mekik_django.mekik.decisions import Decision, decide
 from mekik_django.mekik.output import MessageType, event, message, mount, stream_text, text, ui
-from mekik_django.mekik.pauses import approve, choose, on_event
+from mekik_django.mekik.pauses import approve, ask, choose, on_event
 from mekik_django.mekik.skill_use import (
     aload_skill,
     askill_resource,
@@ -24,6 +25,8 @@ from mekik_django.mekik.skill_use import (
     skills_prompt,
 )
 from mekik_django.mekik.tool_calls import ClientToolError, call_client_tool, client_tools, tool
+from mekik_django.mekik.waits import sleep, wait_for
+from mekik_django.protocol.history import Said
 
 __all__ = [
     "ClientToolError",
@@ -35,6 +38,7 @@ __all__ = [
     "Decision",
     "MessageType",
     "Mount",
+    "Said",
     "Skill",
     "SkillError",
     "SkillSource",
@@ -43,6 +47,7 @@ __all__ = [
     "action",
     "aload_skill",
     "approve",
+    "ask",
     "askill_resource",
     "askills",
     "askills_prompt",
@@ -52,6 +57,8 @@ __all__ = [
     "decide",
     "event",
     "genui",
+    "hand_off",
+    "history",
     "idempotency_key",
     "is_approved",
     "load_skill",
@@ -62,9 +69,11 @@ __all__ = [
     "skill_resource",
     "skills",
     "skills_prompt",
+    "sleep",
     "stream_text",
     "text",
     "tool",
     "ui",
     "user",
+    "wait_for",
 ]

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from mekik_django.engine.rules.answers import APPROVE, REJECT, read_verdict
-from mekik_django.engine.rules.questions import DECIDE, TIMEOUT, PauseRules
+from mekik_django.engine.rules.questions import DECIDE, TIMEOUT, WITHDRAWN, PauseRules
 from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.asking import UNSET, Data, answer_to, pause_rules, question
 from mekik_django.mekik.context import Context
@@ -19,7 +19,7 @@ APPROVE_OR_REJECT = ({"label": "Approve", "value": APPROVE}, {"label": "Reject",
 class Decision:
     """What `decide` returns. It is true only when approved."""
 
-    outcome: Literal["approved", "rejected", "timed_out"]
+    outcome: Literal["approved", "rejected", "timed_out", "withdrawn"]
     #: What the last to decide typed.
     reason: str = ""
     #: The form's `cleaned_data`, if it was approved.
@@ -81,6 +81,9 @@ async def decide_under(
         return await _unchecked(ctx, asked, answer, key)
     if pause.decision.door == TIMEOUT:
         return Decision("timed_out")
+    if pause.decision.door == WITHDRAWN:
+        user = None if pause.decision.user_pk is None else await scope.load_user(pause.decision.user_pk)
+        return Decision("withdrawn", by=[] if user is None else [user])
     last = pause.votes[-1]
     deciders = pause.approvals if last.approved and rules.quorum else [last]
     users = [await scope.load_user(vote.user_pk) for vote in deciders if vote.user_pk is not None]

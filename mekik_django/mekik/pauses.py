@@ -1,14 +1,16 @@
-"""Pausing a node until a person answers with any JSON, or a component sends an event."""
+"""Pausing a node until a person answers with any JSON or in words, or a component sends an event."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from mekik_django.catalogs.components import require_name
-from mekik_django.engine.rules.questions import PauseRules
+from mekik_django.engine.rules.questions import ASK, PauseRules
 from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.asking import UNSET, Data, answer_to, buttons, pause_rules, question
 from mekik_django.mekik.context import Context
+from mekik_django.protocol.frames import ASK_EVENT
 
 
 async def approve(
@@ -62,6 +64,14 @@ async def choose(
         default=default,
         form=form,
     )
+
+
+async def ask(
+    ctx: Context, text: str | Data, *, timeout: timedelta | None = None, default: Any = None, key: str = "ask"
+) -> Any:
+    """Pause until the customer types a message, and return its text. After `timeout` it returns `default`."""
+    rules = replace(pause_rules(None, timeout, UNSET if timeout is None else default), check=ASK)
+    return (await answer_to(ctx, question(text, rules, event=ASK_EVENT), key))[0]
 
 
 async def on_event(

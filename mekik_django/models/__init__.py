@@ -6,6 +6,7 @@ refuse NUL, and people paste it. Columns that must match exactly hold a digest, 
 
 from mekik_django.models import deletion  # noqa: F401 (connects its receiver)
 from mekik_django.models.a2a import A2aTask
+from mekik_django.models.boxes import MailboxEntry, OutboxEntry
 from mekik_django.models.conversations import Conversation, FrameBatch, Turn
 from mekik_django.models.graph import Checkpoint, JournalEntry, LangGraphCheckpoint, LangGraphWrite
 from mekik_django.models.interrupts import Interrupt, Vote
@@ -19,6 +20,8 @@ __all__ = [
     "JournalEntry",
     "LangGraphCheckpoint",
     "LangGraphWrite",
+    "MailboxEntry",
+    "OutboxEntry",
     "Turn",
     "Vote",
 ]

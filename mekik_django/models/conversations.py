@@ -32,6 +32,11 @@ class Conversation(models.Model):
         VERIFIED = "verified", _("verified id")
         ASSERTED = "asserted", _("anonymous")
 
+    class Takeover(models.TextChoices):
+        ASKED = "asked", _("wants a person after this turn")
+        WANTED = "wanted", _("wants a person")
+        HELD = "held", _("with staff")
+
     id = models.CharField(primary_key=True, max_length=64)
     app = models.CharField(max_length=100)
     owner_kind = models.CharField(max_length=8, choices=OwnerKind.choices)
@@ -56,6 +61,15 @@ class Conversation(models.Model):
     writes = models.BigIntegerField(default=0)
     begun = models.BooleanField(default=False)
     abort_requested = models.BooleanField(default=False)
+    queued = models.IntegerField(default=0, db_default=0)
+    has_missed = models.BooleanField(default=False, db_default=False)
+    mailbox_due = models.BigIntegerField(null=True, blank=True, db_index=True)
+    outbox_due = models.BigIntegerField(null=True, blank=True, db_index=True)
+    pushes = models.BooleanField(default=False, db_default=False)
+    takeover = models.CharField(max_length=8, choices=Takeover.choices, blank=True, default="", db_default="")
+    takeover_reason = models.CharField(max_length=200, blank=True, default="", db_default="")
+    takeover_since = models.BigIntegerField(null=True, blank=True, db_index=True)
+    staff_pk = models.CharField(max_length=255, blank=True, default="", db_default="")
 
     class Meta:
         verbose_name = _("conversation")

@@ -37,6 +37,7 @@ class Interrupt(models.Model):
         USED = "used", _("used")
         NOT_USED = "not_used", _("not used, because the question had changed")
         CHANGED = "changed", _("used, though the question changed")
+        DROPPED = "dropped", _("not used, because the request was withdrawn")
 
     #: `deletion.py` deletes the row with its conversation, or keeps it and fills the `former_` fields.
     conversation = models.ForeignKey(
@@ -49,6 +50,8 @@ class Interrupt(models.Model):
     permission = models.CharField(max_length=255, blank=True)
     object_model = models.CharField(max_length=255, blank=True, default="", db_default="")
     object_pk = models.CharField(max_length=255, blank=True, default="", db_default="")
+    #: A `wait_for` or a `sleep`, which asks nobody anything.
+    is_wait = models.BooleanField(default=False, db_default=False)
     deadline = models.BigIntegerField(null=True, blank=True)
     state = models.CharField(max_length=8, choices=State.choices, default=State.OPEN)
     opened_at = models.DateTimeField(default=timezone.now)

@@ -37,13 +37,17 @@ class BadRequest(Refusal):
     code = "bad_request"
 
 
+class AlreadyPosted(BadRequest):
+    """The same form was sent twice, as by a double click."""
+
+
 class Busy(Refusal):
-    """The conversation is in the middle of a turn."""
+    """The conversation is in the middle of a turn, or with staff."""
 
     code = "busy"
 
-    def __init__(self) -> None:
-        super().__init__("a run is already in flight")
+    def __init__(self, message: str = "a run is already in flight") -> None:
+        super().__init__(message)
 
 
 class Interrupted(Refusal):

@@ -23,6 +23,15 @@ class Message:
         return is_token(self.frames[0])
 
     @property
+    def is_posted(self) -> bool:
+        """Whether it came from outside the graph, and so is no part of a turn's reply."""
+        return bool(self.frames[0].get("posted"))
+
+    @property
+    def author(self) -> str:
+        return str(self.frames[0].get("author", ""))
+
+    @property
     def text(self) -> str:
         """What a `user` or `bot` message says."""
         if self.is_streamed:

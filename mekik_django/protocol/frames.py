@@ -3,18 +3,29 @@
 Builders leave `seq` out: the store gives it when the frame is committed.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 Frame = dict[str, Any]
 
 PROTOCOL = "mekik/1"
 
 _PERSISTENT_TYPES = frozenset({"text", "tool_call", "skill", "genui", "interrupt", "interrupt_resolved"})
-_TRANSIENT_TYPES = frozenset({"welcome", "genui_components", "skills", "run", "error", "typing"})
+_TRANSIENT_TYPES = frozenset(
+    {"welcome", "genui_components", "skills", "run", "error", "typing", "text_receipt"}
+)
 _CLIENT_TYPES = frozenset({"hello", "resume", "genui_event", "client_tools", "client_skills", "abort"})
 #: The protocol's own frame types. Of these, only `text` may be the type of a message.
 RESERVED_TYPES = _PERSISTENT_TYPES | _TRANSIENT_TYPES | _CLIENT_TYPES
+
+#: The `data.event` of a pause that staff decide, that a typed message answers, and that nobody answers.
+STAFF_EVENT, ASK_EVENT, WAIT_EVENT = "staff_decision", "ask", "waiting"
+
+#: What a client may ask for in `hello.extensions`.
+EXTENSIONS = ("receipts", "queue", "withdraw")
+
+#: What became of a user's `text` that did not start a turn at once.
+Handling = Literal["queued", "answer", "staff"]
 
 _PAUSE_HINTS = ("ui", "actions", "event", "tool")
 
@@ -32,6 +43,7 @@ def welcome_frame(
     connection_id: str,
     watermark: int,
     pending: Iterable[Mapping[str, Any]],
+    extensions: Sequence[str] = (),
 ) -> Frame:
     """The first frame of a connection. Each of `pending` has the `id` and `data` of an open interrupt."""
     return {
@@ -43,13 +55,25 @@ def welcome_frame(
             "connectionId": connection_id,
             "watermark": watermark,
             "pending": [{"id": pause["id"], "data": pause["data"]} for pause in pending],
+            **({"extensions": list(extensions)} if extensions else {}),
         },
     }
 
 
-def run_frame(status: str) -> Frame:
-    """`status` is `started`, `finished`, `interrupted`, `error` or `aborted`."""
-    return {"type": "run", "data": {"status": status}}
+def run_frame(status: str, message_id: str | None = None) -> Frame:
+    """`status` is `started`, `finished`, `interrupted`, `error` or `aborted`.
+
+    `message_id` names the queued message whose turn starts.
+    """
+    return {"type": "run", "data": {"status": status, **({"messageId": message_id} if message_id else {})}}
+
+
+def receipt_frame(text: Mapping[str, Any]) -> Frame:
+    """Tells a socket that its `text` frame is stored."""
+    return {
+        "type": "text_receipt",
+        "data": {key: text[key] for key in ("id", "seq", "handling") if key in text},
+    }
 
 
 def text_frame(id: str, sender: str, text: str, timestamp: int) -> Frame:
@@ -78,6 +102,11 @@ def message_frame(
     return {"type": kind, "id": id, "from": "bot", "data": dict(data), "timestamp": now()}
 
 
+def posted_frame(frame: Frame, author: str = "") -> Frame:
+    """A bot frame, marked as one that no turn sent."""
+    return {**frame, "posted": True, **({"author": author} if author else {})}
+
+
 def interrupt_data(payload: Any) -> dict[str, Any]:
     """The `data` of an `interrupt` frame: the payload, with the hints of its `$mekik` beside it (§4)."""
     hints = payload.get("$mekik") if isinstance(payload, Mapping) else None
@@ -94,6 +123,7 @@ def interrupt_frame(id: str, data: Mapping[str, Any]) -> Frame:
     return {"type": "interrupt", "id": id, "data": dict(data)}
 
 
-def resolved_frame(id: str, answer: Any) -> Frame:
-    """Announces that a pause was answered."""
-    return {"type": "interrupt_resolved", "id": id, "data": {"answer": answer}}
+def resolved_frame(id: str, answer: Any, *, withdrawn: bool = False) -> Frame:
+    """Announces that a pause has closed."""
+    data = {"answer": answer, **({"withdrawn": True} if withdrawn else {})}
+    return {"type": "interrupt_resolved", "id": id, "data": data}

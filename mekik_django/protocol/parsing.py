@@ -32,6 +32,7 @@ class Hello:
     skills_hash: str | None = None
     tools: list[Any] | None = None
     skills: list[Any] | None = None
+    extensions: list[Any] | None = None
 
     @classmethod
     def from_query(cls, query: Mapping[str, str]) -> Self:
@@ -97,6 +98,13 @@ class Abort:
 
 
 @dataclass(frozen=True)
+class Withdraw:
+    """Take back the request that is paused. With an `id`, only while that pause is open."""
+
+    id: str | None = None
+
+
+@dataclass(frozen=True)
 class Survey:
     """The user's rating of the conversation."""
 
@@ -105,7 +113,7 @@ class Survey:
     kind: str | int | None = None
 
 
-ClientFrame = Hello | Text | Resume | GenuiEvent | ClientTools | ClientSkills | Abort | Survey
+ClientFrame = Hello | Text | Resume | GenuiEvent | ClientTools | ClientSkills | Abort | Withdraw | Survey
 
 
 def parse_frame(text: str, *, max_depth: int = MAX_DEPTH) -> ClientFrame:
@@ -155,6 +163,7 @@ def _hello(frame: dict[str, Any]) -> Hello:
         skills_hash=_optional(frame.get("skillsHash"), str),
         tools=_optional(frame.get("tools"), list),
         skills=_optional(frame.get("skills"), list),
+        extensions=_optional(frame.get("extensions"), list),
     )
 
 
@@ -202,5 +211,6 @@ _PARSERS: dict[str, Callable[[dict[str, Any]], ClientFrame]] = {
     "client_tools": _client_tools,
     "client_skills": _client_skills,
     "abort": lambda frame: Abort(),
+    "withdraw": lambda frame: Withdraw(_optional(frame.get("id"), str)),
     "survey": _survey,
 }

@@ -10,17 +10,20 @@ from django.contrib.auth import get_user_model
 
 from mekik_django.engine.rules.draft import Append, Draft
 from mekik_django.engine.rules.records import (
+    DUE_FIELDS,
     Batch,
     ConversationRecord,
     Cursor,
+    Due,
     Head,
     Owner,
     Revisions,
     TurnRecord,
     TurnRequest,
+    mail_key,
 )
 from mekik_django.ilmek import codec
-from mekik_django.models import Conversation, Turn
+from mekik_django.models import Conversation, MailboxEntry, Turn
 from mekik_django.stores.pauses import OrmPauseStore
 from mekik_django.stores.sql import JSON_PAIRS, Table
 from mekik_django.stores.transactions import freeze_guard
@@ -33,8 +36,11 @@ FIELDS = {
     for field in fields(ConversationRecord)
     if field.name not in ("id", "app", "owner")
 }
-#: The fields that a running turn's own writes may change. Their UPDATE sets only these.
-PROGRESS = {name: FIELDS[name] for name in FIELDS if name not in ("state", "turn", "task_id", "title")}
+#: These change only in a draft that is `active`.
+ACTIVITY = {"state", "turn", "task_id", "title", "queued", "has_missed", "pushes"}
+ACTIVITY |= {"takeover", "takeover_reason", "takeover_since", "staff_pk"}
+#: The fields that any other draft may change, such as a running turn's write. Its UPDATE sets only these.
+PROGRESS = {name: FIELDS[name] for name in FIELDS if name not in ACTIVITY}
 #: SQLite and MariaDB give these back as 0 and 1.
 BOOLEANS = [field.name for field in fields(ConversationRecord) if field.type is bool]
 COLUMNS = ", ".join((*IDENTITY, *FIELDS.values()))
@@ -123,15 +129,16 @@ class OrmConversationStore(OrmPauseStore):
         )
         return dict(rows)
 
-    def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
+    def due(self, apps: Collection[str], limit: int) -> list[Due]:
         table = self._table
         condition, params = table.among("app", apps)
-        rows = table.select(
-            f"SELECT id, app FROM {table.name} WHERE due <= (SELECT {table.clock()}) AND {condition}"
-            " ORDER BY due LIMIT %s",
-            [*params, limit],
-        )
-        return [(id, app) for id, app in rows if app in apps]
+        selects = [
+            f"SELECT * FROM (SELECT id, app, '{column}' AS reason FROM {table.name}"
+            f" WHERE {column} <= (SELECT {table.clock()}) AND {condition} ORDER BY {column} LIMIT %s) AS t"
+            for column in DUE_FIELDS
+        ]
+        rows = table.select(" UNION ALL ".join(selects), [*params, limit] * len(selects))
+        return [due for due in map(Due._make, rows) if due.app in apps]
 
     def turn(self, conversation_id: str, number: int) -> TurnRecord:
         row = Turn.objects.using(self._alias).get(conversation_id=conversation_id, number=number)
@@ -141,8 +148,12 @@ class OrmConversationStore(OrmPauseStore):
         return TurnRecord(conversation_id, number, request=request, start=start, notes=notes, **plain)
 
     def accepted(self, conversation_id: str, client_key: str) -> bool:
-        sql = f"SELECT 1 FROM {self._turns.name} WHERE conversation_id = %s AND client_key = %s"
-        return bool(self._turns.select(sql, [conversation_id, client_key]))
+        sql = (
+            f"SELECT 1 FROM {self._turns.name} WHERE conversation_id = %s AND client_key = %s"
+            f" UNION ALL SELECT 1 FROM {MailboxEntry._meta.db_table} WHERE mail_key = %s"
+        )
+        keys = [conversation_id, client_key, mail_key(conversation_id, "message", client_key)]
+        return bool(self._turns.select(sql, keys))
 
     def save(self, drafts: Sequence[Draft]) -> None:
         self._save_conversations(drafts)

@@ -9,18 +9,25 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
+from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules import hooks
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import (
+    DUE_FIELDS,
     Batch,
     ConversationRecord,
     Cursor,
+    Delivery,
+    Due,
     Head,
+    Mail,
+    MailKind,
     Revisions,
     TaskFilter,
     TaskRecord,
     TurnRecord,
+    mail_key,
 )
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.errors import NotFound
@@ -38,13 +45,61 @@ class InMemoryHistoryStore:
         first = max(cursor.revision, bisect_left(batches, cursor.seq, key=lambda batch: batch.last_seq))
         return batches[first : first + limit]
 
+    def up_to(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
+        batches = self._batches.get(conversation_id, [])[: cursor.revision]
+        return [batch for batch in batches if batch.last_seq <= cursor.seq][-limit:]
+
     def save(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:
             self._batches[draft.conversation.id] += draft.batches
 
 
-class InMemoryConversationStore:
+class InMemoryMailboxStore:
     def __init__(self) -> None:
+        #: By key, in the order that it came, each with its conversation's id.
+        self._mail: dict[str, tuple[str, Mail]] = {}
+
+    def get(self, key: str) -> Mail | None:
+        return self._mail[key][1] if key in self._mail else None
+
+    def waiting(self, conversation_id: str, kinds: Collection[MailKind]) -> list[Mail]:
+        return [mail for id, mail in self._mail.values() if id == conversation_id and mail.kind in kinds]
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            for key, mail in draft.mail.items():
+                self._mail.pop(key, None)
+                if mail:
+                    self._mail[key] = draft.conversation.id, mail
+
+
+class InMemoryOutboxStore:
+    def __init__(self) -> None:
+        self._deliveries: dict[str, Delivery] = {}
+
+    def get(self, key: str) -> Delivery | None:
+        return self._deliveries.get(key)
+
+    def next_up(self, conversation_id: str) -> list[Delivery]:
+        firsts: dict[str, Delivery] = {}
+        for delivery in self._deliveries.values():
+            if delivery.conversation_id == conversation_id:
+                firsts.setdefault(delivery.target, delivery)
+        return list(firsts.values())
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            self._deliveries.update((delivery.key, delivery) for delivery in draft.new_deliveries)
+            for key, changed in draft.deliveries.items():
+                if changed:
+                    self._deliveries[key] = changed
+                else:
+                    del self._deliveries[key]
+
+
+class InMemoryConversationStore:
+    def __init__(self, mailbox: InMemoryMailboxStore) -> None:
+        self._mailbox = mailbox
         self._conversations: dict[str, ConversationRecord] = {}
         self._turns: dict[tuple[str, int], TurnRecord] = {}
         self._client_keys: set[tuple[str, str | None]] = set()
@@ -61,16 +116,20 @@ class InMemoryConversationStore:
     def moved(self, revisions: Revisions) -> dict[str, int | None]:
         return revisions.passed_by(self.heads(revisions))
 
-    def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
-        now = now_ms()
-        waiting = [(c.due, c.id, c.app) for c in self._conversations.values() if c.due is not None]
-        return [(id, app) for due, id, app in sorted(waiting) if due <= now and app in apps][:limit]
+    def due(self, apps: Collection[str], limit: int) -> list[Due]:
+        now, found = now_ms(), []
+        for field in DUE_FIELDS:
+            times = [(getattr(c, field), c.id, c.app) for c in self._conversations.values() if c.app in apps]
+            overdue = sorted(each for each in times if each[0] is not None and each[0] <= now)
+            found += [Due(id, app, field) for _, id, app in overdue[:limit]]
+        return found
 
     def turn(self, conversation_id: str, number: int) -> TurnRecord:
         return self._turns[conversation_id, number]
 
     def accepted(self, conversation_id: str, client_key: str) -> bool:
-        return (conversation_id, client_key) in self._client_keys
+        in_the_mailbox = self._mailbox.get(mail_key(conversation_id, "message", client_key)) is not None
+        return in_the_mailbox or (conversation_id, client_key) in self._client_keys
 
     def pauses(self, conversation_id: str) -> list[Pause]:
         return [pause for pause in list(self._pauses[conversation_id].values()) if not pause.closed]
@@ -92,8 +151,10 @@ class InMemoryConversationStore:
                 self._client_keys.add((conversation.id, draft.new_turn.client_key))
             if draft.turn_changes:
                 self._turns[key] = replace(self._turns[key], **draft.turn_changes)
-            changed = (*draft.opened, *draft.decided, *draft.used)
-            self._pauses[conversation.id].update((pause.id, pause) for pause in changed)
+            pauses = self._pauses[conversation.id]
+            pauses.update((pause.id, pause) for pause in (*draft.opened, *draft.decided))
+            for pause in draft.amended:
+                pauses[pause.id] = replace(pauses[pause.id], use=pause.use, deadline=pause.deadline)
 
 
 class InMemoryCheckpointStore:
@@ -154,7 +215,9 @@ class InMemoryStorage:
 
     def __init__(self) -> None:
         self.history = InMemoryHistoryStore()
-        self.conversations = InMemoryConversationStore()
+        self.mailbox = InMemoryMailboxStore()
+        self.outbox = InMemoryOutboxStore()
+        self.conversations = InMemoryConversationStore(self.mailbox)
         self.checkpoints = InMemoryCheckpointStore()
         self.tasks = InMemoryTaskStore(self.conversations)
         self.listeners: set[Callable[[Sequence[News]], None]] = set()
@@ -183,8 +246,10 @@ class InMemoryStorage:
         future.set_result([self._append(append) for append in appends])
         return future
 
-    def commit_now(self, conversation_id: str, change: Change) -> Draft:
-        return self._apply(conversation_id, change, None, None)
+    def commit_now(
+        self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
+    ) -> Draft:
+        return self._apply(conversation_id, change, create, None)
 
     def atomic(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -219,8 +284,15 @@ class InMemoryStorage:
             if conversation is None:
                 raise NotFound("no such conversation")
             draft = Draft(self, conversation, now_ms(), created=create is not None, committer=committer)
-            hooks.apply(change, draft)
-            for store in self.history, self.checkpoints, self.tasks, self.conversations:
+            hooks.apply(change, draft, mekik_settings().event_handlers)
+            for store in (
+                self.history,
+                self.checkpoints,
+                self.tasks,
+                self.mailbox,
+                self.outbox,
+                self.conversations,
+            ):
                 store.save([draft])
             for listener in tuple(self.listeners):
                 listener([draft.news()])

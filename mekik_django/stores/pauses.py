@@ -41,8 +41,8 @@ class OrmPauseStore:
             for pause in draft.decided:
                 self._save_votes(pause)
                 self._save_decision(pause)
-            for pause in draft.used:
-                self._row_of(pause).update(use=pause.use)
+            for pause in draft.amended:
+                self._row_of(pause).update(use=pause.use, deadline=pause.deadline)
 
     def _save_votes(self, pause: Pause) -> None:
         """A commit adds at most one, and that one may void or replace all that came before."""
@@ -94,6 +94,7 @@ def _new_interrupt(pause: Pause) -> Interrupt:
         permission=pause.rules.permission or "",
         object_model=object_model,
         object_pk=object_pk,
+        is_wait=pause.is_wait,
         deadline=pause.deadline,
     )
 

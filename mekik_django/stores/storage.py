@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache, partial
 from typing import TypeVar
 
 from django.db import connections, transaction
 
+from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules import hooks
 from mekik_django.engine.rules.draft import Append, Change, Draft
 from mekik_django.engine.rules.records import ConversationRecord
@@ -53,17 +55,22 @@ class OrmStorage(Tables):
         self._writer.threads.put(job)
         return job.future
 
-    def commit_now(self, conversation_id: str, change: Change) -> Draft:
+    def commit_now(
+        self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
+    ) -> Draft:
         # A caller's own transaction may have slow work left to do, so it is not put on the clock.
         guard = not connections[self.alias].in_atomic_block or _in_step.get()
         with writing(self.alias):
             if _in_step.get():
                 guard_step_end(connections[self.alias])
-            rows = self.conversations.lock([conversation_id], wait=True, guard=guard)
+            if create:
+                rows = {conversation_id: (replace(create), self.conversations.now())}
+            else:
+                rows = self.conversations.lock([conversation_id], wait=True, guard=guard)
             if conversation_id not in rows:
                 raise NotFound("no such conversation")
-            draft = Draft(self, *rows[conversation_id])
-            hooks.apply(change, draft)
+            draft = Draft(self, *rows[conversation_id], created=create is not None)
+            hooks.apply(change, draft, mekik_settings().event_handlers)
             self.save([draft])
             self.on_commit(partial(self.publish, [draft.news()]))
         return draft

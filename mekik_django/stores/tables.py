@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mekik_django.engine.rules.draft import Draft, News
+from mekik_django.stores.boxes import OrmMailboxStore, OrmOutboxStore
 from mekik_django.stores.checkpoints import OrmCheckpointStore
 from mekik_django.stores.conversations import OrmConversationStore
 from mekik_django.stores.tasks import OrmTaskStore
@@ -16,11 +17,20 @@ class Tables:
         self.conversations = OrmConversationStore(alias)
         self.checkpoints = OrmCheckpointStore(alias)
         self.tasks = OrmTaskStore(alias)
+        self.mailbox = OrmMailboxStore(alias)
+        self.outbox = OrmOutboxStore(alias)
         self.listeners: set[Callable[[Sequence[News]], None]] = set()
 
     def save(self, drafts: Sequence[Draft]) -> None:
         # Conversations first: MariaDB checks a foreign key at once.
-        for store in self.conversations, self.history, self.checkpoints, self.tasks:
+        for store in (
+            self.conversations,
+            self.history,
+            self.checkpoints,
+            self.tasks,
+            self.mailbox,
+            self.outbox,
+        ):
             store.save(drafts)
 
     def publish(self, commits: Sequence[News]) -> None:

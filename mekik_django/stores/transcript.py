@@ -20,11 +20,18 @@ class OrmHistoryStore:
         self._table = Table(FrameBatch, alias)
 
     def after(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
+        later = "last_seq >= %s AND revision > %s ORDER BY last_seq, revision"
+        return self._batches(conversation_id, later, cursor, limit)
+
+    def up_to(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
+        earlier = "last_seq <= %s AND revision <= %s ORDER BY last_seq DESC, revision DESC"
+        return self._batches(conversation_id, earlier, cursor, limit)[::-1]
+
+    def _batches(self, conversation_id: str, which: str, cursor: Cursor, limit: int) -> list[Batch]:
         lines = self._table.connection.ops.quote_name("lines")
         rows = self._table.select(
             f"SELECT revision, last_seq, {lines} FROM {self._table.name}"
-            " WHERE conversation_id = %s AND last_seq >= %s AND revision > %s"
-            " ORDER BY last_seq, revision LIMIT %s",
+            f" WHERE conversation_id = %s AND {which} LIMIT %s",
             [conversation_id, cursor.seq, cursor.revision, limit],
         )
         return [Batch(revision, last_seq, tuple(text.split("\n"))) for revision, last_seq, text in rows]

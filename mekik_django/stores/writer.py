@@ -160,7 +160,7 @@ class Writer:
             self._storage, conversation, now, created=bool(job.create), committer=job.future.get_loop()
         )
         try:
-            hooks.apply(job.change, draft)
+            hooks.apply(job.change, draft, mekik_settings().event_handlers)
         except Error:
             raise  # The transaction itself may be broken.
         except Exception as refusal:

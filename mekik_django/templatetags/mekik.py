@@ -15,6 +15,7 @@ register = template.Library()
 _STRINGS = (
     gettext_noop("%(count)s of %(most)s stars"),
     gettext_noop("An open request has to be answered first."),
+    gettext_noop("Answer"),
     gettext_noop("Answer sent"),
     gettext_noop("Answered"),
     gettext_noop("Answered: %(answer)s"),
@@ -26,6 +27,7 @@ _STRINGS = (
     gettext_noop("Connecting…"),
     gettext_noop("Conversation"),
     gettext_noop("Date"),
+    gettext_noop("Delivered"),
     gettext_noop("Done"),
     gettext_noop("Error"),
     gettext_noop("Failed"),
@@ -64,10 +66,13 @@ _STRINGS = (
     gettext_noop("Waiting for you"),
     gettext_noop("Waiting to send"),
     gettext_noop("Wind %(speed)s"),
+    gettext_noop("Withdraw"),
+    gettext_noop("Withdrawn"),
     gettext_noop("Working"),
     gettext_noop("Write a message"),
     gettext_noop("You are not allowed to do that."),
     gettext_noop("You:"),
+    gettext_noop("Your answer"),
 )
 
 

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import threading
+from collections import deque
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -38,9 +40,10 @@ class Turn:
     """The frames that came until a run ended or a frame was refused."""
 
     frames: list[Frame] = field(repr=False)
-    #: `finished`, `interrupted`, `error` or `aborted`; or the code of a refusal, such as `forbidden`.
+    #: `finished`, `interrupted`, `error` or `aborted`; or the code of a refusal, such as `forbidden`. For
+    #: a message that started no turn, it is `queued`, or `staff` if the conversation is with staff.
     status: str
-    #: The bot's messages, streamed ones too, one a line.
+    #: The bot's messages, streamed ones too, one a line. Posts are left out.
     reply: str
     #: The interrupts that are open now.
     pending: list[Pending]
@@ -70,7 +73,13 @@ class AsyncChat:
         self.conversation_id = ""
         self.user_id = ""
         self._user = user
-        self._hello = {"type": "hello", "token": token, **(hello or {})}
+        self._hello = {"type": "hello", "token": token, "extensions": ["receipts"], **(hello or {})}
+        #: `say` needs the receipts, but a test sees them only if it asked for extensions itself.
+        self._shows_receipts = "extensions" in (hello or {})
+        #: Frames that `say` has read on the way to its receipt, and that `receive` has yet to give.
+        self._read_ahead: deque[Frame] = deque()
+        #: The ids that the test gave its own frames. Their receipts are not the one that `say` waits for.
+        self._own_ids: list[Any] = []
         self._timeout = timeout
         self._pending: dict[str, Pending] = {}
         self._to_server: asyncio.Queue[Frame] = asyncio.Queue()
@@ -112,8 +121,31 @@ class AsyncChat:
         return list(self._pending.values())
 
     async def say(self, text: str, *, meta: Mapping[str, Any] | None = None) -> Turn:
+        """Type a message, and wait for its turn. If it has to wait, `wait` gives each turn as it comes."""
         await self.send_frame({"type": "text", "data": {"text": text}, "meta": meta})
+        while "receipts" in self._hello["extensions"]:
+            self._read_ahead.append(frame := await self._next_frame())
+            if frame["type"] == "text_receipt" and frame["data"]["id"] not in self._own_ids:
+                if (handling := frame["data"].get("handling")) in ("queued", "staff"):
+                    return Turn([], handling, "", self.pending, [])
+                break
+            if frame["type"] == "error":
+                break
         return await self.wait()
+
+    async def withdraw(self) -> Turn:
+        """Take back the paused request, as the customer."""
+        await self.send_frame({"type": "withdraw"})
+        return await self.wait()
+
+    async def advance(self, time: timedelta) -> None:
+        """Let so much time pass for this conversation's timers, deadlines and retries. Then call `wait`."""
+        await service_of(self.app).pass_time(self.conversation_id, time)
+
+    async def deliver_events(self) -> None:
+        """Return once each of this conversation's events that is due has been tried on its handlers."""
+        async with asyncio.timeout(self._timeout):
+            await worker_for(service_of(self.app).app).courier.finish(self.conversation_id)
 
     async def answer(self, answer: Any, *, to: Pending | None = None) -> Turn:
         """Answer as the customer. `to` may be left out while exactly one interrupt is open."""
@@ -129,24 +161,36 @@ class AsyncChat:
             frames.append(await self.receive())
         await worker_for(service_of(self.app).app).hub.wait_for_signals()
         messages = fold(frames)
-        reply = "\n".join(message.text for message in messages if message.kind == "bot")
+        reply = "\n".join(
+            message.text for message in messages if message.kind == "bot" and not message.is_posted
+        )
         return Turn(frames, status, reply, self.pending, [m.latest for m in messages if m.kind == "tool"])
 
     async def send_frame(self, frame: Mapping[str, Any]) -> None:
+        self._own_ids.append(frame.get("id"))
         self._to_server.put_nowait({"type": "websocket.receive", "text": encode(frame)})
 
     async def receive(self) -> Frame:
         """The next frame. Raises `ConnectionResetError` if the server closed the socket instead."""
-        async with asyncio.timeout(self._timeout):
-            while (message := await self._from_server.get())["type"] != "websocket.send":
-                if message["type"] == "websocket.close":
-                    raise ConnectionResetError(f"closed with code {message.get('code')}")
-        frame: Frame = json.loads(message["text"])
+        while True:
+            frame = self._read_ahead.popleft() if self._read_ahead else await self._next_frame()
+            if self._shows_receipts or frame["type"] != "text_receipt":
+                break
+        if frame["type"] == "welcome" and not self._shows_receipts:
+            del frame["data"]["extensions"]
         self.frames.append(frame)
         if frame["type"] == "interrupt":
             self._pending[frame["id"]] = Pending(frame["id"], frame["data"])
         elif frame["type"] == "interrupt_resolved":
             self._pending.pop(frame["id"], None)
+        return frame
+
+    async def _next_frame(self) -> Frame:
+        async with asyncio.timeout(self._timeout):
+            while (message := await self._from_server.get())["type"] != "websocket.send":
+                if message["type"] == "websocket.close":
+                    raise ConnectionResetError(f"closed with code {message.get('code')}")
+        frame: Frame = json.loads(message["text"])
         return frame
 
 
@@ -193,6 +237,15 @@ class Chat:
 
     def answer(self, answer: Any, *, to: Pending | None = None) -> Turn:
         return self._run(self._chat.answer(answer, to=to))
+
+    def withdraw(self) -> Turn:
+        return self._run(self._chat.withdraw())
+
+    def advance(self, time: timedelta) -> None:
+        self._run(self._chat.advance(time))
+
+    def deliver_events(self) -> None:
+        self._run(self._chat.deliver_events())
 
     def wait(self) -> Turn:
         return self._run(self._chat.wait())

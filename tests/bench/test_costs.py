@@ -13,7 +13,7 @@ from django.db.backends.signals import connection_created
 from mekik_django import MekikApp, mekik
 from mekik_django.engine.delivery.feed import PAGE, QUEUED_BATCHES
 from mekik_django.engine.errors import StorageUnavailable
-from mekik_django.engine.rules.records import Cursor
+from mekik_django.engine.rules.records import Cursor, digest
 from mekik_django.engine.worker.poller import Poller
 from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.engine.writing import writes
@@ -161,7 +161,7 @@ async def test_paced_tokens_are_appended_and_count_once_whatever_the_answer(memo
 @pytest.mark.every_database
 async def test_any_text_comes_back_from_statements_that_carry_many_rows(ledger):
     storage = ledger.storage
-    for draft in await together(ledger, say(AWKWARD, client_id=AWKWARD)):
+    for draft in await together(ledger, say(AWKWARD, client_key=digest(AWKWARD))):
         id = draft.conversation.id
         assert await storage.read(partial(storage.conversations.get, id)) == draft.conversation
         assert await storage.read(partial(storage.conversations.turn, id, 1)) == draft.new_turn

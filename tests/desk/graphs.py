@@ -82,6 +82,12 @@ async def act(state, ctx):
             await mekik.tool(ctx, "refund", {}, lambda: work("refund"))
     if verb == "event":
         calls.append(await mekik.on_event(ctx, "rated"))
+    if verb == "wait":
+        calls.append(await mekik.wait_for(ctx, "paid"))
+    if verb == "city":
+        calls.append(await mekik.ask(ctx, "Which city?"))
+    if verb == "person":
+        await mekik.hand_off(ctx, rest)
     if verb == "hang":
         await asyncio.Event().wait()
     if verb == "work":
@@ -121,3 +127,4 @@ graph = (
     .compile()
 )
 app = MekikApp(graph)
+queueing = MekikApp(graph, when_busy="queue")

@@ -77,6 +77,10 @@ async def act(state, ctx):
             initial = {"amount": 60, "why": "late"}
             decision = await mekik.decide(ctx, "Credit?", form=ReasonForm, initial=initial, **options)
             return {"reply": f"{decision.outcome} {decision.data} {decision.reason}".strip()}
+        case "wait" | "wait-both":
+            return {"reply": f"paid {await mekik.wait_for(ctx, 'paid')}"}
+        case "city":
+            return {"reply": f"Weather for {await mekik.ask(ctx, 'Which city?')}."}
         case "timed":
             return {"reply": await mekik.approve(ctx, "Soon?", timeout=timedelta(0), default="too late")}
         case "tool":

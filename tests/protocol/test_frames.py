@@ -58,7 +58,7 @@ def test_a_malformed_message_gives_no_frame(description):
 
 
 def test_text_is_the_only_reserved_type_that_a_message_may_have():
-    assert len(frames.RESERVED_TYPES) == 18
+    assert len(frames.RESERVED_TYPES) == 19
     assert {kind for kind in frames.RESERVED_TYPES if message({"type": kind, "data": {}})} == {"text"}
 
 

@@ -19,6 +19,7 @@ from mekik_django.engine.rules.records import (
     Owner,
     Revisions,
     State,
+    Takeover,
     TaskRecord,
     TurnRequest,
     digest,
@@ -66,7 +67,7 @@ async def test_a_conversation_reads_back_as_it_was_committed(storage):
 
 async def test_every_field_of_a_conversation_is_saved(storage):
     """A field that is added to the record is covered too, and fails here until it has a column."""
-    samples = {str: "text", int: 7, int | None: 8, bool: True, State: "paused"}
+    samples = {str: "text", int: 7, int | None: 8, bool: True, State: "paused", Takeover: "held"}
     values = {field.name: samples[field.type] for field in fields(ConversationRecord)[3:]}
 
     def change(draft):
@@ -107,7 +108,7 @@ async def test_only_conversations_that_moved_on_or_are_gone_are_reported(storage
 
 async def test_any_text_comes_back_from_the_transcript_and_the_turn(storage):
     await create(storage)
-    draft = await storage.commit(ID, say(AWKWARD, client_id=AWKWARD))
+    draft = await storage.commit(ID, say(AWKWARD, client_key=digest(AWKWARD)))
     assert await read(storage, lines, storage) == list(draft.batches[0].lines)
     assert await read(storage, storage.conversations.turn, ID, 1) == draft.new_turn
     assert await read(storage, storage.conversations.accepted, ID, digest(AWKWARD)) is True
@@ -211,7 +212,7 @@ async def test_a_live_lease_has_one_holder(storage):
 async def test_a_lease_that_ran_out_is_taken_over_and_its_old_holder_fenced(storage):
     await create(storage, change=say())
     old = (await storage.commit(ID, claim(-1))).conversation.holder
-    assert await read(storage, storage.conversations.due, ["desk"], 10) == [(ID, "desk")]
+    assert await read(storage, storage.conversations.due, ["desk"], 10) == [(ID, "desk", "due")]
     new = (await storage.commit(ID, claim())).grant.conversation
     assert (new.attempts, new.holder != old) == (1, True)
     with pytest.raises(LeaseLost):
@@ -228,8 +229,8 @@ async def test_due_conversations_come_longest_overdue_first_and_only_for_the_app
         await create(storage, id, say(), app)
         await storage.commit(id, claim(seconds))
     due = storage.conversations.due
-    assert await read(storage, due, ["desk"], 10) == [("b", "desk"), ("a", "desk")]
-    assert await read(storage, due, ["desk", "other"], 2) == [("c", "other"), ("b", "desk")]
+    assert await read(storage, due, ["desk"], 10) == [("b", "desk", "due"), ("a", "desk", "due")]
+    assert await read(storage, due, ["desk", "other"], 2) == [("c", "other", "due"), ("b", "desk", "due")]
 
 
 async def test_turns_that_end_together_each_keep_their_own_outcome(storage):

@@ -14,11 +14,11 @@ from typing import Any
 from mekik_django.engine.background import Background
 from mekik_django.engine.errors import StorageUnavailable
 from mekik_django.engine.ports import Storage
+from mekik_django.engine.rules.reading import PAGE
 from mekik_django.engine.rules.records import Batch, Cursor
 
 logger = logging.getLogger("mekik_django")
 
-PAGE = 200
 QUEUED_BATCHES = 64
 #: A server's `send` may never wait, so a long run of frames lets other sockets in this often.
 LINES_PER_YIELD = 256

@@ -1,8 +1,8 @@
 """How an A2A task follows its turns. Any process may end a turn, so this cannot live in the A2A door."""
 
-from mekik_django.engine.rules import turns
+from mekik_django.engine.rules import outbox, pauses, turns
 from mekik_django.engine.rules.draft import Draft
-from mekik_django.engine.rules.records import Status
+from mekik_django.engine.rules.questions import WITHDRAWN, Vote
 from mekik_django.protocol.frames import run_frame
 
 #: The turn's note that holds the graph's reason for turning its task down.
@@ -19,15 +19,37 @@ STATES = {
 }
 
 
-def follow_turn(draft: Draft, status: Status) -> None:
-    """Give the turn's new status to its task, if it has one."""
-    if task_id := draft.conversation.task_id:
-        draft.task_statuses[task_id] = "refused" if status == "error" and _was_rejected(draft) else status
+def follow(draft: Draft) -> None:
+    """Give the conversation's task the status that this change leaves it in, and push the news."""
+    conversation, status = draft.conversation, draft.turn_status
+    if conversation.task_id:
+        if draft.unanswered and all(pause.is_wait for pause in draft.unanswered):
+            draft.task_statuses[conversation.task_id] = "running"  # Its caller has nothing to answer.
+        elif status:
+            is_refused = status == "error" and _was_rejected(draft)
+            draft.task_statuses[conversation.task_id] = "refused" if is_refused else status
+    if conversation.pushes:
+        for task_id, new_status in draft.task_statuses.items():
+            _push(draft, task_id, new_status)
+
+
+def _push(draft: Draft, task_id: str, status: str) -> None:
+    stored = draft.storage.tasks.get(task_id)
+    task = next((task for task in draft.tasks if task.id == task_id), stored)
+    if task and status != (stored or task).status:
+        targets = [outbox.push_target(task_id, config_id) for config_id in task.data.get("push", ())]
+        # The notification is drawn up later, and shows the task as it was at this place.
+        place = {"turn": draft.conversation.turn, "revision": draft.conversation.revision}
+        outbox.add(
+            draft, targets, STATES[status], {"task": task_id, "status": status, "time": draft.now, **place}
+        )
 
 
 def cancel(draft: Draft, task_id: str) -> None:
     task = draft.storage.tasks.get(task_id)
-    if task and task.status == "running":
+    if task and task.status == "running" and draft.conversation.state == "paused":
+        pauses.abandon(draft, Vote(None, None, WITHDRAWN, draft.conversation.owner.user_pk, final=False))
+    elif task and task.status == "running":
         turns.abort(draft)
     elif task and task.status == "interrupted":
         # The pause stays open for the conversation's other doors, but no longer moves this task.

@@ -15,6 +15,8 @@ from mekik_django.engine.rules.reading import Stores
 from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
+    Delivery,
+    Mail,
     Notice,
     Status,
     TaskRecord,
@@ -67,8 +69,8 @@ class Draft:
     opened: list[Pause] = field(default_factory=list)
     #: Pauses with a new vote or decision, or that are now closed.
     decided: list[Pause] = field(default_factory=list)
-    #: Closed pauses with a new `use`.
-    used: list[Pause] = field(default_factory=list)
+    #: Pauses with a new `use` or deadline.
+    amended: list[Pause] = field(default_factory=list)
     checkpoints: list[str] = field(default_factory=list)
     keep_checkpoints: bool = False
     #: The stored journal is emptied before `entries` are written.
@@ -78,6 +80,11 @@ class Draft:
     replaces_entries: bool = False
     tasks: list[TaskRecord] = field(default_factory=list)
     task_statuses: dict[str, str] = field(default_factory=dict)
+    #: By key, mail that joins the end of the mailbox in place of any with that key, or `None` to remove it.
+    mail: dict[str, Mail | None] = field(default_factory=dict)
+    new_deliveries: list[Delivery] = field(default_factory=list)
+    #: By key, the new state of a stored delivery, or `None` to remove it.
+    deliveries: dict[str, Delivery | None] = field(default_factory=dict)
     #: More changed than a turn's progress, so the conversation's time of last activity moves.
     active: bool = False
 
@@ -85,10 +92,10 @@ class Draft:
     #: The event loop that asked for the commit. Its worker sends the signals for `notices`.
     committer: AbstractEventLoop | None = None
     grant: Grant | None = None
-    #: The pauses that an answer left open.
-    unanswered: list[str] = field(default_factory=list)
+    #: The pauses that lack an answer, if this change opened or answered any.
+    unanswered: list[Pause] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    #: There is a turn to take or to abort, so the workers should poll now.
+    #: There is a turn to take or to abort, or mail or an event to see to, so the workers should poll now.
     wake: bool = False
 
     _lines: list[str] = field(default_factory=list)

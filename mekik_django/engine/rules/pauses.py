@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from mekik_django.engine.rules import turns
-from mekik_django.engine.rules.answers import is_approved
+from mekik_django.engine.rules.answers import REJECT, is_approved
 from mekik_django.engine.rules.draft import Draft
-from mekik_django.engine.rules.questions import DECIDE, TIMEOUT, Pause, Vote
+from mekik_django.engine.rules.questions import ASK, DECIDE, TIMEOUT, WAIT, WITHDRAWN, Pause, Vote
 from mekik_django.engine.rules.records import ConversationRecord, TurnRequest
-from mekik_django.protocol.errors import AlreadyApproved, Busy, NotInterrupted
-from mekik_django.protocol.frames import interrupt_frame, resolved_frame
+from mekik_django.protocol.errors import AlreadyApproved, Busy, Forbidden, NotInterrupted
+from mekik_django.protocol.frames import Frame, interrupt_frame, resolved_frame, text_frame
+from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import encode, to_wire
 
 
@@ -31,13 +32,15 @@ def open_all(draft: Draft, pauses: Sequence[Pause]) -> None:
         )
         draft.opened.append(opened)
         draft.append([encode(interrupt_frame(opened.id, opened.shown))])
-        draft.notify(
-            "interrupt_opened",
-            interrupt_id=opened.id,
-            payload=opened.data.get("payload"),
-            permission=opened.rules.permission or None,
-        )
+        if not opened.is_wait:
+            draft.notify(
+                "interrupt_opened",
+                interrupt_id=opened.id,
+                payload=opened.data.get("payload"),
+                permission=opened.rules.permission or None,
+            )
     turns.end(draft, "interrupted")
+    draft.unanswered = list(draft.opened)
     conversation.due = _next_deadline(draft.opened)
 
 
@@ -48,8 +51,25 @@ def require_paused(conversation: ConversationRecord) -> None:
         raise NotInterrupted()
 
 
-def answer(draft: Draft, votes: Mapping[str, Vote], meta: Mapping[str, Any] | None, *, door: str) -> None:
-    """Keep these answers, and resume once all are in. With no `meta`, the paused turn's carries over."""
+def undecided(draft: Draft) -> list[Pause]:
+    """As they were before this draft."""
+    conversation = draft.conversation
+    pauses = draft.storage.conversations.pauses(conversation.id) if conversation.state == "paused" else []
+    return [pause for pause in pauses if pause.decision is None]
+
+
+def answer(
+    draft: Draft,
+    votes: Mapping[str, Vote],
+    meta: Mapping[str, Any] | None,
+    *,
+    door: str,
+    typed: Frame | None = None,
+) -> None:
+    """Keep these answers, and resume once all are in. With no `meta`, the paused turn's carries over.
+
+    `typed` is the `text` frame that answers an `ask`, if the answer came as one.
+    """
     require_paused(draft.conversation)
     pauses = {pause.id: pause for pause in draft.storage.conversations.pauses(draft.conversation.id)}
     too_late = None
@@ -57,11 +77,15 @@ def answer(draft: Draft, votes: Mapping[str, Vote], meta: Mapping[str, Any] | No
         pause = pauses.get(interrupt_id)
         if pause is None or (pause.decision and (pause.decision.final or vote.final)):
             too_late = NotInterrupted(f"{interrupt_id} is already answered")
-        elif pause.decision is None and _expired(pause, draft.now):
+        elif pause.decision is None and pause.has_expired(draft.now):
             too_late = NotInterrupted(f"the time to answer {interrupt_id} has run out")
         else:
             pauses[interrupt_id] = _count(pause, vote)
             draft.decided.append(pauses[interrupt_id])
+            if pause.rules.check == ASK and not vote.final:
+                turns.store_text(
+                    draft, typed or text_frame(mint("msg"), "user", vote.value, draft.now), "answer"
+                )
     # A customer's client answers every pause that it shows, and may not know that a deadline has settled one.
     # So their late answer is only skipped if another of theirs counts. Anyone else's is refused.
     if too_late and (not draft.decided or any(vote.final for vote in votes.values())):
@@ -86,13 +110,47 @@ def expire(draft: Draft) -> None:
     """Answer each pause whose deadline has passed with its default."""
     if draft.conversation.state != "paused":
         return
+    late = [pause for pause in undecided(draft) if pause.has_expired(draft.now)]
+    settle(draft, {p.id: Vote(p.rules.default, p.rules.default, TIMEOUT) for p in late}, door=TIMEOUT)
+
+
+def settle(draft: Draft, decisions: Mapping[str, Vote], *, door: str) -> None:
+    """Decide these open pauses without anyone's vote, and resume if no other is left."""
+    pauses = [
+        replace(pause, decision=decisions.get(pause.id, pause.decision))
+        for pause in draft.storage.conversations.pauses(draft.conversation.id)
+    ]
+    draft.decided += [pause for pause in pauses if pause.id in decisions]
+    _resume_if_all_answered(draft, pauses, None, door)
+
+
+def withdraw(
+    draft: Draft, *, door: str, user_pk: str | None, as_customer: bool, only: str | None = None
+) -> None:
+    """Answer the open decisions as withdrawn, or end the run if any other kind of pause is open.
+
+    `only` names a pause that must be among them, so that a stale page cannot withdraw a later request.
+    """
+    require_paused(draft.conversation)
+    pauses = undecided(draft)
+    if only is not None and only not in [pause.id for pause in pauses]:
+        raise NotInterrupted(f"{only} is not open")
+    if as_customer and any(pause.rules.check in (ASK, WAIT) for pause in pauses):
+        raise Forbidden("the customer cannot withdraw while the agent asks for text or waits for something")
+    withdrawal = Vote(None, None, WITHDRAWN, user_pk, final=not as_customer)
+    if all(pause.rules.check == DECIDE for pause in pauses):
+        rejection = replace(withdrawal, answer=REJECT, value=False)
+        settle(draft, {pause.id: rejection for pause in pauses}, door=door)
+    else:
+        abandon(draft, withdrawal)
+
+
+def abandon(draft: Draft, withdrawal: Vote) -> None:
+    """End a paused run as aborted. No node sees the answers that its other pauses have had."""
     pauses = draft.storage.conversations.pauses(draft.conversation.id)
-    for index, pause in enumerate(pauses):
-        if pause.decision is None and _expired(pause, draft.now):
-            default = pause.rules.default
-            pauses[index] = replace(pause, decision=Vote(default, default, TIMEOUT))
-            draft.decided.append(pauses[index])
-    _resume_if_all_answered(draft, pauses, None, TIMEOUT)
+    draft.amended = [replace(pause, use="dropped") for pause in pauses if pause.decision]
+    _close(draft, [(pause, pause.decision or withdrawal) for pause in pauses])
+    turns.end(draft, "aborted")
 
 
 def _resume_if_all_answered(
@@ -102,19 +160,10 @@ def _resume_if_all_answered(
     decided = [(pause, pause.decision) for pause in pauses if pause.decision]
     if len(decided) < len(pauses):
         conversation.due = _next_deadline(pauses)
-        draft.unanswered = [pause.id for pause in pauses if pause.decision is None]
+        draft.unanswered = [pause for pause in pauses if pause.decision is None]
         return
     before = conversation.cursor
-    draft.decided = [replace(pause, closed=True) for pause in pauses]
-    for pause, decision in decided:
-        draft.append([encode(resolved_frame(pause.id, _shown_answer(pause, decision)))])
-        draft.notify(
-            "interrupt_resolved",
-            interrupt_id=pause.id,
-            answer=decision.answer,
-            door=decision.door,
-            user_pk=decision.user_pk,
-        )
+    _close(draft, decided)
     if meta is None:
         # `mekik` holds what the app's `context=` returned, which is asked anew for each turn.
         meta = {key: value for key, value in draft.latest_turn().request.meta.items() if key != "mekik"}
@@ -122,9 +171,27 @@ def _resume_if_all_answered(
     turns.begin(draft, TurnRequest(meta, answers=answers), door=door, start=before)
 
 
+def _close(draft: Draft, decided: Sequence[tuple[Pause, Vote]]) -> None:
+    draft.decided = [replace(pause, decision=decision, closed=True) for pause, decision in decided]
+    for pause, decision in decided:
+        withdrawn = decision.door == WITHDRAWN
+        shown = None if withdrawn else _shown_answer(pause, decision)
+        draft.append([encode(resolved_frame(pause.id, shown, withdrawn=withdrawn))])
+        if not pause.is_wait:
+            draft.notify(
+                "interrupt_resolved",
+                interrupt_id=pause.id,
+                answer=decision.answer,
+                door=decision.door,
+                user_pk=decision.user_pk,
+            )
+
+
 def _shown_answer(pause: Pause, decision: Vote) -> Any:
-    """The customer may see which button staff pressed, but not what they typed."""
+    """The customer may see which button staff pressed, but not what they typed, nor an event's data."""
     rules, given = pause.rules, decision.answer
+    if pause.is_wait:
+        return None
     if rules.check == DECIDE and decision.final:
         return {"approved": is_approved(given)}
     if not rules.permission:
@@ -138,10 +205,6 @@ def _shown_answer(pause: Pause, decision: Vote) -> Any:
     approved = pause.votes[-1].approved
     without_reason = {key: value for key, value in given.items() if key != "reason"}
     return without_reason if approved is None else {"approved": approved}
-
-
-def _expired(pause: Pause, now: int) -> bool:
-    return pause.deadline is not None and pause.deadline <= now
 
 
 def _next_deadline(pauses: Sequence[Pause]) -> int | None:

@@ -8,19 +8,19 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
 from mekik_django.engine.rules.answers import APPROVE, REJECT, button_in, same_json
-from mekik_django.protocol.frames import Frame, interrupt_data
+from mekik_django.protocol.frames import STAFF_EVENT, Frame, interrupt_data
 from mekik_django.protocol.wire import to_wire
 
-STAFF_EVENT = "staff_decision"
-#: The `check` of a pause that `mekik.decide` opened.
-DECIDE = "decide"
-#: The `door` of an answer that a deadline gave.
-TIMEOUT = "timeout"
+#: The `check` of a pause that `mekik.decide` opened, `mekik.ask`, and `mekik.wait_for` or `mekik.sleep`.
+DECIDE, ASK, WAIT = "decide", "ask", "wait"
+#: The `door` of an answer that a deadline gave, and of one that stands for a withdrawal.
+TIMEOUT, WITHDRAWN = "timeout", "withdrawn"
 #: Our helpers put this beside the rules in a payload. It is bytes, so no JSON from outside can hold it.
 SEAL = b"mekik"
 
 #: What became of an answer. "changed" is one that the node took, though it asked otherwise on some pass.
-Use = Literal["", "used", "not_used", "changed"]
+#: "dropped" is one that no node saw, because its run was withdrawn.
+Use = Literal["", "used", "not_used", "changed", "dropped"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,8 +44,10 @@ class PauseRules:
     prefill: Mapping[str, Any] | None = None
     #: The arguments of a held tool call that has no form. An approval that tries to set one is refused.
     arguments: Sequence[str] | None = None
-    #: A key of `integration.answers.CHECKS`. That function reads the answer, with the fields below.
+    #: The kind of pause, by which `integration.answers.read_answer` reads its answer, with the fields below.
     check: str | None = None
+    #: The name of the event that a wait is for. A sleep has none.
+    event: str | None = None
     decisions: Sequence[str] | None = None
     schema: Mapping[str, Any] | None = None
     declined: str | None = None
@@ -92,7 +94,9 @@ class PauseRules:
         if self.check == DECIDE:
             # A process of release 0.1.0 counts no votes. It never makes this mark, so its answers are void.
             return DECIDE.encode()
-        # The other checks are for LangGraph's interrupts. It stores their question, which cannot change.
+        if self.check == WAIT:
+            return json.dumps({WAIT: self.event}).encode()
+        # Anyone may answer an `ask`. The other checks are for LangGraph, whose stored question cannot change.
         marked = (self.permission or self.form) and not self.check
         return json.dumps([self.permission, self.form]).encode() if marked else None
 
@@ -159,6 +163,14 @@ class Pause:
     def id(self) -> str:
         """The id on the wire. It never repeats, or a stale tab could approve the next refund."""
         return self.source_id if self.occurrence == 1 else f"{self.source_id}~{self.occurrence}"
+
+    @property
+    def is_wait(self) -> bool:
+        """Whether it waits for an event or a time, and so asks nobody anything."""
+        return self.rules.check == WAIT
+
+    def has_expired(self, now: int) -> bool:
+        return self.deadline is not None and self.deadline <= now
 
     @property
     def buttons(self) -> list[tuple[str, Any]]:

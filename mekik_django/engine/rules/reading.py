@@ -1,6 +1,7 @@
 """What can be read from a storage. Every method blocks, so on an event loop, go through `Storage.read`."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Iterator
 from typing import Protocol
 
 from mekik_django.engine.rules.questions import Pause
@@ -8,18 +9,29 @@ from mekik_django.engine.rules.records import (
     Batch,
     ConversationRecord,
     Cursor,
+    Delivery,
+    Due,
     Head,
+    Mail,
+    MailKind,
     Revisions,
     TaskFilter,
     TaskRecord,
     TurnRecord,
 )
 from mekik_django.ilmek.checkpoint import Entry
+from mekik_django.protocol.frames import Frame
+
+#: How many batches are read at a time.
+PAGE = 200
 
 
 class HistoryStore(Protocol):
     def after(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
         """The first batches with a later revision, and a `last_seq` of at least the cursor's."""
+
+    def up_to(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
+        """The last batches whose revision and `last_seq` are not past the cursor's, the oldest first."""
 
 
 class ConversationStore(Protocol):
@@ -31,13 +43,13 @@ class ConversationStore(Protocol):
     def moved(self, revisions: Revisions) -> dict[str, int | None]:
         """The revision of each conversation that is past the given one, or `None` if deleted. One query."""
 
-    def due(self, apps: Collection[str], limit: int) -> list[tuple[str, str]]:
-        """The id and app of conversations whose `due` has passed, the longest overdue first."""
+    def due(self, apps: Collection[str], limit: int) -> list[Due]:
+        """For each reason, at most `limit` whose time has come, the longest overdue. One query."""
 
     def turn(self, conversation_id: str, number: int) -> TurnRecord: ...
 
     def accepted(self, conversation_id: str, client_key: str) -> bool:
-        """Whether a turn was started by a `text` with this client id."""
+        """Whether a `text` with this client id has started a turn, or is in the mailbox. One query."""
 
     def pauses(self, conversation_id: str) -> list[Pause]:
         """Those not yet closed, in the order that they opened."""
@@ -64,6 +76,20 @@ class TaskStore(Protocol):
         """The matches below an `(updated, id)`, the newest first, and the number of all matches."""
 
 
+class MailboxStore(Protocol):
+    def get(self, key: str) -> Mail | None: ...
+
+    def waiting(self, conversation_id: str, kinds: Collection[MailKind]) -> list[Mail]:
+        """In the order that they came."""
+
+
+class OutboxStore(Protocol):
+    def get(self, key: str) -> Delivery | None: ...
+
+    def next_up(self, conversation_id: str) -> list[Delivery]:
+        """The oldest for each target."""
+
+
 class Stores(Protocol):
     @property
     def history(self) -> HistoryStore: ...
@@ -76,3 +102,20 @@ class Stores(Protocol):
 
     @property
     def tasks(self) -> TaskStore: ...
+
+    @property
+    def mailbox(self) -> MailboxStore: ...
+
+    @property
+    def outbox(self) -> OutboxStore: ...
+
+
+def frames_since(store: HistoryStore, turn: TurnRecord, until_revision: int | None = None) -> Iterator[Frame]:
+    """All frames from the commit that began the turn, `run` frames too."""
+    cursor = turn.start
+    while page := store.after(turn.conversation_id, cursor, PAGE):
+        for batch in page:
+            if until_revision is not None and batch.revision > until_revision:
+                return
+            yield from map(json.loads, batch.lines)
+        cursor = Cursor(page[-1].last_seq, page[-1].revision)

@@ -2,18 +2,30 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 State = Literal["idle", "running", "paused", "failed"]
 Status = Literal["running", "finished", "interrupted", "error", "aborted"]
+#: "asked" lasts from a node's `hand_off` to the end of its turn, when it becomes "wanted".
+Takeover = Literal["", "asked", "wanted", "held"]
 
 
 def digest(*parts: str) -> str:
     """A key for any text that every database compares exactly, whatever its collation."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def one_line(text: str, length: int) -> str:
+    """The start of any text, fit for a plain column and a log."""
+    return "".join(c if c.isprintable() else " " for c in text.strip()[:length])
+
+
+def error_line(error: BaseException) -> str:
+    """An error as it is stored for staff."""
+    return one_line(f"{type(error).__name__}: {error}", 2000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,9 +85,50 @@ class ConversationRecord:
     begun: bool = False
     abort: bool = field(default=False, metadata={"column": "abort_requested"})
 
+    # These sum up the mailbox and the outbox, so that a turn reads neither while nothing waits in them.
+    #: How many messages wait for a turn.
+    queued: int = 0
+    #: Something was said that the agent has not been told.
+    has_missed: bool = False
+    #: When a worker must next look into the mailbox, and into the outbox.
+    mailbox_due: int | None = None
+    outbox_due: int | None = None
+    #: The caller of one of its A2A tasks has asked for push notifications.
+    pushes: bool = False
+
+    takeover: Takeover = ""
+    #: What the node gave to `hand_off`.
+    takeover_reason: str = ""
+    #: Since when it is "wanted" or "held".
+    takeover_since: int | None = None
+    #: The primary key of the Django user who holds it.
+    staff_pk: str = ""
+
     @property
     def cursor(self) -> Cursor:
         return Cursor(self.last_seq, self.revision)
+
+    @property
+    def is_with_staff(self) -> bool:
+        return self.takeover in ("wanted", "held")
+
+    @property
+    def is_free(self) -> bool:
+        """Whether a message could have a turn now, if none were ahead of it."""
+        return self.state in ("idle", "failed") and not self.is_with_staff
+
+
+DueField = Literal["due", "mailbox_due", "outbox_due"]
+DUE_FIELDS: tuple[DueField, ...] = get_args(DueField)
+
+
+class Due(NamedTuple):
+    """A conversation that needs a worker."""
+
+    conversation_id: str
+    app: str
+    #: The field of the conversation whose time has come.
+    reason: DueField
 
 
 class Head(NamedTuple):
@@ -138,18 +191,20 @@ class TurnRequest:
     input: Any = None
     #: The answers to the open pauses, by the runtime's own ids.
     answers: Mapping[str, Any] | None = None
+    #: What was said before `text` without the agent hearing it. Each has `id`, `role`, `text` and `author`.
+    missed: Sequence[Mapping[str, str]] | None = None
     #: What a newer release stored beside the fields above. It is written back untouched.
     unknown: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         rest = dict(stored)
-        known = {key: rest.pop(key, None) for key in ("meta", "text", "input", "answers")}
+        known = {key: rest.pop(key, None) for key in ("meta", "text", "input", "answers", "missed")}
         return cls(**known, unknown=rest)
 
     def as_stored(self) -> dict[str, Any]:
         # The admin's search looks for `text` as the first key.
-        known = {"text": self.text, "input": self.input, "answers": self.answers, "meta": self.meta}
+        known = {key: getattr(self, key) for key in ("text", "input", "answers", "meta", "missed")}
         return {**{key: value for key, value in known.items() if value is not None}, **self.unknown}
 
 
@@ -183,6 +238,7 @@ class TaskRecord:
     status: str
     updated: int
     #: The caller's `messages`, each with the `turn` that it precedes, and the `first_turn` or the `refusal`.
+    #: Under `push` are the caller's push configurations, by id.
     data: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -197,7 +253,49 @@ class TaskFilter:
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """Something to tell the Django project once it is committed. The name is that of a signal."""
+    """Something to tell the Django project once it is committed. The name is a signal's, or "handed_off"."""
 
     name: str
     details: Mapping[str, Any]
+
+
+#: A "message" waits for a turn, and an "event" for a `wait_for`. A "post" or a "send" is a timer. "missed" is
+#: something that the agent has yet to be told. Of "spent" mail only the key is left, to know a repeat by.
+MailKind = Literal["message", "event", "post", "send", "missed", "spent"]
+
+
+@dataclass(frozen=True, slots=True)
+class Mail:
+    """An input that waits in a conversation's mailbox."""
+
+    #: From `mail_key`.
+    key: str
+    kind: MailKind
+    #: When it came, or when a timer is due.
+    time: int
+    data: Mapping[str, Any] = field(default_factory=dict)
+
+
+def mail_key(conversation_id: str, space: Literal["message", "event", "timer", "post"], name: str) -> str:
+    """Unique among all conversations. A caller's id for an event cannot collide with one for a timer."""
+    return digest(conversation_id, space, name)
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """One event on its way to one target, in a conversation's outbox."""
+
+    key: str
+    conversation_id: str
+    #: The dotted path of a handler, or what `outbox.push_target` gives.
+    target: str
+    event_id: str
+    name: str
+    data: Mapping[str, Any]
+    #: When to try it, or when the lease on an attempt ends. `None` once it has been given up.
+    due: int | None
+    attempts: int = 0
+    #: The id of the lease on the attempt that is under way.
+    holder: str = ""
+    #: Why the last attempt failed.
+    error: str = ""

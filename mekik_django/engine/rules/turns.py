@@ -2,6 +2,7 @@
 
     idle or failed --say, start, retry--> running --end--> idle, paused or failed
     paused --pauses.answer--> running
+    paused --pauses.withdraw--> running or idle
 
 A worker may run a turn only while it holds the turn's lease. A turn begins without a holder, and `claim`
 gives it one. That happens in the same commit when the process that begins the turn can also run it.
@@ -12,10 +13,19 @@ from dataclasses import replace
 from typing import Any
 
 from mekik_django.engine.errors import LeaseLost
+from mekik_django.engine.rules import mailbox
 from mekik_django.engine.rules.draft import Draft, Grant
-from mekik_django.engine.rules.records import Cursor, State, Status, TurnRecord, TurnRequest, digest
+from mekik_django.engine.rules.records import (
+    ConversationRecord,
+    Cursor,
+    State,
+    Status,
+    TurnRecord,
+    TurnRequest,
+    one_line,
+)
 from mekik_django.protocol.errors import BadRequest, Busy, Interrupted
-from mekik_django.protocol.frames import Frame, run_frame, text_frame
+from mekik_django.protocol.frames import Frame, Handling, run_frame, text_frame
 from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import encode
 
@@ -36,27 +46,28 @@ def say(
     meta: Mapping[str, Any],
     *,
     door: str,
-    client_id: str | None = None,
+    client_key: str | None = None,
     task_id: str = "",
 ) -> None:
-    """Store a user's `text` frame and begin its turn. A client id that was accepted before is ignored."""
+    """Store a user's `text` frame and begin its turn."""
+    before = draft.conversation.cursor
+    _require_free(draft.conversation)
+    store_text(draft, frame)
+    request = TurnRequest(meta, text=frame["data"]["text"])
+    begin_afresh(draft, request, door=door, start=before, client_key=client_key, task_id=task_id)
+
+
+def store_text(draft: Draft, frame: Frame, handling: Handling | None = None) -> None:
+    """Add a user's `text` frame to the transcript."""
     conversation = draft.conversation
-    client_key = digest(client_id) if client_id else None
-    if client_key and draft.storage.conversations.accepted(conversation.id, client_key):
-        return
-    before = conversation.cursor
-    _clear_the_way(draft, task_id)
-    text = frame["data"]["text"]
-    if not conversation.title:
-        conversation.title = "".join(c if c.isprintable() else " " for c in text.strip()[:TITLE_LENGTH])
-    draft.append([encode(frame)])
-    begin(draft, TurnRequest(meta, text=text), door=door, start=before, client_key=client_key)
+    conversation.title = conversation.title or one_line(frame["data"]["text"], TITLE_LENGTH)
+    post(draft, [{**frame, "handling": handling} if handling else frame])
 
 
 def start(draft: Draft, input: Any, meta: Mapping[str, Any], *, door: str) -> None:
     """Begin a turn on a graph input, with no user `text`."""
-    _clear_the_way(draft, task_id="")
-    begin(draft, TurnRequest(meta, input=input), door=door, start=draft.conversation.cursor)
+    _require_free(draft.conversation)
+    begin_afresh(draft, TurnRequest(meta, input=input), door=door, start=draft.conversation.cursor)
 
 
 def retry(draft: Draft, *, door: str, only: int | None = None) -> None:
@@ -73,18 +84,33 @@ def retry(draft: Draft, *, door: str, only: int | None = None) -> None:
     conversation.begun = begun
 
 
-def _clear_the_way(draft: Draft, task_id: str) -> None:
-    conversation = draft.conversation
-    if conversation.state == "running":
-        raise Busy()
+def _require_free(conversation: ConversationRecord) -> None:
     if conversation.state == "paused":
         raise Interrupted()
+    if conversation.is_with_staff:
+        raise Busy("the conversation is with a member of staff")
+    if conversation.state == "running" or conversation.queued:
+        raise Busy()
+
+
+def begin_afresh(draft: Draft, request: TurnRequest, *, task_id: str = "", **details: Any) -> None:
+    """Begin a turn that continues no earlier one. `details` are for `begin`."""
+    conversation = draft.conversation
     draft.drop_journal = conversation.state == "failed"
     conversation.task_id = task_id
+    if request.text is not None:
+        request = replace(request, missed=mailbox.take_missed(draft) or None)
+    begin(draft, request, **details)
 
 
 def begin(
-    draft: Draft, request: TurnRequest, *, door: str, start: Cursor, client_key: str | None = None
+    draft: Draft,
+    request: TurnRequest,
+    *,
+    door: str,
+    start: Cursor,
+    client_key: str | None = None,
+    message_id: str | None = None,
 ) -> None:
     conversation = draft.conversation
     conversation.turn += 1
@@ -96,7 +122,7 @@ def begin(
         conversation.id, conversation.turn, door, request, start, client_key, conversation.task_id
     )
     draft.wake = True
-    _report(draft, "started")
+    _report(draft, "started", message_id)
 
 
 def claim(draft: Draft, lease_seconds: float) -> None:
@@ -175,7 +201,7 @@ def end(draft: Draft, status: Status, *, error: str = "") -> None:
 
 
 def post(draft: Draft, frames: Iterable[Frame]) -> None:
-    """Add bot frames, in any state."""
+    """Add frames, in any state."""
     draft.append(encode(frame) for frame in frames)
     draft.active = True
 
@@ -184,6 +210,6 @@ def warning(text: str, now: int) -> Frame:
     return text_frame(mint("msg"), "bot", f"\u26a0\ufe0f {text}", now)
 
 
-def _report(draft: Draft, status: str) -> None:
-    draft.append_transient(run_frame(status))
+def _report(draft: Draft, status: str, message_id: str | None = None) -> None:
+    draft.append_transient(run_frame(status, message_id))
     draft.active = True

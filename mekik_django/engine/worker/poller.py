@@ -1,4 +1,4 @@
-"""Asks the database what the backplane may have failed to say, and finds turns that no worker is running.
+"""Asks the database what the backplane may have failed to say, and finds turns, mail and events that are due.
 
 A poll takes at most three queries, however many sockets are open.
 """
@@ -10,8 +10,8 @@ from contextlib import suppress
 from time import monotonic
 
 from mekik_django.engine.errors import LeaseLost, StorageUnavailable
-from mekik_django.engine.rules import pauses
-from mekik_django.engine.rules.records import Head
+from mekik_django.engine.rules import inputs
+from mekik_django.engine.rules.records import Due, Head
 from mekik_django.engine.worker.runner import Runner
 from mekik_django.engine.worker.worker import Worker
 from mekik_django.protocol.errors import NotFound
@@ -26,7 +26,7 @@ RENEWAL_SECONDS = 2
 class Poller:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._claiming: set[str] = set()
+        self._claiming: set[Due] = set()
         self._claim_after = 0.0
         self._tidying: asyncio.Task[None] | None = None
 
@@ -68,23 +68,34 @@ class Poller:
         )
         worker.hub.catch_up(moved)
         _check_runners(runners, heads)
-        skipped = self._claiming | worker.left_to_others()
-        for conversation_id, app in due:
-            # If this worker is still running the turn, its renewal is only late, and nothing needs a claim.
-            runner = worker.runner(conversation_id)
-            if conversation_id not in skipped and (runner is None or runner.checkpointer.failure):
-                self._claiming.add(conversation_id)
-                worker.background.spawn(self._claim(conversation_id, app, more=len(due) == limit))
+        self._take(due, more=len(due) >= limit)
 
-    async def _claim(self, conversation_id: str, app: str, *, more: bool) -> None:
+    def _take(self, due: Sequence[Due], *, more: bool) -> None:
+        worker = self._worker
+        left_to_others = worker.left_to_others()
+        for each in due:
+            id = each.conversation_id
+            if each.reason == "outbox_due":
+                worker.courier.visit(id)
+                continue
+            # If this worker is still running the turn, its renewal is only late, and nothing needs a claim.
+            runner = worker.runner(id)
+            is_taken = id in left_to_others or (runner is not None and not runner.checkpointer.failure)
+            if each not in self._claiming and not (each.reason == "due" and is_taken):
+                self._claiming.add(each)
+                worker.background.spawn(self._claim(each, more=more))
+
+    async def _claim(self, due: Due, *, more: bool) -> None:
+        worker = self._worker
+        app, any_turn = worker.apps[due.app], due.reason == "due"
         try:
-            draft = await self._worker.commit_and_run(self._worker.apps[app], conversation_id, pauses.expire)
+            draft = await worker.commit_and_run(app, due.conversation_id, inputs.catch_up, any_turn=any_turn)
         except (NotFound, StorageUnavailable):
             return  # If it is still due, the next poll finds it.
         finally:
-            self._claiming.discard(conversation_id)
-        if more and draft.grant:
-            self._worker.hub.work_waits.set()
+            self._claiming.discard(due)
+        if more and (draft.grant or draft.mail):
+            worker.hub.work_waits.set()
 
 
 def _check_runners(runners: Sequence[Runner], heads: Mapping[str, Head]) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 
 from mekik_django.engine.app import App, ConversationInfo, TurnInfo
 from mekik_django.engine.errors import LeaseLost, Misfit, UserError
-from mekik_django.engine.rules import pauses, turns
+from mekik_django.engine.rules import inputs, pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
 from mekik_django.engine.rules.questions import Pause
+from mekik_django.engine.rules.records import error_line
 from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
 from mekik_django.engine.scope import current_turn
 from mekik_django.engine.worker.turn_reader import TurnReader
@@ -137,8 +138,11 @@ class Runner(TurnReader):
     async def _drive(self) -> Outcome:
         runtime, options, request = self._app.runtime, self._app.options, self._turn.request
         assert runtime, "a worker claims no turn of an app whose graph it lacks"
+        if self._turn.door == inputs.TIMER:
+            # `app.send` checked this when it set the timer, which may be long ago.
+            await self.call(self._env.require_active, self._conversation.owner)
         meta, limit = await self._meta_with_context(), options.recursion_limit
-        run = Run(self.conversation_id, meta, limit, self.abort, self._emit, self.checkpointer)
+        run = Run(self.conversation_id, meta, limit, self.abort, self._emit, self.checkpointer, self._turn)
         if self._conversation.begun:
             return await runtime.proceed(run)
         if request.answers is not None:
@@ -196,8 +200,7 @@ class Runner(TurnReader):
         return self._references[id(error)][1]
 
     def _for_staff(self, error: BaseException) -> str:
-        text = f"{type(error).__name__}: {error}"[:2000]
-        return "".join(c if c.isprintable() else " " for c in text) + f" (reference {self._reference(error)})"
+        return f"{error_line(error)} (reference {self._reference(error)})"
 
     def describe(self, error: BaseException) -> str:
         reference = self._reference(error)
@@ -207,6 +210,9 @@ class Runner(TurnReader):
 
     async def drain(self) -> None:
         await self.checkpointer.drain()
+
+    def hand_off(self, reason: str) -> None:
+        self.checkpointer.hand_off(reason)
 
     def _record_use(self, pause: Pause, *, counts: bool) -> None:
         self.checkpointer.record_use(pause)

@@ -1,13 +1,17 @@
 """The half of a `TurnScope` that only reads. `Runner` adds the writes, and a rehearsal does without them."""
 
+import json
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from mekik_django.engine.app import App
 from mekik_django.engine.rules.questions import DECIDE, Pause, Use
-from mekik_django.engine.rules.records import ConversationRecord, TaskRecord, TurnRecord
+from mekik_django.engine.rules.reading import HistoryStore, frames_since
+from mekik_django.engine.rules.records import ConversationRecord, Cursor, TaskRecord, TurnRecord
 from mekik_django.ilmek import events
+from mekik_django.protocol.frames import Frame
+from mekik_django.protocol.history import Said, lacks_a_message, said_in
 
 
 class TurnReader:
@@ -39,6 +43,11 @@ class TurnReader:
         read = partial(storage.conversations.turn, self.conversation_id)
         return [*await storage.read(lambda: [read(number) for number in numbers]), current]
 
+    async def history(self, limit: int) -> list[Said]:
+        return await self._app.storage.read(
+            partial(_said_before, self._app.storage.history, self._turn, limit)
+        )
+
     async def take_answer(self, source_id: str, payload: Any, mark: bytes | None) -> Pause | None:
         storage, question = self._app.storage, Pause.from_runtime(self.conversation_id, source_id, payload)
         read = partial(storage.conversations.last_pause, self.conversation_id, source_id)
@@ -61,6 +70,9 @@ class TurnReader:
     def _record_use(self, pause: Pause, *, counts: bool) -> None:
         """A reader keeps nothing."""
 
+    def hand_off(self, reason: str) -> None:
+        """A reader keeps nothing."""
+
     def note(self, key: str, value: Any) -> None:
         """A reader keeps nothing."""
 
@@ -69,3 +81,19 @@ class TurnReader:
 
     def describe(self, error: BaseException) -> str:
         return events.describe(error)
+
+
+def _said_before(store: HistoryStore, turn: TurnRecord, limit: int) -> list[Said]:
+    frames: list[Frame] = []
+    for frame in frames_since(store, turn):
+        frames.append(frame)
+        if frame["type"] == "run":
+            break
+    # It reads backwards, ever more at a time. The first one found may be cut, so one too many is needed.
+    cursor, size = turn.start, 4 * limit
+    while len(said := said_in(frames)) <= limit or lacks_a_message(frames):
+        if not (batches := store.up_to(turn.conversation_id, cursor, size)):
+            break
+        frames[:0] = [json.loads(line) for batch in batches for line in batch.lines]
+        cursor, size = Cursor(batches[0].last_seq, batches[0].revision - 1), 2 * size
+    return said[-limit:]

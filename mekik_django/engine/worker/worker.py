@@ -11,6 +11,7 @@ from mekik_django.engine.delivery.hub import Hub
 from mekik_django.engine.ports import Environment, Storage
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import Change, Draft
+from mekik_django.engine.worker.courier import Courier
 from mekik_django.engine.worker.runner import Runner
 from mekik_django.engine.writing.batching import Batcher
 from mekik_django.engine.writing.checkpointer import TurnCheckpointer
@@ -36,6 +37,7 @@ class Worker:
         self._claims: set[asyncio.Future[Draft]] = set()
         self.background = Background()
         self.hub = Hub(storage, env, self.background, running_here=self._latest_runner)
+        self.courier = Courier(storage, env, self.background, self.hub.work_waits.set)
         self._batcher = Batcher(storage, self.background)
 
     def runner(self, conversation_id: str) -> Runner | None:
@@ -52,12 +54,17 @@ class Worker:
     def _misfit_seconds(self) -> float:
         return MISFIT_LEASES * self.env.settings.lease_seconds
 
-    async def commit_and_run(self, app: App, conversation_id: str, change: Change) -> Draft:
-        """Commit a change, and run the turn that it leaves waiting, even if the caller goes away."""
+    async def commit_and_run(
+        self, app: App, conversation_id: str, change: Change, *, any_turn: bool = False
+    ) -> Draft:
+        """Commit a change, and run the turn that it begins, even if the caller goes away.
+
+        With `any_turn`, it also takes a turn that was waiting already, or whose lease has run out.
+        """
 
         def change_and_claim(draft: Draft) -> None:
             change(draft)
-            if app.runtime and not self.stopping:
+            if (any_turn or draft.new_turn) and app.runtime and not self.stopping:
                 turns.claim(draft, self.env.settings.lease_seconds)
 
         launch = partial(self._launch, app, monotonic())
@@ -68,15 +75,15 @@ class Worker:
 
     async def stop(self, grace: float) -> None:
         """Take no more turns, give the running ones `grace` seconds, and hand the rest over."""
-        self.stopping = True
+        self.stopping = self.courier.stopping = True
         deadline = monotonic() + grace
         # If the database is away for longer than a lease, another worker takes the turns over anyway.
         patience = self.env.settings.lease_seconds
         if self._claims:
             # A commit that is under way may still bring a lease.
             await asyncio.wait(self._claims, timeout=patience)
-        if self.runners:
-            await asyncio.wait(self.runners.values(), timeout=max(0, deadline - monotonic()))
+        if under_way := [*self.runners.values(), *self.courier.tasks]:
+            await asyncio.wait(under_way, timeout=max(0, deadline - monotonic()))
         handovers = [
             asyncio.wait_for(runner.hand_over(task), patience) for runner, task in self.runners.items()
         ]

@@ -13,7 +13,7 @@ from typing import Any
 
 from mekik_django.engine.errors import LeaseLost, StorageError, StorageUnavailable
 from mekik_django.engine.ports import Environment
-from mekik_django.engine.rules import turns
+from mekik_django.engine.rules import takeover, turns
 from mekik_django.engine.rules.draft import BATCH_CHARACTERS, Append, Change, Draft
 from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import ConversationRecord
@@ -45,6 +45,8 @@ class Progress:
     replaces_entries: bool = False
     turn_changes: dict[str, Any] = field(default_factory=dict)
     used: list[Pause] = field(default_factory=list)
+    #: The reason that a node gave for wanting a person.
+    hand_off: str | None = None
     last: Change | None = None
 
     def apply(self, draft: Draft, keep_checkpoints: bool) -> None:
@@ -55,7 +57,9 @@ class Progress:
         draft.drop_journal = self.drop_journal
         draft.entries, draft.replaces_entries = self.entries, self.replaces_entries
         draft.turn_changes.update(self.turn_changes)
-        draft.used = self.used
+        draft.amended = self.used
+        if self.hand_off is not None:
+            takeover.ask_for_staff(draft, self.hand_off)
         if self.last:
             self.last(draft)
 
@@ -116,6 +120,10 @@ class WriteQueue:
     def record_use(self, pause: Pause) -> None:
         """Store what became of a pause's answer, with the next write. That comes before any step runs."""
         self._progress().used.append(pause)
+
+    def hand_off(self, reason: str) -> None:
+        """Ask for a person, with the next write."""
+        self._progress().hand_off = reason
 
     async def flush(self) -> None:
         """Return once all that came so far is committed."""

@@ -9,9 +9,10 @@ from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 
 from mekik_django.conf import mekik_settings
+from mekik_django.engine.rules.records import Mail
 from mekik_django.ilmek import codec
 from mekik_django.management.selection import days, in_batches
-from mekik_django.models import Conversation, FrameBatch, Interrupt, Turn, Vote
+from mekik_django.models import Conversation, FrameBatch, Interrupt, MailboxEntry, OutboxEntry, Turn, Vote
 from mekik_django.protocol.wire import clean_id, encode
 
 BATCH_SIZE = 20
@@ -34,6 +35,8 @@ class Command(BaseCommand):
             Prefetch("interrupts", interrupts.order_by("id")),
             Prefetch("interrupts__votes", Vote.objects.using(chosen.db).select_related("user")),
             Prefetch("batches", FrameBatch.objects.using(chosen.db).order_by("last_seq", "revision")),
+            Prefetch("mailbox", MailboxEntry.objects.using(chosen.db).exclude(kind="spent").order_by("id")),
+            Prefetch("outbox", OutboxEntry.objects.using(chosen.db).order_by("id")),
         )
         for ids in in_batches(chosen, BATCH_SIZE):
             for conversation in complete.filter(id__in=ids):
@@ -81,8 +84,23 @@ def _document(conversation: Conversation) -> dict[str, Any]:
             }
             for row in conversation.interrupts.all()
         ],
+        **_pick(conversation, "takeover", "takeover_reason", "staff_pk"),
+        "mailbox": [_mail(row.record) for row in conversation.mailbox.all()],
+        "outbox": [
+            {
+                **_pick(row, "event_id", "name", "target", "created_at", "attempts", "error"),
+                "data": row.record.data,
+            }
+            for row in conversation.outbox.all()
+        ],
         "frames": [frame for batch in conversation.batches.all() for frame in batch.frames],
     }
+
+
+def _mail(mail: Mail) -> dict[str, Any]:
+    # A turn's `meta` holds the customer's claims, which the export leaves out of the turns too.
+    data = {key: value for key, value in mail.data.items() if key not in ("meta", "client_key")}
+    return {"kind": mail.kind, "time": mail.time, "data": data}
 
 
 def _vote(vote: Vote) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 from django.db import connections
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from mekik_django.conf import mekik_settings
 from mekik_django.management.selection import days, in_batches
-from mekik_django.models import Conversation, Interrupt, Vote
+from mekik_django.models import Conversation, Interrupt, MailboxEntry, OutboxEntry, Vote
 from mekik_django.stores.transactions import writing
 
 #: SQLite's other writers poll for the lock at most this far apart, and get it only in a gap.
@@ -18,7 +18,7 @@ SQLITE_REST_SECONDS = 0.1
 
 
 class Command(BaseCommand):
-    help = "Delete old conversations with all that they hold. Paused and running ones are always kept."
+    help = "Delete old conversations with all that they hold. One in which anything waits is kept."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--days", type=days, required=True, help="days since the last activity")
@@ -38,15 +38,18 @@ class Command(BaseCommand):
             old = old.filter(turn_number=0)
         if options["batch_size"] < 1:
             raise CommandError("--batch-size must be at least 1.")
-        at_rest = [Conversation.State.IDLE, Conversation.State.FAILED]
-        doomed = old.filter(state__in=at_rest)
+        at_rest = Q(state__in=[Conversation.State.IDLE, Conversation.State.FAILED])
+        settled = Q(queued=0, mailbox_due=None, outbox_due=None, takeover="")
+        doomed = old.filter(at_rest, settled)
         if options["dry_run"]:
             done = f"Would delete {doomed.count()}"
         else:
             done = f"Deleted {self._delete(doomed, options['batch_size'])}"
         if options["verbosity"]:
-            kept = old.exclude(state__in=at_rest).count()
-            self.stdout.write(f"{done} conversation(s). Kept {kept} that are paused or running.")
+            kept = f"Kept {old.exclude(at_rest).count()} that are paused or running"
+            if waiting := old.filter(at_rest).exclude(settled).count():
+                kept += f", and {waiting} that wait for staff, a timer or the delivery of an event"
+            self.stdout.write(f"{done} conversation(s). {kept}.")
 
     def _delete(self, doomed: QuerySet[Conversation], size: int) -> int:
         deleted = 0
@@ -58,8 +61,12 @@ class Command(BaseCommand):
                 still = list(doomed.filter(id__in=ids).select_for_update().values_list("id", flat=True))
                 Conversation.objects.using(doomed.db).filter(id__in=still).delete()
             deleted += len(still)
-        # A process of release 0.1.0 deletes a conversation without the votes on its interrupts.
-        Vote.objects.using(doomed.db).exclude(
-            Exists(Interrupt.objects.filter(pk=OuterRef("interrupt")))
-        ).delete()
+        # A process of release 0.1.0 deletes a conversation without its votes, mailbox and outbox.
+        for model, parent in (
+            (Vote, "interrupt"),
+            (MailboxEntry, "conversation"),
+            (OutboxEntry, "conversation"),
+        ):
+            parents = (Interrupt if model is Vote else Conversation).objects.filter(pk=OuterRef(parent))
+            model.objects.using(doomed.db).exclude(Exists(parents)).delete()
         return deleted

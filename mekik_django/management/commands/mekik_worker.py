@@ -11,7 +11,7 @@ from mekik_django.lifespan import start_serving
 
 
 class Command(BaseCommand):
-    help = "Run the waiting turns, cut-off turns and deadlines of the mounted apps, with no sockets."
+    help = "Run the waiting and cut-off turns, timers and events of the mounted apps, with no sockets."
     requires_migrations_checks = True
 
     def handle(self, *args: Any, **options: Any) -> None:

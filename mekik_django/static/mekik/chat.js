@@ -8,8 +8,10 @@ import { Transcript } from "./transcript.js";
 const STYLE_SHEETS = ["chat.css", "components.css"];
 const NEAR_BOTTOM_PX = 48;
 
-function explain({ code, message }) {
-  if (code === "busy") return t("The assistant is still working. Try again in a moment.");
+/** `pauses` are the open ones. A wait asks nothing, so the customer has nothing to answer first. */
+function explain({ code, message }, pauses) {
+  const waits = code === "interrupted" && pauses.size > 0 && [...pauses.values()].every(({ event }) => event === "waiting");
+  if (code === "busy" || waits) return t("The assistant is still working. Try again in a moment.");
   if (code === "interrupted") return t("An open request has to be answered first.");
   if (code === "rate_limited") return t("Too many messages. Wait a moment and try again.");
   if (code === "over_a_limit") return t("Too many chats or messages at once. Trying again shortly.");
@@ -145,9 +147,9 @@ export class MekikChat extends HTMLElement {
     on("frame", ({ frame, history }) => this.#frame(frame, history));
     on("change", () => this.#update());
     on("reset", () => this.#clear());
-    on("error", (error) => this.#transcript.showErrors(error) || this.#showError(explain(error)));
+    on("error", (error) => this.#transcript.showErrors(error) || this.#showError(explain(error, this.client.pending)));
     on("message", (message) => {
-      const reason = message.error && explain(message.error);
+      const reason = message.error && explain(message.error, this.client.pending);
       this.#transcript.showOwn(message, reason);
       if (reason) this.#announce(`${t("Not sent.")} ${reason}`);
     });

@@ -17,6 +17,7 @@ const TOO_LARGE = { code: "too_large", message: "it is too large to send" };
 const LIMITED = { code: "over_a_limit", message: "the server closed the socket at one of its limits" };
 const isTooLarge = (value) => new Blob([JSON.stringify(value)]).size > MOST_BYTES;
 const ANSWER_ERRORS = ["incomplete_resume", "not_interrupted", "invalid_answer"];
+const EXTENSIONS = ["receipts", "queue", "withdraw"];
 
 // Storage can be blocked or full; the conversation then lasts as long as the page.
 function load(area, key) {
@@ -59,6 +60,8 @@ export class MekikClient extends EventTarget {
   #storageKey;
   #socket = null;
   #helloSent = false;
+  /** Those of EXTENSIONS that the server has. Release 0.1.0 and upstream have none. */
+  #extensions = new Set();
   #timer;
   #failures = 0;
   #welcomedAt = null;
@@ -114,7 +117,7 @@ export class MekikClient extends EventTarget {
     this.connect();
   }
 
-  /** Queue a message and return its id. It goes out when the socket is open and no turn runs. */
+  /** Queue a message and return its id. It goes out when the socket is open, and no turn runs or the app queues. */
   send(text, { id = messageId(), meta } = {}) {
     if (isTooLarge([text, meta])) {
       this.#emit("message", { id, text, state: "refused", error: TOO_LARGE });
@@ -157,6 +160,17 @@ export class MekikClient extends EventTarget {
     return this.#write({ type: "abort" });
   }
 
+  /** Whether the customer may take the paused request back. */
+  get canWithdraw() {
+    const events = [...this.pending.values()].map(({ event }) => event);
+    return this.#extensions.has("withdraw") && !events.includes("ask") && !events.includes("waiting");
+  }
+
+  /** Take the paused request back, if the pause of this id is still open. False means not sent. */
+  withdraw(id) {
+    return this.#write({ type: "withdraw", id });
+  }
+
   /** Declare `{name, run, description?, parameters?, tags?, mode?}`; `run(params)` may be async. */
   registerTool(tool) {
     if (!tool.name || typeof tool.run !== "function") {
@@ -184,7 +198,8 @@ export class MekikClient extends EventTarget {
     if (socket.readyState !== WebSocket.OPEN) return;
     const { userId, conversationId, watermark, meta } = this;
     const tools = this.#tools.size ? this.#declared() : undefined;
-    socket.send(JSON.stringify({ type: "hello", userId, conversationId, watermark, token, meta, tools }));
+    const hello = { type: "hello", userId, conversationId, watermark, token, meta, tools, extensions: EXTENSIONS };
+    socket.send(JSON.stringify(hello));
     this.#helloSent = true;
   }
 
@@ -192,6 +207,7 @@ export class MekikClient extends EventTarget {
     if (frame.type === "welcome") this.#welcome(frame.data);
     else if (frame.type === "run") this.#run(frame.data.status);
     else if (frame.type === "error") this.#error(frame.data);
+    else if (frame.type === "text_receipt") this.#receipt(frame.data);
     else if (frame.seq <= this.watermark) return;
     else if (frame.seq) this.#persistent(frame);
     this.#emit("frame", { frame, history: frame.seq <= this.#historyEnd });
@@ -200,7 +216,7 @@ export class MekikClient extends EventTarget {
     if (frame.type !== "genui") this.#emit("change");
   }
 
-  #welcome({ conversationId, userId, watermark, pending }) {
+  #welcome({ conversationId, userId, watermark, pending, extensions }) {
     // What one person left unsent must not go out as the next person to log in.
     const otherUser = this.userId && userId !== this.userId;
     if (otherUser) this.#setOutbox(this.#outbox.filter(({ id }) => this.#sentEarly.has(id)));
@@ -210,6 +226,7 @@ export class MekikClient extends EventTarget {
     this.userId = userId;
     this.conversationId = conversationId;
     save("localStorage", this.#storageKey, { userId, conversationId });
+    this.#extensions = new Set(extensions);
     this.#welcomedAt = Date.now();
     this.#replayEnd = watermark;
     this.#historyEnd ??= watermark;
@@ -221,17 +238,23 @@ export class MekikClient extends EventTarget {
 
   #run(status) {
     this.running = status === "started";
-    if (!this.#inFlight) return;
+    if (!this.#inFlight || this.#extensions.has("receipts")) return;
     // A start alone proves nothing: it may be another tab's turn, with our `busy` still to come.
     if (this.running) this.#inFlight.started = true;
     else if (this.#inFlight.started) this.#confirm(this.#inFlight.id);
   }
 
+  #receipt({ id, seq = this.watermark, handling }) {
+    this.watermark = seq;
+    this.#confirm(id, handling);
+  }
+
   #persistent(frame) {
-    // The only frame that a socket is not sent is its own text, so a hole is a receipt.
-    if (frame.seq > this.watermark + 1 && this.#lastSentId) this.#confirm(this.#lastSentId);
+    // A server without receipts does not echo our own message either, so a gap in `seq` means that it stored it.
+    const isGap = frame.seq > this.watermark + 1 && !this.#extensions.has("receipts");
+    if (isGap && this.#lastSentId) this.#confirm(this.#lastSentId);
     this.watermark = frame.seq;
-    if (frame.from === "user" && this.#outbox.some(({ id }) => id === frame.id)) this.#confirm(frame.id);
+    if (frame.from === "user" && this.#outbox.some(({ id }) => id === frame.id)) this.#confirm(frame.id, frame.handling);
     // `welcome.pending` already says which of the replayed pauses are open.
     if (frame.type === "interrupt" && frame.seq > this.#replayEnd) this.pending.set(frame.id, frame.data);
     if (frame.type === "interrupt_resolved") {
@@ -272,10 +295,10 @@ export class MekikClient extends EventTarget {
     if (!lostRace) this.#emit("error", error);
   }
 
-  #confirm(id) {
+  #confirm(id, handling) {
     if (id === this.#lastSentId) this.#lastSentId = null;
     this.#release(id);
-    this.#emit("message", { id, state: "sent" });
+    this.#emit("message", { id, state: "sent", handling });
   }
 
   #release(id) {
@@ -284,7 +307,8 @@ export class MekikClient extends EventTarget {
   }
 
   #flush() {
-    if (this.status !== "open" || this.running) return;
+    if (this.status !== "open") return;
+    if (this.running) return this.#extensions.has("queue") && this.#sendNext();
     for (const [id, { tool }] of this.pending) {
       if (tool) this.#runTool(id, tool)?.then((outcome) => this.answer(id, outcome));
     }
@@ -294,12 +318,15 @@ export class MekikClient extends EventTarget {
       this.#write({ type: "resume", answers: Object.fromEntries(this.#answers) });
       this.#answersUnsent = false;
       this.#toolsAnswered = [...this.#answers.keys()].every((id) => this.pending.get(id)?.tool);
-    } else if (this.#outbox.length && !this.#inFlight && !aboutToResume) {
-      const { id, text, meta } = (this.#inFlight = { ...this.#outbox[0] });
-      this.#lastSentId = id;
-      this.#write({ type: "text", id, data: { text }, meta });
-      this.#emit("message", { id, text, state: "sending" });
-    }
+    } else if (!aboutToResume) this.#sendNext();
+  }
+
+  #sendNext() {
+    if (!this.#outbox.length || this.#inFlight) return;
+    const { id, text, meta } = (this.#inFlight = { ...this.#outbox[0] });
+    this.#lastSentId = id;
+    this.#write({ type: "text", id, data: { text }, meta });
+    this.#emit("message", { id, text, state: "sending" });
   }
 
   /** Run a tool once per call id; resolves to the answer's envelope. Undefined if there is nothing to run. */

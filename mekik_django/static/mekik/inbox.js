@@ -1,30 +1,31 @@
-/** Sends an answer without leaving the inbox, and follows what comes of it. No other card moves up. */
+/** Sends an answer without leaving the inbox, and keeps the inbox up to date. A decided card keeps its place. */
 
-const HEADERS = { "X-Mekik-Card": "1" };
-const POLL_MILLISECONDS = 1000;
+import { keepUpToDate, parse, withoutPolling } from "./live.js";
 
-/** Ask for the card again, and put the reply in its place. Null if the reply is some other page. */
-async function reload(card, url, options) {
-  const response = await fetch(url, { headers: HEADERS, ...options });
+/** A card stays for so long after the last that happened to it. */
+const STAY_MILLISECONDS = 60_000;
+
+const cards = () => [...document.querySelectorAll(".mekik-case")];
+/** By a card's id, when it was last seen open or with its turn running. */
+const lastUnderWay = new Map(cards().map(({ id }) => [id, Date.now()]));
+
+/** If it shrank, the next customer's Approve could slide under the pointer. */
+function holdHeight(card, height = card.getBoundingClientRect().height) {
+  card.style.minHeight = `${height}px`;
+}
+
+/** Post the form, and put the reply in its card's place. False if the reply is some other page. */
+async function send(card, url, body) {
+  const response = await fetch(url, { method: "POST", headers: { "X-Mekik-Card": "1" }, body });
   if (response.status >= 500) throw new Error(response.statusText);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const fresh = page.querySelector(`body > #${card.id}`);
-  if (!fresh) return null;
-  // If it shrank, the next customer's Approve could slide under the pointer.
-  fresh.style.minHeight = `${card.getBoundingClientRect().height}px`;
-  // What an answer was told stays while the card is followed.
-  if (!options) fresh.querySelector("header").after(...card.querySelectorAll(".mekik-notice"));
+  const fresh = (await parse(response)).querySelector(`body > #${card.id}`);
+  if (!fresh) return false;
+  holdHeight(fresh, card.getBoundingClientRect().height);
   const hadFocus = card.matches(":focus-within");
   card.replaceWith(fresh);
   if (hadFocus) fresh.focus({ preventScroll: true });
-  return fresh;
-}
-
-async function follow(card) {
-  while (card?.hasAttribute("data-under-way")) {
-    await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
-    card = await reload(card, card.dataset.url).catch(() => card);
-  }
+  lastUnderWay.set(fresh.id, Date.now());
+  return true;
 }
 
 function warn(card, text) {
@@ -42,11 +43,10 @@ document.addEventListener("submit", async (event) => {
   card.setAttribute("aria-busy", "true");
   // A field may be called "action", and would then hide the form's property.
   const url = form.getAttribute("action");
+  const body = new FormData(form, event.submitter);
   try {
-    const fresh = await reload(card, url, { method: "POST", body: new FormData(form, event.submitter) });
-    // The login has expired, or the question is out of reach. Its address leads to the reason.
-    if (!fresh) location.assign(url);
-    follow(fresh);
+    // If the login has expired, or the question is out of reach, its address leads to the reason.
+    if (!(await withoutPolling(() => send(card, url, body)))) location.assign(url);
   } catch {
     warn(card, card.dataset.unknown);
   } finally {
@@ -54,4 +54,16 @@ document.addEventListener("submit", async (event) => {
   }
 });
 
-document.querySelectorAll(".mekik-case[data-under-way]").forEach(follow);
+keepUpToDate({
+  address() {
+    for (const card of cards()) if (card.hasAttribute("data-under-way")) lastUnderWay.set(card.id, Date.now());
+    const kept = cards().filter(({ id }) => Date.now() - lastUnderWay.get(id) < STAY_MILLISECONDS);
+    const url = new URL(location.href);
+    url.searchParams.set("keep", kept.map(({ id }) => id.replace("case-", "")).join());
+    return url;
+  },
+  change(apply) {
+    for (const card of cards()) holdHeight(card);
+    apply();
+  },
+});

@@ -21,6 +21,13 @@ function withFields(value, fields, sendWith) {
   return { ...fields, ...(isObject(value) ? value : { $button: value }) };
 }
 
+/** A question and nothing else, as LangGraph's `interrupt("Which city?")`. A `title` is what `approve` sends. */
+function isBareQuestion({ payload, ui, actions, event, tool }) {
+  const [[key, words] = [], ...others] = isObject(payload) ? Object.entries(payload) : [["question", payload]];
+  const asks = typeof words === "string" && key !== "title" && QUESTION_KEYS.includes(key) && !others.length;
+  return asks && !ui && !list(actions).length && !event && !tool;
+}
+
 function controlsIn(root) {
   const hosts = [...root.querySelectorAll("*")].filter((element) => element.shadowRoot);
   return [...root.querySelectorAll(CONTROLS), ...hosts.flatMap((host) => controlsIn(host.shadowRoot))];
@@ -46,6 +53,7 @@ export class Pause {
   #actions = [];
   #body;
   #footer;
+  #withdraw = h("button.retry", { type: "button", onclick: () => this.#client.withdraw(this.#id) }, t("Withdraw"));
 
   constructor(id, data, { client, registry, contextFor }) {
     this.#id = id;
@@ -60,8 +68,8 @@ export class Pause {
     return this.#data.ui?.component;
   }
 
-  resolve(answer) {
-    this.#resolution = { answer };
+  resolve({ answer, withdrawn }) {
+    this.#resolution = { answer, withdrawn };
     this.draw();
   }
 
@@ -88,14 +96,15 @@ export class Pause {
     if (event || tool) this.#actions = [];
     else if (list(actions).length) this.#actions = records(actions, "label");
     else this.#actions = shown && controlsIn(shown).length ? [] : defaults;
+    const field = (event === "ask" || isBareQuestion(this.#data)) && this.#textField(question);
     const button = ({ label, value = label }, index) =>
       h(
-        index ? "button.button" : "button.button.primary",
+        index || field ? "button.button" : "button.button.primary",
         { type: "button", onclick: () => this.#press(value) },
         text(label),
       );
     const buttons = this.#actions.length > 0 && h("div.choices.actions", null, this.#actions.map(button));
-    this.#body = h("fieldset", null, optional("h3.title", question), ...around(shown, rest), buttons);
+    this.#body = h("fieldset", null, optional("h3.title", question), ...around(shown, rest), field, buttons);
     this.#footer = h("p.outcome");
     this.element.classList.toggle("bare", !this.#body.hasChildNodes());
     this.element.setAttribute("aria-label", question || t("Approval required"));
@@ -104,10 +113,21 @@ export class Pause {
     this.update();
   }
 
+  #textField(question) {
+    const input = h("input", { type: "text", dir: "auto", required: true, "aria-label": question || t("Your answer") });
+    const onsubmit = (event) => {
+      event.preventDefault();
+      if (input.value.trim()) this.#answer(input.value.trim());
+    };
+    return h("form.field.in-words", { onsubmit }, input, h("button.button.primary", { type: "submit" }, t("Answer")));
+  }
+
   /** Follow the client's state without drawing again, which would lose what was typed. */
   update() {
     let state = this.#resolution ? "resolved" : "closed";
     if (this.#client.pending.has(this.#id)) state = this.#client.isAnswered(this.#id) ? "answered" : "open";
+    this.#withdraw.hidden = !(state === "open" && this.#isForStaff && this.#client.canWithdraw);
+    this.#withdraw.disabled = this.#client.status !== "open";
     if (state === this.element.dataset.state) return;
     const hadFocus = this.element.matches(":focus-within");
     this.element.dataset.state = state;
@@ -115,10 +135,10 @@ export class Pause {
     if (hadFocus && state !== "open") this.element.focus({ preventScroll: true });
     const { tool, event } = this.#data;
     // Its trace, or the component that it waited on, already tells how it ended.
-    this.element.hidden =
-      state !== "open" && !this.#body.hasChildNodes() && Boolean(tool || (event && !this.#isForStaff));
+    const isToldElsewhere = state !== "open" && Boolean(tool || (event && !this.#isForStaff));
+    this.element.hidden = !this.#body.hasChildNodes() && (isToldElsewhere || event === "waiting");
     const [symbol, label] = this.#outcome(state);
-    this.#footer.replaceChildren(...(label ? [icon(symbol), label] : []));
+    this.#footer.replaceChildren(...(label ? [icon(symbol), label] : []), ...(this.#isForStaff && state === "open" ? [this.#withdraw] : []));
   }
 
   get #isForStaff() {
@@ -130,7 +150,10 @@ export class Pause {
     if (state === "answered") return ["clock", t("Answer sent")];
     if (state === "closed") return ["dash", t("No longer waiting for an answer")];
     if (state === "resolved") {
-      const { answer } = this.#resolution;
+      const { answer, withdrawn } = this.#resolution;
+      if (withdrawn) return ["dash", t("Withdrawn")];
+      // The answer to an `ask` stands below it as a message, unless it was a deadline's or staff's.
+      if (event === "ask") return [];
       if (this.#isForStaff) return ["info", t("No longer waiting for staff")];
       const isFrom = (value) =>
         same(value, answer) || (this.#sendWith === "button" && same(withFields(value, answer, "button"), answer));
@@ -141,7 +164,7 @@ export class Pause {
     }
     if (this.#isForStaff) return ["clock", t("Waiting for staff")];
     if (tool) return ["clock", t("Waiting for this page to run %(name)s", { name: tool.name })];
-    return event ? ["clock", t("Waiting for you")] : [];
+    return event && event !== "ask" ? ["clock", t("Waiting for you")] : [];
   }
 
   get #sendWith() {

@@ -1,6 +1,6 @@
 /** Frames to the list of things on screen. Live frames and replayed ones take the same path. */
 
-import { h, t, text } from "./dom.js";
+import { h, optional, t, text } from "./dom.js";
 import { markdown } from "./markdown.js";
 import { Pause } from "./pause.js";
 import { skillTrace, toolTrace } from "./traces.js";
@@ -42,9 +42,10 @@ export class Transcript {
     else if (type === "tool_call" || type === "skill") this.#trace(type, data);
     else if (type === "interrupt") this.#pause(id, data);
     else if (type === "interrupt_resolved") {
-      this.#pauses.get(id)?.resolve(data?.answer);
+      this.#pauses.get(id)?.resolve(data ?? {});
       this.#turn.nextPass();
     } else if (frame.from === "user") this.#userText(frame);
+    else if (frame.posted) this.#post(frame);
     else if (frame.seq) this.#message(frame);
   }
 
@@ -57,18 +58,19 @@ export class Transcript {
   }
 
   /** Show one of this tab's messages as "queued", "sending", "sent" or, with a reason, "refused". */
-  showOwn({ id, text: words, state }, reason) {
+  showOwn({ id, text: words, state, handling }, reason) {
     if (!this.#own.has(id)) this.#own.set(id, this.#userItem(words));
     const item = this.#own.get(id);
     if (!item.isConnected) this.element.append(item);
     const retry = h("button.retry", { type: "button", onclick: () => this.#actions.send(words, id) }, t("Try again"));
+    if (state === "sent" && item.dataset.state === "sent") return;
     item.querySelector(".note")?.remove();
     if (state === "refused") item.append(h("p.note", null, t("Not sent."), " ", reason, " ", retry));
     if (state === "queued") {
       item.append(h("p.note", null, t("Waiting to send")));
       if (item.dataset.state !== "sending") this.element.append(item);
     }
-    if (state === "sent" && item.dataset.state !== "sent") this.#startTurn(item);
+    if (state === "sent") this.#placeStored(item, handling);
     item.dataset.state = state;
   }
 
@@ -109,14 +111,17 @@ export class Transcript {
     return h("div.item.user", null, speaker, h("p.bubble", { dir: "auto" }, text(words)));
   }
 
-  #userText({ id, data }) {
-    if (!this.#own.has(id)) this.#startTurn(this.#userItem(data?.text));
-    else this.showOwn({ id, state: "sent" });
+  #userText({ id, data, handling }) {
+    if (!this.#own.has(id)) this.#placeStored(this.#userItem(data?.text), handling);
+    else this.showOwn({ id, state: "sent", handling });
   }
 
-  #startTurn(item) {
-    this.#endTurn();
-    this.#lastStreamed = "";
+  /** A message with a `handling` starts no turn, so the turn that runs or is paused goes on. */
+  #placeStored(item, handling) {
+    if (!handling) {
+      this.#endTurn();
+      this.#lastStreamed = "";
+    } else if (handling !== "answer") item.append(h("p.note", null, t("Delivered")));
     for (const row of this.element.querySelectorAll("[data-once]")) row.disabled = true;
     this.#place(item);
   }
@@ -134,8 +139,10 @@ export class Transcript {
     return { emit, submit: emit, choose: (value) => Boolean(this.#actions.send(text(value))) };
   }
 
-  #mount(item, kind, name, props, streamId) {
-    const draw = () => item.replaceChildren(this.#registry.render(kind, name, props, this.#contextFor(streamId, name)));
+  #mount(item, kind, name, props, streamId, author) {
+    const byline = author ? [optional("p.author", author)] : [];
+    const draw = () =>
+      item.replaceChildren(...byline, this.#registry.render(kind, name, props, this.#contextFor(streamId, name)));
     const hadFocus = item.matches(":focus-within");
     this.#mounts.set(item, { name, draw });
     draw();
@@ -153,6 +160,13 @@ export class Transcript {
     const item = this.#messages.get(id) ?? (type === "text" ? create() : this.#turn.itemFor([type, data], create));
     this.#messages.set(id, item);
     this.#mount(item, "message", type, data, id);
+  }
+
+  /** A post is no part of the turn that it may arrive in. */
+  #post({ type, id, data, author }) {
+    const item = this.#messages.get(id) ?? this.#botItem();
+    this.#messages.set(id, item);
+    this.#mount(item, "message", type, data, id, author);
   }
 
   #chunk({ streamId, chunk, done }) {

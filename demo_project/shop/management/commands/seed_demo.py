@@ -16,8 +16,8 @@ ORDERS = [
     ("ORD-77", "Dual-boiler espresso machine", "1890.00"),
     ("ORD-78", "Stand mixer", "649.00"),
 ]
-#: All that it takes to work the inbox.
-MANAGER_PERMISSIONS = {"shop": ["approve_refund"], "mekik_django": ["view_interrupt", "view_conversation"]}
+#: All that it takes to work the inbox, and to take a conversation over.
+MANAGER_PERMISSIONS = {"shop": ["approve_refund"], "mekik_django": ["view_interrupt", "change_conversation"]}
 
 
 class Command(BaseCommand):
@@ -36,5 +36,5 @@ class Command(BaseCommand):
                         *Permission.objects.filter(content_type__app_label=app, codename__in=codenames)
                     )
         if options["verbosity"]:
-            self.stdout.write("Logins: admin (may do anything), manager and deputy (decide refunds)")
+            self.stdout.write("Logins: admin (may do anything), manager and deputy (decide refunds, take over)")
             self.stdout.write("Each password is the same as the name.")

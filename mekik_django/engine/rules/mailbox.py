@@ -1,0 +1,66 @@
+"""A conversation's mailbox, as a draft sees and changes it.
+
+Mail leaves the mailbox in the very draft that acts on it, so it is acted on once, whichever process dies.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.records import Mail, MailKind
+
+#: The agent is told at most so many missed messages, the latest, and so many characters of each.
+MAX_MISSED, MAX_MISSED_TEXT = 50, 4000
+
+
+def waiting(draft: Draft, *kinds: MailKind) -> list[Mail]:
+    """In the order that they came, with this draft's own changes."""
+    stored = draft.storage.mailbox.waiting(draft.conversation.id, kinds)
+    kept = [mail for mail in stored if mail.key not in draft.mail]
+    return kept + [mail for mail in draft.mail.values() if mail and mail.kind in kinds]
+
+
+def put(draft: Draft, key: str, kind: MailKind, data: Mapping[str, Any], *, time: int | None = None) -> None:
+    draft.mail.pop(key, None)
+    draft.mail[key] = Mail(key, kind, draft.now if time is None else time, data)
+    draft.active = True
+
+
+def remove(draft: Draft, key: str) -> None:
+    draft.mail[key] = None
+    draft.active = True
+
+
+def spend(draft: Draft, key: str) -> None:
+    """Keep only the key, so that the same thing is not accepted again."""
+    put(draft, key, "spent", {})
+
+
+def look_at(draft: Draft, time: int) -> None:
+    """Have a worker look into the mailbox at this time, if not sooner."""
+    due = draft.conversation.mailbox_due
+    draft.conversation.mailbox_due = time if due is None else min(due, time)
+    draft.wake |= time <= draft.now
+
+
+def add_missed(draft: Draft, key: str, *, role: str, text: str, author: str = "") -> None:
+    """Keep something that was said past the agent, for the next turn that a message starts."""
+    if draft.conversation.has_missed:
+        for mail in waiting(draft, "missed")[: 1 - MAX_MISSED]:
+            spend(draft, mail.key)
+    put(draft, key, "missed", {"id": key, "role": role, "text": text[:MAX_MISSED_TEXT], "author": author})
+    draft.conversation.has_missed = True
+
+
+def take_missed(draft: Draft) -> list[Mapping[str, str]]:
+    conversation = draft.conversation
+    missed: list[Mapping[str, str]] = []
+    if conversation.turn and not conversation.begun:
+        # The last turn ended before its graph had stored anything, so what it was told is missed still.
+        missed += draft.latest_turn().request.missed or ()
+    if conversation.has_missed:
+        for mail in waiting(draft, "missed"):
+            missed.append(mail.data)
+            spend(draft, mail.key)
+        conversation.has_missed = False
+    return missed[-MAX_MISSED:]

@@ -1,0 +1,100 @@
+"""Delivers what is in the conversations' outboxes. Each attempt runs in a task of its own, under a lease."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from mekik_django.engine.background import Background
+from mekik_django.engine.errors import StorageUnavailable
+from mekik_django.engine.ports import Environment, Storage
+from mekik_django.engine.rules import outbox
+from mekik_django.engine.rules.records import Delivery, error_line
+from mekik_django.protocol.errors import NotFound
+
+logger = logging.getLogger("mekik_django")
+
+#: Handlers share the pool of threads with the tools, so a slow one must not fill it.
+MAX_UNDER_WAY = 16
+#: An attempt that takes longer has failed.
+ATTEMPT_SECONDS = 60
+
+
+class Courier:
+    def __init__(
+        self, storage: Storage, env: Environment, background: Background, wake_poller: Callable[[], None]
+    ) -> None:
+        self.stopping = False
+        #: Each claim and attempt under way, with its conversation's id.
+        self.tasks: dict[asyncio.Task[None], str] = {}
+        self._storage = storage
+        self._env = env
+        self._background = background
+        self._wake_poller = wake_poller
+        self._turned_away = False
+
+    def visit(self, conversation_id: str) -> None:
+        """Start on whatever is due in this conversation's outbox, if there is room."""
+        if len(self.tasks) < MAX_UNDER_WAY:
+            self._track(conversation_id, self._claim(conversation_id))
+        else:
+            self._turned_away = True
+
+    async def finish(self, conversation_id: str) -> None:
+        """Return once nothing in this outbox is due or under way here."""
+        await self._claim(conversation_id)
+        while tasks := [task for task, id in self.tasks.items() if id == conversation_id]:
+            await asyncio.wait(tasks)
+
+    def _track(self, conversation_id: str, work: Coroutine[Any, Any, None]) -> None:
+        task = self._background.spawn(work)
+        self.tasks[task] = conversation_id
+        task.add_done_callback(self._forget)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        del self.tasks[task]
+        if self._turned_away and len(self.tasks) <= MAX_UNDER_WAY // 2:
+            self._turned_away = False
+            self._wake_poller()
+
+    async def _claim(self, conversation_id: str) -> None:
+        if self.stopping:
+            return
+        claim = partial(outbox.claim, lease_seconds=self._env.settings.lease_seconds)
+        # If the database is away, a later poll finds the outbox again.
+        with suppress(NotFound, StorageUnavailable):
+            for delivery in (await self._storage.commit(conversation_id, claim)).deliveries.values():
+                if delivery and delivery.holder:
+                    self._track(conversation_id, self._attempt(delivery))
+
+    async def _attempt(self, delivery: Delivery) -> None:
+        renewing = self._background.spawn(self._keep_lease(delivery))
+        try:
+            error = await self._deliver(delivery)
+        finally:
+            renewing.cancel()
+        with suppress(NotFound, StorageUnavailable):
+            finish = partial(outbox.finish, claimed=delivery, error=error)
+            await self._storage.commit(delivery.conversation_id, finish)
+            await self._claim(delivery.conversation_id)
+
+    async def _deliver(self, delivery: Delivery) -> str:
+        """Returns why it failed, or nothing."""
+        try:
+            async with asyncio.timeout(ATTEMPT_SECONDS) as limit:
+                await self._env.deliver(delivery, self._storage)
+        except Exception as error:
+            about = delivery.attempts, delivery.event_id, delivery.conversation_id, delivery.target
+            logger.exception("Attempt %d to deliver %s of %s to %s failed", *about)
+            return f"it took more than {ATTEMPT_SECONDS} seconds" if limit.expired() else error_line(error)
+        return ""
+
+    async def _keep_lease(self, delivery: Delivery) -> None:
+        seconds = self._env.settings.lease_seconds
+        renew = partial(outbox.renew, claimed=delivery, lease_seconds=seconds)
+        while True:
+            await asyncio.sleep(seconds / 3)
+            with suppress(NotFound, StorageUnavailable):
+                await self._storage.commit(delivery.conversation_id, renew)

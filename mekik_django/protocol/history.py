@@ -1,0 +1,75 @@
+"""Frames as what was said, in the order in which the agent came to it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mekik_django.protocol.fold import Message, fold
+from mekik_django.protocol.frames import ASK_EVENT, Frame
+
+
+@dataclass(frozen=True)
+class Said:
+    """One entry of `mekik.history`."""
+
+    role: Literal["user", "assistant", "staff"]
+    text: str
+    #: The name under which a member of staff wrote it.
+    author: str = ""
+    #: What was attached to it. A customer cannot attach anything, so it is empty.
+    files: tuple[Any, ...] = ()
+
+
+def said_in(frames: Sequence[Frame]) -> list[Said]:
+    """`frames` has the `run` frames too. A queued message stands where its turn began, if it has."""
+    queued = {frame["id"]: frame for frame in frames if frame.get("handling") == "queued"}
+    ordered = []
+    for frame in frames:
+        if frame["type"] == "run" and frame["data"].get("messageId") in queued:
+            ordered.append(queued[frame["data"]["messageId"]])
+        elif frame.get("handling") != "queued":
+            ordered.append(frame)
+    found, in_this_turn = [], set[str]()
+    for message in fold(ordered):
+        text = _words_of(message)
+        if message.kind == "user":
+            found.append(Said("user", text))
+            if message.frames[0].get("handling", "queued") == "queued":
+                in_this_turn.clear()
+        elif message.is_posted:
+            found.append(Said("staff" if message.author else "assistant", text, message.author))
+        # A node that resumes says again what it said before its pause, and a reply may repeat a stream.
+        elif text.strip() and text.strip() not in in_this_turn:
+            found.append(Said("assistant", text))
+            in_this_turn.add(text.strip())
+    return found
+
+
+def lacks_a_message(frames: Sequence[Frame]) -> bool:
+    """Whether a turn in these frames is for a queued message that came before them."""
+    named = {frame["data"].get("messageId") for frame in frames if frame["type"] == "run"}
+    return bool(named - {None} - {frame["id"] for frame in frames if frame.get("handling") == "queued"})
+
+
+def words_in(frame: Frame) -> str:
+    """A posted frame's text. One that has none is given as its type and data."""
+    text = frame["data"].get("text")
+    return (
+        text
+        if isinstance(text, str)
+        else f"[{frame['type']}] {json.dumps(frame['data'], ensure_ascii=False)}"
+    )
+
+
+def _words_of(message: Message) -> str:
+    first = message.frames[0]
+    if message.is_posted:
+        return words_in(first)
+    if message.kind in ("user", "bot"):
+        return message.text
+    if first["type"] == "interrupt" and first["data"].get("event") == ASK_EVENT:
+        words = first["data"]["payload"].get("title")
+    else:
+        words = first["data"].get("text") if first.get("from") == "bot" else None
+    return words if isinstance(words, str) else ""
