@@ -20,7 +20,9 @@ def count(text):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--turns", type=count, default=2000, help="messages to send (default: %(default)s)")
+    parser.add_argument(
+        "--turns", type=count, default=2000, help="messages to deal out (default: %(default)s)"
+    )
     parser.add_argument("--faults", type=count, default=50, help="(default: %(default)s)")
     parser.add_argument("--seed", type=int, default=1, help="(default: %(default)s)")
     parser.add_argument("--layer", choices=LAYERS, default="pubsub", help="(default: %(default)s)")

@@ -3,8 +3,9 @@
 import asyncio
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import httpx
 from websockets.exceptions import WebSocketException
 
 RESEND_SECONDS = 1
@@ -30,12 +31,13 @@ class Tab:
         #: By job, the reply and the id of the pause.
         self.replies = {}
         self.pauses = {}
+        self.receipts = set()
         self._socket = None
 
     async def stay_connected(self):
         while True:
             with suppress(OSError, WebSocketException):
-                async with self.node.socket() as socket:
+                async with self.node.socket(self.customer.path) as socket:
                     await self._visit(socket)
             self._socket = None
             self.node = self.customer.routing.choice(self.customer.nodes)
@@ -43,7 +45,8 @@ class Tab:
 
     async def _visit(self, socket):
         customer = self.customer
-        await socket.send(json.dumps({"type": "hello", "watermark": self.watermark, **customer.identity}))
+        hello = {"type": "hello", "watermark": self.watermark, "extensions": customer.extensions}
+        await socket.send(json.dumps({**hello, **customer.identity}))
         welcome = json.loads(await socket.recv())
         if welcome["type"] != "welcome":
             return  # The database is down.
@@ -56,7 +59,9 @@ class Tab:
             self.watermark = frame.get("seq", self.watermark)
             if frame["type"] == "run":
                 self.running = frame["data"]["status"] == "started"
-            elif frame["type"] == "interrupt":
+            elif frame["type"] == "text_receipt":
+                self.receipts.add(frame["data"]["id"])
+            elif frame["type"] == "interrupt" and "job" in frame["data"]["payload"]:
                 self.pauses[frame["data"]["payload"]["job"]] = frame["id"]
             elif frame["type"] == "text" and frame["from"] == "bot":
                 job, _, reply = frame["data"]["text"].partition(" ")
@@ -83,8 +88,16 @@ class Job:
     sender: int
     leaver: int | None
 
+    @property
+    def text(self):
+        return {"type": "text", "id": self.name, "data": {"text": f"{self.name} {self.script}"}}
+
 
 class Customer:
+    """Waits for each reply before the next message."""
+
+    path, extensions = "/ws/", ()
+
     def __init__(self, nodes, routing):
         self.nodes = nodes
         self.routing = routing
@@ -106,8 +119,7 @@ class Customer:
     async def do(self, job):
         """Returns once both tabs have the reply and the end of the turn. Sending again must be harmless."""
         self.jobs.append(job)
-        tabs = self.tabs
-        text = {"type": "text", "id": job.name, "data": {"text": f"{job.name} {job.script}"}}
+        tabs, text = self.tabs, job.text
         await tabs[job.sender].send(text)
         if job.leaver is not None:
             await asyncio.sleep(0.05)
@@ -134,3 +146,50 @@ class Customer:
         while not condition():
             self.news.clear()
             await self.news.wait()
+
+
+class HastyCustomer(Customer):
+    """Talks to an app that queues. Two messages follow each at once, and its turn waits for a webhook."""
+
+    path, extensions = "/queue/", ("receipts",)
+
+    def __init__(self, nodes, routing, http):
+        super().__init__(nodes, routing)
+        self.http = http
+        self.early_events = 0
+
+    async def do(self, job):
+        first = replace(job, script=f"wait remind {job.script.replace('ask', 'nap')}")
+        typed = [
+            first,
+            replace(job, name=f"{job.name}a", script="pay"),
+            replace(job, name=f"{job.name}b", script="call"),
+        ]
+        timed = replace(job, name=f"{job.name}t", script="pay")
+        self.jobs += [*typed, timed]
+        if is_early := self.routing.random() < 0.5:
+            self.early_events += 1
+            await self._pay(job)
+        for message in typed:
+            await self._type(message)
+        if job.leaver is not None:
+            await self.tabs[job.leaver].reconnect()
+        for _ in range(1 if is_early else 2):
+            await self._pay(job)
+        names = {f"{job.name}p", *(each.name for each in (*typed, timed))}
+        await self._until(lambda: all(names <= tab.replies.keys() and not tab.running for tab in self.tabs))
+
+    async def _type(self, job):
+        tab = self.tabs[job.sender]
+        await tab.send(job.text)
+        while not await self._soon(lambda: job.name in tab.receipts):
+            await tab.send(job.text)
+
+    async def _pay(self, job):
+        """As a payment provider does, it calls again until it hears of a success."""
+        while True:
+            with suppress(httpx.HTTPError):
+                url = f"{self.routing.choice(self.nodes).url}/paid/{self.conversation_id}/{job.name}"
+                (await self.http.post(url)).raise_for_status()
+                return
+            await asyncio.sleep(0.1)

@@ -4,16 +4,20 @@ import asyncio
 import random
 import signal
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
+import httpx
+
 from tests.chaos import checker
-from tests.chaos.clients import Customer, Job
+from tests.chaos.clients import Customer, HastyCustomer, Job
 from tests.fleet.cluster import SCRIPTED, Fleet
+from tests.servers import eventually
 from tests.services import PUBSUB_LAYER, Postgres, Redis
 
 FAULTS = ("sigkill", "sigterm", "freeze", "redis", "postgres")
 SCRIPTS = ("call drip+8 call", "call ask pay drip+5", "pay call burst+200 pay", "call once drip+5")
-CUSTOMERS = 8
+CUSTOMERS, HASTY_CUSTOMERS = 5, 3
 LEASE_SECONDS = 2
 
 
@@ -26,7 +30,11 @@ class Report:
 
 def run(folder, *, turns, faults, seed, kinds=FAULTS, layer=PUBSUB_LAYER, patience=120, application=SCRIPTED):
     """A round that is not over `patience` seconds after its fault is healed is a violation."""
-    mekik = {"LEASE_SECONDS": LEASE_SECONDS, "SHUTDOWN_SECONDS": 0.05}
+    mekik = {
+        "LEASE_SECONDS": LEASE_SECONDS,
+        "SHUTDOWN_SECONDS": 0.05,
+        "EVENT_HANDLERS": ["tests.fleet.asgi.handle"],
+    }
     with (
         Postgres() as postgres,
         Redis() as redis,
@@ -47,6 +55,11 @@ class Storm:
         self.patience = patience
         self.nodes = fleet.nodes("daphne", "uvicorn")
         self.customers = [Customer(self.nodes, random.Random(dice.random())) for _ in range(CUSTOMERS)]
+        self.http = httpx.AsyncClient(timeout=1, trust_env=False, verify=False)
+        self.hasty = [
+            HastyCustomer(self.nodes, random.Random(dice.random()), self.http) for _ in range(HASTY_CUSTOMERS)
+        ]
+        self.customers += self.hasty
         self.faults = Counter()
         self.stalls = []
 
@@ -62,7 +75,10 @@ class Storm:
                 await self._round([self._job(number) for number in numbers], fault)
                 if self.stalls:
                     break
+            with suppress(TimeoutError):  # The checker reports what is left.
+                await eventually(lambda: not self._count("mekik_django_outboxentry"), self.patience)
         finally:
+            await self.http.aclose()
             for task in tabs:
                 task.cancel()
             for result in await asyncio.gather(*tabs, return_exceptions=True):
@@ -119,19 +135,29 @@ class Storm:
         kind = "delivery" if min(seen) < stored else "wedged"
         return f"{kind}: {customer.jobs[-1].name} stalled with {stored} frames stored, and its tabs at {seen}"
 
+    def _count(self, rows):
+        return self.fleet.sql(f"SELECT COUNT(*) FROM {rows}")[0][0]
+
     def report(self):
         fleet = self.fleet
         visits = [visit for customer in self.customers for tab in customer.tabs for visit in tab.visits]
-        calls = fleet.calls()
+        calls, events = fleet.calls(), fleet.events()
+        hasty = [frame for customer in self.hasty for frame in fleet.transcript(customer.conversation_id)]
+        posts = sum("posted" in frame for frame in hasty)
         figures = {
             "messages": sum(len(customer.jobs) for customer in self.customers),
-            "turns, with those that an answer resumed": fleet.sql("SELECT COUNT(*) FROM mekik_django_turn")[
-                0
-            ][0],
-            "pauses answered from two tabs at once": fleet.sql("SELECT COUNT(*) FROM mekik_django_interrupt")[
-                0
-            ][0],
-            "atomic payments": fleet.sql("SELECT COUNT(*) FROM shop_order")[0][0],
+            "messages that were queued": sum(frame.get("handling") == "queued" for frame in hasty),
+            "turns, with those that resumed a pause": self._count("mekik_django_turn"),
+            "pauses answered from two tabs at once": self._count("mekik_django_interrupt WHERE NOT is_wait"),
+            "events, each delivered twice or more": self._count(
+                "mekik_django_interrupt WHERE door = 'event'"
+            ),
+            "events that came early": sum(customer.early_events for customer in self.hasty),
+            "sleeps": self._count("mekik_django_interrupt WHERE door = 'timeout'"),
+            "delayed posts and sends": posts + self._count("mekik_django_turn WHERE door = 'timer'"),
+            "events for the handler": len({event["id"] for event in events}),
+            "attempts at which it failed": sum(event["failed"] for event in events),
+            "atomic payments": self._count("shop_order"),
             "steps cut off and run again": len(calls) - len({call["key"] for call in calls}),
             "sockets": len(visits),
             "frames received": sum(len(visit.frames) for visit in visits),

@@ -3,6 +3,8 @@
 Each run of a step adds a line to the file `calls`. A word that ends in `+hold` stays inside its step until
 the test makes a file with the job's name. `+freeze` and `+unanswered` cause that mishap, once, in the
 commit that stores the word's token or step. A `token` between two of `drip` is, as a rule, appended.
+
+The app at `queue/` also has a webhook, and `handle` is an event handler that now and then fails once.
 """
 
 import asyncio
@@ -12,17 +14,19 @@ import re
 import signal
 import time
 import uuid
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.asgi import get_asgi_application
 from django.db import OperationalError, connections
-from django.urls import path
+from django.urls import path, re_path
 
 django_application = get_asgi_application()
 
 from demo_project.shop.models import Order  # noqa: E402
-from mekik_django import mekik  # noqa: E402
+from mekik_django import MekikApp, mekik  # noqa: E402
 from mekik_django.consumers import MekikConsumer  # noqa: E402
 from mekik_django.ilmek import START, Graph, StepInDoubt, channel  # noqa: E402
 from mekik_django.lifespan import lifespan  # noqa: E402
@@ -30,6 +34,7 @@ from mekik_django.stores import OrmStorage  # noqa: E402
 from mekik_django.stores.conversations import OrmConversationStore  # noqa: E402
 
 FOLDER = Path(os.environ["MEKIK_TEST_FOLDER"])
+SOON = timedelta(milliseconds=50)
 
 
 class Step:
@@ -90,9 +95,39 @@ async def follow(state, ctx):
                     await asyncio.sleep(0.01)
             case "token":
                 mekik.text(ctx, f"{job} {step.option} ")
+            case "wait":
+                if (paid := await mekik.wait_for(ctx, "paid")) != job:
+                    return {"reply": f"{job} took the event of {paid}"}
+            case "nap":
+                await mekik.sleep(ctx, SOON)
+            case "remind":
+                await ctx.step(step.name, partial(set_timers, ctx.thread_id, job), atomic=True)
             case "die":
                 os.kill(os.getpid(), signal.SIGKILL)
     return {"reply": f"{job} done"}
+
+
+def set_timers(conversation_id, job):
+    queueing.post(conversation_id, f"{job}p posted", after=SOON)
+    queueing.send(conversation_id, f"{job}t pay", after=SOON)
+
+
+def handle(event):
+    fails = event.id.endswith(("00", "01", "02", "03")) and not (FOLDER / event.id).exists()
+    if fails:
+        (FOLDER / event.id).touch()
+    line = {"id": event.id, "name": event.name, "conversation": event.conversation_id, "failed": fails}
+    with (FOLDER / "events").open("a") as events:
+        events.write(json.dumps({**line, "turn": event.data.get("turn")}) + "\n")
+    if fails:
+        raise ConnectionError("the first attempt fails")
+
+
+async def webhook(scope, receive, send):
+    conversation_id, job = scope["url_route"]["kwargs"].values()
+    await queueing.adeliver(conversation_id, "paid", job, id=job)
+    await send({"type": "http.response.start", "status": 204})
+    await send({"type": "http.response.body"})
 
 
 def first_time(mishap, texts):
@@ -153,11 +188,12 @@ both = (
     .edge(START, "right")
     .compile()
 )
+queueing = MekikApp(graph, name="queue", when_busy="queue")
 routes = [
+    path("queue/", MekikConsumer.as_asgi(app=queueing)),
     path("ws/", MekikConsumer.as_asgi(graph=graph)),
     path("greeting/", MekikConsumer.as_asgi(graph=graph, name="greeting", greeting="Hello")),
     path("both/", MekikConsumer.as_asgi(graph=both)),
 ]
-application = ProtocolTypeRouter(
-    {"http": django_application, "websocket": URLRouter(routes), "lifespan": lifespan}
-)
+http = URLRouter([path("paid/<conversation>/<job>", webhook), re_path("", django_application)])
+application = ProtocolTypeRouter({"http": http, "websocket": URLRouter(routes), "lifespan": lifespan})

@@ -63,9 +63,15 @@ class Fleet(Site):
 
     def calls(self, job=None):
         """The runs of the scripted graph's steps, in the order that they began."""
-        file = self.folder / "calls"
-        lines = file.read_text().split("\n")[:-1] if file.exists() else []
-        return [call for call in map(json.loads, lines) if job in (None, call["job"])]
+        return [call for call in self._logged("calls") if job in (None, call["job"])]
+
+    def events(self):
+        """The attempts of the scripted event handler."""
+        return self._logged("events")
+
+    def _logged(self, name):
+        file = self.folder / name
+        return list(map(json.loads, file.read_text().split("\n")[:-1])) if file.exists() else []
 
     def steps(self, job):
         return [call["step"] for call in self.calls(job)]
