@@ -19,7 +19,7 @@ from mekik_django.protocol.wire import clean_id
 
 MAX_PER_TASK = 10
 
-_URL = re.compile(r"https?://[a-z0-9.:\[\]_-]+([/?][!-\[\]-~]{0,2000})?", re.IGNORECASE)
+_URL = re.compile(r"https?://[a-z0-9.:\[\]_-]+([/?][!-\[\]-~]{0,2000})?", re.IGNORECASE | re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]{0,8000}")
 
 
@@ -27,8 +27,8 @@ class AllowedUrls:
     """The URL prefixes of `a2a_urls(push=...)`. A prefix fixes the scheme, the host and the port."""
 
     def __init__(self, prefixes: Sequence[str]) -> None:
-        parts = [_parts(prefix) for prefix in prefixes]
-        if isinstance(prefixes, str) or None in parts:
+        parts = list(map(_parts, prefixes)) if isinstance(prefixes, list | tuple) else [None]
+        if None in parts:
             raise ImproperlyConfigured(
                 f"push takes a list such as ['https://hooks.example/a2a/'], not {prefixes!r}"
             )

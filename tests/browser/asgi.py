@@ -35,6 +35,10 @@ async def extra(state, ctx):
         decision = await mekik.decide(ctx, "Send it back?", form=ReturnForm, initial={"amount": 60})
         mekik.text(ctx, f"{decision.outcome} {decision.data.get('amount')}")
         return
+    if state["input"] == "weather":
+        mekik.text(ctx, "Let me look.")
+        mekik.text(ctx, f" Weather for {await mekik.ask(ctx, 'Which city?')}.")
+        return
     if state["input"] == "cancellable":
         await mekik.approve(ctx, "Send it back?", form=ReturnForm, actions=["Never mind"])
     if state["input"] == "buttons":

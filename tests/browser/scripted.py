@@ -61,11 +61,11 @@ class ScriptedServer:
             async for message in socket:
                 self.received.put_nowait(json.loads(message))
 
-    async def open(self, script=""):
+    async def open(self, script="", **welcome):
         """Load the page, welcome it, and return its hello."""
         self._html = engines["django"].from_string(PAGE).render({"script": script})
         await self.page.goto(self.url)
-        hello = await self.welcome()
+        hello = await self.welcome(**welcome)
         await expect(self.page.locator("mekik-chat[status=open] .frame")).to_be_visible()
         return hello
 

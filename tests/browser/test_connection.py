@@ -7,6 +7,8 @@ from tests.browser.scripted import button, say
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
+HELLO = {"type": "hello", "userId": "user-1", "extensions": ["receipts", "queue", "withdraw"]}
+
 
 async def test_an_unconfirmed_message_is_sent_again_under_its_id_until_it_is_replayed(page, server):
     await server.open()
@@ -15,7 +17,7 @@ async def test_an_unconfirmed_message_is_sent_again_under_its_id_until_it_is_rep
     first = await server.next()
     await server.socket.close(4500)
     hello = await server.welcome()
-    assert hello == {"type": "hello", "userId": "user-1", "conversationId": "conv-1", "watermark": 1}
+    assert hello == {**HELLO, "conversationId": "conv-1", "watermark": 1}
     assert await server.next() == first
 
     await page.reload()
@@ -118,7 +120,7 @@ async def test_a_deleted_conversation_and_the_button_both_start_afresh(page, ser
         await expect(page.locator(".bubble")).to_have_text(["Old news"])
         await start_afresh()
         server.seq = 0
-        assert await server.welcome() == {"type": "hello", "userId": "user-1", "watermark": 0}
+        assert await server.welcome() == {**HELLO, "watermark": 0}
         await expect(page.locator(".bubble")).to_have_count(0)
 
 
@@ -208,3 +210,34 @@ async def test_a_pages_token_function_is_asked_before_each_connection(page, serv
     assert hello["token"] == "token-1"
     await server.socket.close(4500)
     assert (await server.welcome())["token"] == "token-2"
+
+
+async def test_with_a_queue_a_message_goes_out_during_a_turn_and_only_its_receipt_delivers_it(page, server):
+    await server.open(extensions=["receipts", "queue"])
+    await server.run("started")
+    await server.store("tool_call", data={"id": "t", "name": "refund", "status": "running"})
+    await say(page, "it is broken")
+    sent, own = await server.next(), page.locator(".item.user")
+    server.seq += 1
+    await server.run("finished")
+    await server.run("started")
+    await server.store("tool_call", data={"id": "u", "name": "ship", "status": "running"})
+    await server.settle()
+    await expect(own).to_have_attribute("data-state", "sending")
+    await server.send("text_receipt", data={"id": sent["id"], "seq": server.seq + 1, "handling": "queued"})
+    await expect(own.locator(".note")).to_have_text("Delivered")
+    await expect(page.locator(".trace-item").last).to_contain_text("In progress")
+
+
+async def test_a_bare_question_has_a_text_field_and_a_wait_shows_nothing(page, server):
+    await server.open(extensions=["withdraw"])
+    await server.pause("wait", event="waiting")
+    await server.pause("staff", event="staff_decision")
+    await server.pause("approve", payload={"title": "Refund?"})
+    await server.pause("city", payload="Which city?")
+    await expect(page.locator(".pause:visible")).to_have_count(3)
+    await expect(page.locator(".pause input")).to_have_count(1)
+    await expect(button(page, "Withdraw")).to_be_hidden()
+    await page.get_by_role("textbox", name="Which city?").fill(" Oslo ")
+    await page.keyboard.press("Enter")
+    assert await server.next() == {"type": "resume", "answers": {"city": "Oslo"}}

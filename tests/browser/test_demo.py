@@ -109,11 +109,21 @@ async def test_a_refund_is_approved_after_a_reload_and_another_tab_follows(page,
     assert daphne.site.sql("select count(*) from shop_refund") == [(1,)]
 
 
-async def test_a_staff_decision_offers_the_customer_nothing_to_press(page, daphne):
+async def test_a_staff_decision_offers_the_customer_no_way_to_approve(page, daphne):
     await visit(page, daphne.url)
     await say(page, "refund ORD-77")
     await expect(page.locator(".outcome")).to_have_text("Waiting for staff")
-    await expect(page.locator(".pause button")).to_have_count(0)
+    await expect(page.locator(".pause button")).to_have_text(["Withdraw"])
+    await say(page, "approve")
+    await expect(page.locator(".user .note")).to_have_text("Delivered")
+    await expect(page.locator(".outcome")).to_have_text("Waiting for staff")
+    await reload_shows_the_same(page)
+
+
+async def test_without_a_queue_a_message_during_a_pause_is_refused(page, daphne):
+    await visit_extra(page, daphne)
+    await say(page, "decide")
+    await expect(button(page, "Approve")).to_be_visible()
     await say(page, "approve")
     await expect(page.locator(".user .note")).to_contain_text("Not sent. An open request has to be answered")
 
@@ -199,3 +209,26 @@ async def test_the_client_works_without_the_widget(page, daphne):
         }"""
     )
     assert reply.startswith("I can't find ORD-1234.")
+
+
+async def test_an_ask_is_answered_in_its_field_or_in_the_composer(page, daphne):
+    await visit_extra(page, daphne)
+    await say(page, "weather")
+    await page.get_by_role("textbox", name="Which city?").fill("Oslo")
+    await button(page, "Answer").click()
+    await expect(page.locator(".bubble").last).to_contain_text("Weather for Oslo.")
+    await say(page, "weather")
+    await expect(button(page, "Answer")).to_be_visible()
+    await say(page, "Rome")
+    await expect(page.locator(".bubble").last).to_contain_text("Weather for Rome.")
+    await expect(page.locator(".user .bubble")).to_have_text(["weather", "Oslo", "weather", "Rome"])
+    await expect(button(page, "Approve")).to_have_count(0)
+
+
+async def test_the_customer_withdraws_a_request_that_waits_for_staff(page, daphne):
+    await visit(page, daphne.url)
+    await say(page, "refund ORD-78")
+    await button(page, "Withdraw").click()
+    await expect(page.locator(".outcome")).to_have_text("Withdrawn")
+    await expect(page.locator(".bubble").last).to_contain_text("ORD-78 stays as it is.")
+    await reload_shows_the_same(page)

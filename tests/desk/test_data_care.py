@@ -13,7 +13,7 @@ from django.utils import timezone
 from mekik_django import MekikApp, mekik
 from mekik_django.ilmek import START, Graph, channel
 from mekik_django.management.commands import mekik_prune
-from mekik_django.models import A2aTask, Checkpoint, Conversation, JournalEntry
+from mekik_django.models import A2aTask, Checkpoint, Conversation, JournalEntry, MailboxEntry, OutboxEntry
 from mekik_django.testing import Chat
 from tests.desk.graphs import app, broken, graph
 from tests.desk.pages import answer, url
@@ -46,7 +46,10 @@ def test_deleting_removes_every_row_and_closes_the_sockets(chat, customer, admin
     chat.say("everywhere private")
     id = chat.conversation_id
     A2aTask.objects.create(id="task", conversation_id=id, updated=0, document="{}")
+    app.post(id, "private", after=timedelta(days=1))
+    OutboxEntry.objects.create(conversation_id=id, document="{}")
     assert tables_in_use() >= {"A2aTask", "Checkpoint", "FrameBatch", "Interrupt", "JournalEntry", "Turn"}
+    assert tables_in_use() >= {"MailboxEntry", "OutboxEntry"}
     confirmed = {"post": "yes", "action": "delete_selected", "_selected_action": id}
     {
         "conversation": Conversation.objects.get().delete,
@@ -171,3 +174,37 @@ def test_export_writes_a_line_for_each_conversation(chat, customer, manager):
     ]
     [decision] = line["interrupts"]
     assert (decision["answer"], decision["answered_by"]) == ({"approved": True}, "mona")
+
+
+def test_pruning_keeps_a_conversation_in_which_anything_waits(settings):
+    timed, wanted, with_event = talk("hi"), talk("person"), talk("hi")
+    app.post(timed, "Is all well?", after=timedelta(days=60))
+    app.deliver(with_event, "paid")
+    settings.MEKIK = {"EVENT_HANDLERS": ["tests.desk.no.such.handler"]}
+    undelivered = talk("hi")
+    for model in MailboxEntry, OutboxEntry:
+        model.objects.create(
+            conversation_id="deleted by 0.1.0", **({"time": 0} if model is MailboxEntry else {})
+        )
+    Conversation.objects.update(updated_at=timezone.now() - timedelta(40))
+    assert run("mekik_prune", "--days", "30").endswith(
+        "and 3 that wait for staff, a timer or the delivery of an event.\n"
+    )
+    assert set(Conversation.objects.values_list("id", flat=True)) == {timed, wanted, undelivered}
+    assert set(MailboxEntry.objects.values_list("conversation", flat=True)) == {timed}
+    assert set(OutboxEntry.objects.values_list("conversation", flat=True)) == {undelivered}
+
+
+def test_the_export_has_what_waits_to_come_in_and_to_go_out(settings):
+    settings.MEKIK = {"EVENT_HANDLERS": ["tests.desk.no.such.handler"]}
+    id = talk("person please")
+    app.send(id, "Still there?", after=timedelta(days=1), key="nudge")
+    app.deliver(id, "paid", {"sum": 5}, id="evt_1")
+    exported = json.loads(run("mekik_export"))
+    assert (exported["takeover"], exported["takeover_reason"]) == ("wanted", "please")
+    assert [(mail["kind"], mail["data"]) for mail in exported["mailbox"]] == [
+        ("send", {"text": "Still there?", "key": "nudge"}),
+        ("event", {"name": "paid", "data": {"sum": 5}, "id": "evt_1"}),
+    ]
+    names = [entry["name"] for entry in exported["outbox"]]
+    assert names == ["conversation_started", "turn_ended", "handed_off"]

@@ -74,7 +74,7 @@ async def test_two_managers_agree_on_a_lower_amount_for_a_large_refund(browser, 
     await expect(page.locator(".status")).to_have_text("Online", timeout=60_000)
     await say(page, "Please refund ORD-77")
     await expect(page.locator(".outcome")).to_have_text("Waiting for staff", timeout=60_000)
-    await expect(page.locator(".pause button")).to_have_count(0)
+    await expect(page.locator(".pause button")).to_have_text(["Withdraw"])
 
     refusal = await page.evaluate(
         """() => new Promise(resolve => {
@@ -151,3 +151,52 @@ async def test_a_second_click_never_lands_on_the_next_customers_card(browser, si
         await expect(desk.get_by_role("heading", name="Refund 900.00 EUR for ORD-902?").last).to_be_visible()
         await expect(button(desk, "Approve")).to_be_visible()
     assert site.sql("select order_id from shop_refund") == [("ORD-900",)]
+
+
+async def test_a_customer_writes_while_waiting_and_a_manager_takes_over(browser, page, site, back_office):  # noqa: F811
+    await page.goto(site.serve().url)
+    await expect(page.locator(".status")).to_have_text("Online", timeout=60_000)
+    await say(page, "Please refund ORD-78")
+    await expect(page.locator(".outcome")).to_contain_text("Waiting for staff", timeout=60_000)
+
+    async with inbox_of("manager", browser, back_office) as desk:
+        await desk.set_viewport_size({"width": 1280, "height": 600})
+        await desk.get_by_label("Reason").fill("Half typed")
+        await say(page, "It arrived broken, please call me")
+        await expect(page.locator(".user .note")).to_have_text("Delivered")
+        await expect(desk.locator(".mekik-case")).to_contain_text("It arrived broken, please call me")
+        await expect(desk.get_by_label("Reason")).to_have_value("Half typed")
+        await expect(desk.get_by_label("Reason")).to_be_focused()
+
+        await desk.get_by_role("link", name="Whole conversation").click()
+        await desk.get_by_role("link", name="Open the conversation").click()
+        compose = desk.get_by_label("Message to the customer")
+        await expect(compose).to_be_in_viewport()
+        await compose.fill("I will call you")
+        await button(desk, "Take over").click()
+        await expect(desk.get_by_text("You hold it")).to_be_visible()
+        await compose.press("End")
+        await say(page, "My number is 555 0100")
+        await expect(desk.get_by_text("My number is 555 0100")).to_be_in_viewport()
+        await desk.keyboard.type(" at noon.")
+        await button(desk, "Post").dblclick()
+        await expect(page.locator(".author")).to_have_text("manager")
+        await expect(compose).to_have_value("")
+        await expect(desk.locator(".mekik-says").last).to_contain_text("manager")
+
+        await desk.context.set_offline(True)
+        await expect(desk.get_by_text("This page is not being updated.")).to_be_visible()
+        await desk.context.set_offline(False)
+        await button(desk, "Hand back to the agent").click()
+        await button(desk, "Approve").click()
+        await expect(page.locator(".bubble").last).to_contain_text(
+            "I've seen that manager wrote: “I will call you at noon.”", timeout=60_000
+        )
+        await expect(page.locator(".author")).to_have_count(1)
+
+        await desk.goto(f"{back_office}/admin/mekik_django/interrupt/")
+        await say(page, "I want a person")
+        await expect(desk.locator(".mekik-holds")).to_contain_text("Wants a person")
+    assert site.sql("select order_id from shop_refund") == [("ORD-78",)]
+    # The message to staff had no turn. The others: the request, its approval, the queued one and the last.
+    assert site.sql("select count(*) from mekik_django_turn") == [(4,)]

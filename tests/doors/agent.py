@@ -77,7 +77,7 @@ async def act(state, ctx):
             initial = {"amount": 60, "why": "late"}
             decision = await mekik.decide(ctx, "Credit?", form=ReasonForm, initial=initial, **options)
             return {"reply": f"{decision.outcome} {decision.data} {decision.reason}".strip()}
-        case "wait" | "wait-both":
+        case "wait":
             return {"reply": f"paid {await mekik.wait_for(ctx, 'paid')}"}
         case "city":
             return {"reply": f"Weather for {await mekik.ask(ctx, 'Which city?')}."}
@@ -108,7 +108,7 @@ def ask_staff(ctx):
 
 
 async def beside(state, ctx):
-    if state["input"] == "two":
+    if state["input"] in ("two", "wait and ask"):
         await mekik.approve(ctx, "And this?")
     if state["input"] == "both":
         await ask_staff(ctx)

@@ -3,7 +3,7 @@ import pytest
 
 from demo_project.settings import INSTALLED_APPS, MIDDLEWARE
 from tests.doors.callers import Caller
-from tests.servers import Site
+from tests.servers import Site, free_port
 
 
 @pytest.fixture(scope="package")
@@ -11,6 +11,7 @@ def site(tmp_path_factory):
     site = Site(
         tmp_path_factory.mktemp("doors"),
         "tests.doors.asgi:application",
+        env={"PUSH_PORT": str(free_port())},
         ROOT_URLCONF="tests.doors.urls",
         DEBUG=False,
         # With the daphne app, which a site may keep under uvicorn.

@@ -1,5 +1,6 @@
 """The demo's doors, and beside them the test graphs behind each kind of guard."""
 
+import os
 from weakref import WeakSet
 
 from django.contrib.auth.decorators import login_not_required
@@ -69,6 +70,7 @@ urlpatterns = [
     doors("token", MekikApp(make_graph("doors-token"), authenticator=by_token)),
     doors("login", MekikApp(make_graph("doors-login"), authenticator=require_login)),
     doors("memory", MekikApp(make_graph("doors-memory"), authenticator=by_token, storage=InMemoryStorage())),
+    path("push/", include(a2a_urls(app, push=[f"http://127.0.0.1:{os.environ.get('PUSH_PORT', 1)}/hooks"]))),
     path("old/", include(a2a_urls(app, versions=["0.3"], path="rpc", card_path="card.json"))),
     path("kit-1.0/", include(a2a_urls(kit_app, streaming=True, versions=["1.0"]))),
 ]

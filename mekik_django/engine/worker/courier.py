@@ -13,6 +13,7 @@ from mekik_django.engine.ports import Environment, Storage
 from mekik_django.engine.rules import outbox
 from mekik_django.engine.rules.records import Delivery, error_line
 from mekik_django.protocol.errors import NotFound
+from mekik_django.protocol.ids import now_ms
 
 logger = logging.getLogger("mekik_django")
 
@@ -27,8 +28,8 @@ class Courier:
         self, storage: Storage, env: Environment, background: Background, wake_poller: Callable[[], None]
     ) -> None:
         self.stopping = False
-        #: Each claim and attempt under way, with its conversation's id.
-        self.tasks: dict[asyncio.Task[None], str] = {}
+        #: Each claim and attempt that is under way.
+        self.tasks: set[asyncio.Task[None]] = set()
         self._storage = storage
         self._env = env
         self._background = background
@@ -38,23 +39,23 @@ class Courier:
     def visit(self, conversation_id: str) -> None:
         """Start on whatever is due in this conversation's outbox, if there is room."""
         if len(self.tasks) < MAX_UNDER_WAY:
-            self._track(conversation_id, self._claim(conversation_id))
+            self._track(self._claim(conversation_id))
         else:
             self._turned_away = True
 
-    async def finish(self, conversation_id: str) -> None:
-        """Return once nothing in this outbox is due or under way here."""
-        await self._claim(conversation_id)
-        while tasks := [task for task, id in self.tasks.items() if id == conversation_id]:
-            await asyncio.wait(tasks)
+    async def drain(self, conversation_id: str) -> None:
+        """Return once nothing in this outbox is due or under way, on any worker. It is for tests."""
+        next_up = partial(self._storage.read, partial(self._storage.outbox.next_up, conversation_id))
+        while any(each.holder or (each.due is not None and each.due <= now_ms()) for each in await next_up()):
+            self.visit(conversation_id)
+            await asyncio.sleep(0.01)
 
-    def _track(self, conversation_id: str, work: Coroutine[Any, Any, None]) -> None:
-        task = self._background.spawn(work)
-        self.tasks[task] = conversation_id
+    def _track(self, work: Coroutine[Any, Any, None]) -> None:
+        self.tasks.add(task := self._background.spawn(work))
         task.add_done_callback(self._forget)
 
     def _forget(self, task: asyncio.Task[None]) -> None:
-        del self.tasks[task]
+        self.tasks.remove(task)
         if self._turned_away and len(self.tasks) <= MAX_UNDER_WAY // 2:
             self._turned_away = False
             self._wake_poller()
@@ -67,7 +68,7 @@ class Courier:
         with suppress(NotFound, StorageUnavailable):
             for delivery in (await self._storage.commit(conversation_id, claim)).deliveries.values():
                 if delivery and delivery.holder:
-                    self._track(conversation_id, self._attempt(delivery))
+                    self._track(self._attempt(delivery))
 
     async def _attempt(self, delivery: Delivery) -> None:
         renewing = self._background.spawn(self._keep_lease(delivery))

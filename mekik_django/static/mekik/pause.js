@@ -53,7 +53,7 @@ export class Pause {
   #actions = [];
   #body;
   #footer;
-  #withdraw = h("button.retry", { type: "button", onclick: () => this.#client.withdraw(this.#id) }, t("Withdraw"));
+  #withdraw = h("button.withdraw", { type: "button", onclick: () => this.#client.withdraw(this.#id) }, t("Withdraw"));
 
   constructor(id, data, { client, registry, contextFor }) {
     this.#id = id;
@@ -108,7 +108,7 @@ export class Pause {
     this.#footer = h("p.outcome");
     this.element.classList.toggle("bare", !this.#body.hasChildNodes());
     this.element.setAttribute("aria-label", question || t("Approval required"));
-    this.element.replaceChildren(this.#body, this.#footer);
+    this.element.replaceChildren(this.#body, this.#footer, ...(this.#isForStaff ? [this.#withdraw] : []));
     delete this.element.dataset.state;
     this.update();
   }
@@ -138,7 +138,7 @@ export class Pause {
     const isToldElsewhere = state !== "open" && Boolean(tool || (event && !this.#isForStaff));
     this.element.hidden = !this.#body.hasChildNodes() && (isToldElsewhere || event === "waiting");
     const [symbol, label] = this.#outcome(state);
-    this.#footer.replaceChildren(...(label ? [icon(symbol), label] : []), ...(this.#isForStaff && state === "open" ? [this.#withdraw] : []));
+    this.#footer.replaceChildren(...(label ? [icon(symbol), label] : []));
   }
 
   get #isForStaff() {

@@ -36,5 +36,7 @@ class Command(BaseCommand):
                         *Permission.objects.filter(content_type__app_label=app, codename__in=codenames)
                     )
         if options["verbosity"]:
-            self.stdout.write("Logins: admin (may do anything), manager and deputy (decide refunds, take over)")
+            self.stdout.write(
+                "Logins: admin (may do anything), manager and deputy (decide refunds, take over)"
+            )
             self.stdout.write("Each password is the same as the name.")
