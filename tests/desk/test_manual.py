@@ -46,7 +46,7 @@ def test_every_scenario_names_a_test():
 def test_every_setting_is_listed_once_with_its_default():
     manual = "".join(map(read, PAGES))
     for key, default in asdict(Settings()).items():
-        [listed] = re.findall(rf'^\| `{key.upper()}`[^|]*\| `?"?([\w.,]+)', manual, re.MULTILINE)
+        [listed] = re.findall(rf'^\| `{key.upper()}`[^|]*\| `?"?([\w.,()]+)', manual, re.MULTILINE)
         assert listed.replace(",", "") == str(default), key
 
 
