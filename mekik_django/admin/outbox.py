@@ -77,12 +77,14 @@ class OutboxEntryAdmin(PartAdmin[OutboxEntry]):
 
     def show(self, request: HttpRequest, obj: OutboxEntry) -> HttpResponse:
         can_read = may(request, "view", "conversation")
+        # With its conversation's id, an anonymous customer's id would open that conversation.
+        data = {key: value for key, value in obj.record.data.items() if key != "user_id"}
         context = {
             "title": obj.name,
             "receiver": self.receiver(obj),
             "status": self.status(obj),
             "can_read": can_read,
-            "data": as_html(to_wire(obj.record.data)) if can_read else None,
+            "data": as_html(to_wire(data)) if can_read else None,
             "can_act": self.has_change_permission(request, obj) and obj.error,
         }
         return self.page(request, obj, context)

@@ -25,6 +25,7 @@ from mekik_django.engine.settings import Settings
 from mekik_django.events import Event
 from mekik_django.integration import answers, forms, threads
 from mekik_django.protocol.errors import Forbidden
+from mekik_django.stores.transactions import connected
 
 
 class DjangoEnvironment:
@@ -58,7 +59,9 @@ class DjangoEnvironment:
         await sync_to_async(_close_broken_connections)()
 
     def load_user(self, user_pk: str) -> Any:
-        return get_user_model()._default_manager.filter(pk=user_pk).first()
+        users = get_user_model()._default_manager.filter(pk=user_pk)
+        with connected(users.db):
+            return users.first()
 
     def require_may_answer(self, user: Any, rules: PauseRules, owner: Owner) -> None:
         access = may_answer(user, rules, owner.user_pk)

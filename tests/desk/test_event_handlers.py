@@ -153,6 +153,14 @@ def test_discarding_an_event_lets_the_next_one_through(chat, admin_client):
     assert (names(tried)[-1], OutboxEntry.objects.count()) == ("turn_ended", 0)
 
 
+def test_an_events_page_does_not_give_an_anonymous_customers_id_away(admin_client):
+    down.add("conversation_started")
+    with Chat(app) as chat:
+        chat.deliver_events()
+    page = words(admin_client.get(url("outboxentry_change", OutboxEntry.objects.get().pk)))
+    assert (chat.conversation_id in page, chat.user_id in page) == (True, False)
+
+
 def test_a_slow_handler_keeps_its_lease_and_delays_no_turn(handlers):
     handlers("slow", LEASE_SECONDS=0.9)
     with Chat(app) as chat:

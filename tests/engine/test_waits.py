@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from mekik_django import mekik
+from mekik_django.engine.errors import StorageUnavailable
 from mekik_django.engine.rules.inputs import MAX_EVENTS
 from mekik_django.exceptions import BadRequest, Forbidden, NotInterrupted, RateLimited
 from mekik_django.testing import AsyncChat
@@ -79,6 +80,23 @@ async def test_a_wait_and_a_sleep_end_when_their_time_has_passed_and_no_sooner(m
             assert (await chat.say("hello?")).status == "interrupted"
             await chat.advance(HOUR * 0.6)
             assert (await chat.wait()).reply == reply
+
+
+@pytest.mark.parametrize("storage", ["memory"], indirect=True)
+async def test_a_resumed_turn_outlasts_a_database_that_is_away_when_it_reads(make_app, storage, monkeypatch):
+    last_pause, failures = storage.conversations.last_pause, [StorageUnavailable("it is restarting")]
+
+    def unless_away(*arguments):
+        if failures:
+            raise failures.pop()
+        return last_pause(*arguments)
+
+    monkeypatch.setattr(storage.conversations, "last_pause", unless_away)
+    app = make_app(desk)
+    async with AsyncChat(app) as chat:
+        await chat.say("pay")
+        await app.adeliver(chat.conversation_id, "paid", 5)
+        assert ((await chat.wait()).reply, failures) == ("paid 5", [])
 
 
 async def test_an_answer_to_on_event_never_counts_for_the_wait_that_replaced_it(make_app):

@@ -140,7 +140,7 @@ class Runner(TurnReader):
         assert runtime, "a worker claims no turn of an app whose graph it lacks"
         if self._turn.door == inputs.TIMER:
             # `app.send` checked this when it set the timer, which may be long ago.
-            await self.call(self._env.require_active, self._conversation.owner)
+            await self._patiently(partial(self.call, self._env.require_active, self._conversation.owner))
         meta, limit = await self._meta_with_context(), options.recursion_limit
         run = Run(self.conversation_id, meta, limit, self.abort, self._emit, self.checkpointer, self._turn)
         if self._conversation.begun:

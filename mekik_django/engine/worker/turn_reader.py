@@ -1,17 +1,24 @@
 """The half of a `TurnScope` that only reads. `Runner` adds the writes, and a rehearsal does without them."""
 
+import asyncio
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from time import monotonic
+from typing import Any, TypeVar
 
 from mekik_django.engine.app import App
+from mekik_django.engine.errors import StorageUnavailable
 from mekik_django.engine.rules.questions import DECIDE, Pause, Use
 from mekik_django.engine.rules.reading import HistoryStore, frames_since
 from mekik_django.engine.rules.records import ConversationRecord, Cursor, TaskRecord, TurnRecord
+from mekik_django.engine.writing.writes import PATIENCE_SECONDS, RETRY_SECONDS
 from mekik_django.ilmek import events
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.history import Said, lacks_a_message, said_in
+
+T = TypeVar("T")
 
 
 class TurnReader:
@@ -31,27 +38,25 @@ class TurnReader:
         return None if user_pk is None else await self.load_user(user_pk)
 
     async def load_user(self, user_pk: str) -> Any:
-        return await self.call(self._env.load_user, user_pk)
+        return await self._patiently(partial(self.call, self._env.load_user, user_pk))
 
     async def task(self) -> TaskRecord | None:
         storage, task_id = self._app.storage, self._turn.task_id
-        return await storage.read(partial(storage.tasks.get, task_id)) if task_id else None
+        return await self._read(partial(storage.tasks.get, task_id)) if task_id else None
 
     async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
         storage, current = self._app.storage, self._turn
         numbers = range(max(since, 1, current.number - limit + 1), current.number)
         read = partial(storage.conversations.turn, self.conversation_id)
-        return [*await storage.read(lambda: [read(number) for number in numbers]), current]
+        return [*await self._read(lambda: [read(number) for number in numbers]), current]
 
     async def history(self, limit: int) -> list[Said]:
-        return await self._app.storage.read(
-            partial(_said_before, self._app.storage.history, self._turn, limit)
-        )
+        return await self._read(partial(_said_before, self._app.storage.history, self._turn, limit))
 
     async def take_answer(self, source_id: str, payload: Any, mark: bytes | None) -> Pause | None:
         storage, question = self._app.storage, Pause.from_runtime(self.conversation_id, source_id, payload)
         read = partial(storage.conversations.last_pause, self.conversation_id, source_id)
-        pause = self._answered.get(source_id) or await storage.read(read)
+        pause = self._answered.get(source_id) or await self._read(read)
         if pause is None:
             # A node runs a graph of its own, and answers that graph's pauses itself.
             return question if mark == question.rules.mark else None
@@ -66,6 +71,20 @@ class TurnReader:
         if use != pause.use:
             self._record_use(taken, counts=counts)
         return taken if counts else None
+
+    async def _read(self, fn: Callable[[], T]) -> T:
+        return await self._patiently(partial(self._app.storage.read, fn))
+
+    async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """A turn outlasts a restart of the database in its reads, as it does in its writes."""
+        give_up = monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return await attempt()
+            except StorageUnavailable:
+                if monotonic() > give_up:
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
 
     def _record_use(self, pause: Pause, *, counts: bool) -> None:
         """A reader keeps nothing."""

@@ -26,7 +26,7 @@ from mekik_django.protocol.frames import Frame
 
 #: Tokens that have waited this long for their write are joined into one frame.
 BEHIND_SECONDS = 0.05
-#: How long a write waits for an unreachable database before its turn fails.
+#: How long a write or a read waits for an unreachable database before its turn fails.
 PATIENCE_SECONDS = 60
 RETRY_SECONDS = 0.25
 #: `drain` waits once so many frames are unwritten. A node that never waits is stopped at the next two limits.
