@@ -18,8 +18,7 @@ from mekik_django.auth import Authenticator, Identity
 from mekik_django.catalogs.components import component_catalog
 from mekik_django.catalogs.skills import skill_source
 from mekik_django.engine.app import App, Options
-from mekik_django.engine.rules.inputs import When
-from mekik_django.engine.service import Service
+from mekik_django.engine.service import Service, When
 from mekik_django.engine.worker.serving import mounted
 from mekik_django.integration.environment import DjangoEnvironment
 from mekik_django.protocol.errors import BadRequest

@@ -111,7 +111,7 @@ def test_the_parts_of_the_engine_import_only_inward():
 
 def test_only_the_engine_changes_a_turn_or_a_pause():
     """Doors and the admin go through the service, so that no check can be left out."""
-    rules = {"mekik_django.engine.rules.turns", "mekik_django.engine.rules.pauses"}
+    rules = {f"mekik_django.engine.rules.{name}" for name in ("turns", "pauses", "inputs", "takeover")}
     users = [module for module, others in import_graph().items() if others & rules]
-    assert "mekik_django.engine.service" in users
+    assert "mekik_django.engine.service.server" in users
     assert [module for module in users if not module.startswith("mekik_django.engine.")] == []

@@ -14,7 +14,7 @@ from django.utils.safestring import SafeString
 from mekik_django.admin.questions import Question
 from mekik_django.admin.values import as_html, as_speech, as_time
 from mekik_django.admin.votes import votes_with_users
-from mekik_django.engine.rules.inputs import MAX_QUEUED
+from mekik_django.engine.rules.records import MAX_QUEUED
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Turn
 from mekik_django.protocol.fold import Message, fold, is_token

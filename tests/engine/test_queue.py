@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from mekik_django import mekik
 from mekik_django.app import service_of
-from mekik_django.engine.rules.inputs import MAX_QUEUED
+from mekik_django.engine.rules.records import MAX_QUEUED
 from mekik_django.engine.service import user_message
 from mekik_django.exceptions import Busy, Interrupted, RateLimited
 from mekik_django.testing import AsyncChat

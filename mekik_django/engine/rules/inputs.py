@@ -11,14 +11,14 @@ from typing import Any, Literal
 from mekik_django.engine.rules import mailbox, pauses, turns
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.questions import ASK, Pause, Vote
-from mekik_django.engine.rules.records import Mail, Status, TurnRequest, digest, mail_key
+from mekik_django.engine.rules.records import MAX_QUEUED, Mail, Status, TurnRequest, digest, mail_key
 from mekik_django.protocol.errors import AlreadyPosted, RateLimited
 from mekik_django.protocol.frames import Frame, text_frame
 from mekik_django.protocol.history import words_in
 from mekik_django.protocol.ids import mint
 
 #: How many of each may wait in one conversation.
-MAX_QUEUED, MAX_EVENTS, MAX_TIMERS = 20, 100, 100
+MAX_EVENTS, MAX_TIMERS = 100, 100
 #: The `door` of a turn that a delayed `send` began, and of one that an event resumed.
 TIMER, EVENT = "timer", "event"
 

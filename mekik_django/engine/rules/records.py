@@ -13,6 +13,10 @@ Status = Literal["running", "finished", "interrupted", "error", "aborted"]
 Takeover = Literal["", "asked", "wanted", "held"]
 
 
+#: How many messages may wait for a turn in one conversation.
+MAX_QUEUED = 20
+
+
 def digest(*parts: str) -> str:
     """A key for any text that every database compares exactly, whatever its collation."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

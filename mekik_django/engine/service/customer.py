@@ -1,0 +1,171 @@
+"""The customer's commands. The commit that begins a turn takes its lease, so the turn runs here."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from mekik_django.engine.app import ConversationInfo
+from mekik_django.engine.rules import a2a_tasks, clock, inputs, outbox, pauses, turns
+from mekik_django.engine.rules.draft import Change, Draft
+from mekik_django.engine.rules.questions import PauseRules
+from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner, has_seq
+from mekik_django.engine.service.shared import Commands, Snapshot, announce_start, bot_messages
+from mekik_django.engine.worker.serving import worker_for
+from mekik_django.protocol.errors import NotFound
+from mekik_django.protocol.frames import Frame
+from mekik_django.protocol.ids import mint
+
+#: Lets a door keep a record of its own in a command's commit. It gets the draft, and the change to call.
+Wrapper = Callable[[Draft, Change], None]
+
+
+class CustomerCommands(Commands):
+    # Reading
+
+    async def snapshot(self, conversation_id: str) -> Snapshot:
+        if found := await self.app.storage.read(partial(self._look, conversation_id)):
+            return found
+        raise NotFound("no such conversation")
+
+    async def find(self, owner: Owner, conversation_id: str | None) -> Snapshot | None:
+        """The conversation, if it exists and is this owner's. One that has no tenant gets the owner's."""
+        found = await self.app.storage.read(partial(self._look, conversation_id)) if conversation_id else None
+        if found is None or not owner.owns(found.conversation):
+            return None
+        if found.conversation.owner.tenant == owner.tenant:
+            return found
+        await self._commit(found.conversation.id, partial(_give_tenant, tenant=owner.tenant))
+        # It is read again, because a caller from another tenant may have been first.
+        return await self.find(owner, conversation_id)
+
+    def follow(
+        self, conversation: ConversationRecord
+    ) -> AbstractContextManager[Callable[[], Awaitable[str]]]:
+        """Gives a function that awaits each frame after the record's cursor, whichever process writes it."""
+        return worker_for(self.app).hub.reading(conversation)
+
+    async def next_change(self, conversation: ConversationRecord) -> None:
+        """Wait until a turn starts or ends. If the record shows one running, that is its end."""
+        with self.follow(conversation) as next_line:
+            # A `run` frame reports that, and no other frame is stored without a `seq`.
+            while has_seq(await next_line()):
+                pass
+
+    # Acting
+
+    async def create(self, owner: Owner) -> Snapshot:
+        """A new conversation. Its greeting is in the same commit, so no other process can greet it too."""
+        record = ConversationRecord(mint("conv"), self.app.name, owner)
+        greeting = await self._greeting(record)
+
+        def change(draft: Draft) -> None:
+            turns.post(draft, greeting)
+            announce_start(draft)
+
+        return Snapshot((await self._commit(record.id, change, create=record)).conversation, created=True)
+
+    async def greet(self, conversation: ConversationRecord) -> None:
+        """Greet a conversation that was left empty before the app had a greeting."""
+        if conversation.last_seq == 0 and (greeting := await self._greeting(conversation)):
+
+            def change(draft: Draft) -> None:
+                if draft.conversation.last_seq == 0:
+                    turns.post(draft, greeting)
+
+            await self._commit(conversation.id, change)
+
+    async def say(
+        self,
+        conversation_id: str,
+        frame: Frame,
+        meta: Mapping[str, Any],
+        *,
+        task_id: str = "",
+        wrapper: Wrapper | None = None,
+    ) -> Draft:
+        """Start a turn at once, with a frame from `user_message`. Raises `Busy` or `Interrupted`."""
+        say = partial(turns.say, frame=frame, meta=meta, door=self.door, task_id=task_id)
+        return await self._commit_and_run(conversation_id, say, wrapper)
+
+    async def receive(
+        self, conversation_id: str, frame: Frame, meta: Mapping[str, Any], client_id: str | None
+    ) -> Draft:
+        """As `say`, for a caller that stays: the message may also wait, answer an `ask`, or go to staff."""
+        receive = partial(inputs.receive, door=self.door, client_id=client_id, queues=self.app.queues)
+        return await self._commit_and_run(conversation_id, partial(receive, frame=frame, meta=meta))
+
+    async def start(self, conversation_id: str, input: Any, meta: Mapping[str, Any]) -> Draft:
+        """Start a turn on a graph input, with no message."""
+        change = partial(turns.start, input=input, meta=meta, door=self.door)
+        return await self._commit_and_run(conversation_id, change)
+
+    async def resume(
+        self,
+        found: Snapshot,
+        answers: Mapping[str, Any],
+        meta: Mapping[str, Any],
+        *,
+        has_ui: bool = False,
+        wrapper: Wrapper | None = None,
+    ) -> Draft:
+        """Answer as the customer, who `has_ui` on a socket. The draft names any pause left `unanswered`."""
+        check = partial(self._check_answers, found, answers, as_customer=True, has_ui=has_ui)
+        may_block = any(pause.rules != PauseRules() for pause in found.pauses)
+        votes = await self.app.env.run_sync(check) if may_block else check()
+        change = partial(pauses.answer, votes=votes, meta=meta, door=self.door)
+        return await self._commit_and_run(found.conversation.id, change, wrapper)
+
+    async def aabort(self, conversation_id: str) -> None:
+        """Abort the running turn. If it runs in this process, it stops without waiting for the commit."""
+        if runner := worker_for(self.app).runner(conversation_id):
+            runner.abort.set()
+        await self._commit(conversation_id, turns.abort)
+
+    async def awithdraw(self, conversation_id: str, owner: Owner, only: str | None) -> None:
+        change = partial(pauses.withdraw, door=self.door, user_pk=owner.user_pk, as_customer=True, only=only)
+        await self._commit_and_run(conversation_id, change)
+
+    async def report_survey(self, conversation_id: str, survey: Notice) -> None:
+        """A survey is not stored, so its event has no commit to share."""
+        if handlers := self.app.env.settings.event_handlers:
+            await self._commit(conversation_id, partial(outbox.report, handlers=handlers, notice=survey))
+
+    async def pass_time(self, conversation_id: str, time: timedelta) -> None:
+        """For the test client."""
+        await self._commit(conversation_id, partial(clock.pass_time, time=time))
+        await self._commit_and_run(conversation_id, inputs.catch_up)
+
+    async def change_task(self, conversation_id: str, change: Change) -> None:
+        """For the A2A door's own part of a task's record."""
+        await self._commit(conversation_id, change)
+
+    async def cancel_task(self, conversation_id: str, task_id: str) -> None:
+        await self._commit(conversation_id, partial(a2a_tasks.cancel, task_id=task_id))
+
+    def _look(self, conversation_id: str) -> Snapshot | None:
+        found = self._get(conversation_id)
+        return self._with_pauses(found) if found else None
+
+    async def _greeting(self, conversation: ConversationRecord) -> list[Frame]:
+        if callable(greeting := self.app.options.greeting):
+            greeting = await self.app.env.call(
+                greeting, ConversationInfo(conversation.id, conversation.owner.id)
+            )
+        return bot_messages(greeting)
+
+    def _commit(self, id: str, change: Change, create: ConversationRecord | None = None) -> Awaitable[Draft]:
+        # `worker_for` starts the hub, which must listen before the commit, or nobody would hear of it.
+        return worker_for(self.app).storage.commit(id, change, create=create)
+
+    async def _commit_and_run(self, id: str, change: Change, wrapper: Wrapper | None = None) -> Draft:
+        wrapped = change if wrapper is None else lambda draft: wrapper(draft, change)
+        return await worker_for(self.app).commit_and_run(self.app, id, wrapped)
+
+
+def _give_tenant(draft: Draft, tenant: str) -> None:
+    if not draft.conversation.owner.tenant:
+        draft.conversation.owner = replace(draft.conversation.owner, tenant=tenant)
+        draft.active = True
