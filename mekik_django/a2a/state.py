@@ -181,8 +181,8 @@ def as_of(storage: Storage, task: TaskRecord, conversation: ConversationRecord) 
             break
         turns.append((turn, read_turn(storage, turn, until_revision=conversation.revision)))
     paused = task.status == "interrupted"
-    pending = without_waits(unanswered(storage.conversations.pauses(conversation.id))) if paused else []
-    return TaskState(task, conversation, turns, pending)
+    pauses = storage.conversations.pauses(conversation.id) if paused else []
+    return TaskState(task, conversation, turns, unanswered([pause for pause in pauses if not pause.is_wait]))
 
 
 def without_waits(pending: Sequence[Json]) -> list[Json]:

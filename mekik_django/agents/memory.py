@@ -17,7 +17,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from mekik_django.agents.text import as_text
 from mekik_django.engine.rules.records import TurnRecord
-from mekik_django.engine.scope import current_turn
+from mekik_django.engine.scope import TurnScope, current_turn
 from mekik_django.ilmek import Context, idempotency_key
 from mekik_django.integration.missed import as_messages, opened_by_the_user
 
@@ -103,7 +103,7 @@ async def _look_back(ctx: Context, history: Sequence[Exchange] | None, text: str
         return {"lost": [], "turn": 0}
     _note(ctx, input=as_text(text, MAX_NOTED), key=key)
     if history is None:
-        return {"lost": _missed_in(await scope.turns(since=1, limit=1), ctx.task_id), "turn": 0}
+        return {"lost": _missed_in(await _turns_of_this_run(scope), ctx.task_id), "turn": 0}
     last_turn = history[-1]["turn"] if history else 0
     turns = await scope.turns(since=last_turn, limit=MAX_TURNS)
     remembered = {ctx.task_id, *(exchange["task"] for exchange in history)}
@@ -127,6 +127,15 @@ async def _look_back(ctx: Context, history: Sequence[Exchange] | None, text: str
     ]
     missed = _missed_in([turn for turn in turns if turn.number > last_turn], ctx.task_id)
     return {"lost": lost + missed, "turn": now}
+
+
+async def _turns_of_this_run(scope: TurnScope) -> list[TurnRecord]:
+    """This turn, and those before it back to the one that its pauses came from."""
+    turns = await scope.turns(since=1, limit=1)
+    if turns[0].request.answers is not None:
+        turns = await scope.turns(since=1, limit=MAX_TURNS)
+    first = max((index for index, turn in enumerate(turns) if turn.request.answers is None), default=0)
+    return turns[first:]
 
 
 def _missed_in(turns: Sequence[TurnRecord], task: str) -> list[Exchange]:

@@ -1,6 +1,7 @@
 """Django behind the engine's `Environment` port, which describes each method."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -95,11 +96,12 @@ class DjangoEnvironment:
             getattr(signals, notice.name).send_robust(self._signal_sender, **details)
 
     async def deliver(self, delivery: Delivery, storage: Storage) -> None:
+        # Handlers have threads of their own, so that those which hang leave the tools theirs.
+        call = partial(threads.call, role="handler")
         if delivery.target.startswith(PUSH):
-            await self.call(self.push, delivery, storage)
-            return
-        handler, event = await self.call(_handler_and_event, delivery, storage)
-        await self.call(handler, event)
+            await call(self.push, delivery, storage)
+        else:
+            await call(*await call(_handler_and_event, delivery, storage))
 
 
 def _handler_and_event(delivery: Delivery, storage: Storage) -> tuple[Callable[[Event], Any], Event]:

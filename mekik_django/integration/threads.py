@@ -17,7 +17,7 @@ from django.db.backends.sqlite3.base import DatabaseWrapper as SqliteWrapper
 from mekik_django.conf import mekik_settings
 
 T = TypeVar("T")
-Role = Literal["writer", "reader", "user", "langgraph"]
+Role = Literal["writer", "reader", "user", "handler", "langgraph"]
 
 _this_thread = threading.local()
 
@@ -36,16 +36,16 @@ def pool(role: Role) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(mekik_settings().threads, f"mekik-{role}", take_role, (role,))
 
 
-async def run_sync(fn: Callable[[], T]) -> T:
+async def run_sync(fn: Callable[[], T], role: Role = "user") -> T:
     # Not `sync_to_async`: on its one shared thread, a slow tool would hold up every socket.
     context = contextvars.copy_context()
-    return await asyncio.get_running_loop().run_in_executor(pool("user"), context.run, like_a_request, fn)
+    return await asyncio.get_running_loop().run_in_executor(pool(role), context.run, like_a_request, fn)
 
 
-async def call(fn: Callable[..., Any], *args: Any) -> Any:
+async def call(fn: Callable[..., Any], *args: Any, role: Role = "user") -> Any:
     if inspect.iscoroutinefunction(fn):
         return await fn(*args)
-    result = await run_sync(lambda: fn(*args))
+    result = await run_sync(lambda: fn(*args), role)
     return await result if inspect.isawaitable(result) else result
 
 

@@ -1,5 +1,8 @@
 """The conversation around a turn: what was said in it, and calling a person into it."""
 
+from dataclasses import astuple
+from typing import Any
+
 from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.context import Context
 from mekik_django.protocol.history import Said
@@ -13,9 +16,9 @@ async def history(ctx: Context, limit: int = 50) -> list[Said]:
     if type(limit) is not int or limit < 1:
         raise ValueError(f"limit must be a whole number above zero, not {limit!r}")
 
-    async def read() -> list[list[str]]:
+    async def read() -> list[tuple[Any, ...]]:
         scope = current_turn.get()
-        return [[said.role, said.text, said.author] for said in await scope.history(limit)] if scope else []
+        return list(map(astuple, await scope.history(limit))) if scope else []
 
     return [Said(*fields) for fields in await ctx.step("history", read)]
 

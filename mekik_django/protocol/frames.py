@@ -19,7 +19,7 @@ _CLIENT_TYPES = frozenset({"hello", "resume", "genui_event", "client_tools", "cl
 RESERVED_TYPES = _PERSISTENT_TYPES | _TRANSIENT_TYPES | _CLIENT_TYPES
 
 #: The `data.event` of a pause that staff decide, that a typed message answers, and that nobody answers.
-STAFF_EVENT, ASK_EVENT, WAIT_EVENT = "staff_decision", "ask", "waiting"
+STAFF_EVENT, ASK_EVENT, WAIT_EVENT = "staff_decision", "typed_answer", "waiting"
 
 #: What a client may ask for in `hello.extensions`.
 EXTENSIONS = ("receipts", "queue", "withdraw")
@@ -123,7 +123,8 @@ def interrupt_frame(id: str, data: Mapping[str, Any]) -> Frame:
     return {"type": "interrupt", "id": id, "data": dict(data)}
 
 
-def resolved_frame(id: str, answer: Any, *, withdrawn: bool = False) -> Frame:
-    """Announces that a pause has closed."""
-    data = {"answer": answer, **({"withdrawn": True} if withdrawn else {})}
+def resolved_frame(id: str, answer: Any, *, withdrawn: bool = False, aborted: bool = False) -> Frame:
+    """Announces that a pause has closed. With `aborted`, its run does not go on."""
+    marks = {"withdrawn": withdrawn, "aborted": aborted}
+    data = {"answer": answer, **{name: True for name in marks if marks[name]}}
     return {"type": "interrupt_resolved", "id": id, "data": data}

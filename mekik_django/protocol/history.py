@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from mekik_django.protocol.fold import Message, fold
@@ -17,8 +17,10 @@ class Said:
     text: str
     #: The name under which a member of staff wrote it.
     author: str = ""
+    #: It was queued, and staff and the customer said some of what stands above it only afterwards.
+    overtaken: bool = False
     #: What was attached to it. A customer cannot attach anything, so it is empty.
-    files: tuple[Any, ...] = ()
+    files: list[Any] = field(default_factory=list)
 
 
 def said_in(frames: Sequence[Frame]) -> list[Said]:
@@ -30,17 +32,19 @@ def said_in(frames: Sequence[Frame]) -> list[Said]:
             ordered.append(queued[frame["data"]["messageId"]])
         elif frame.get("handling") != "queued":
             ordered.append(frame)
-    found, in_this_turn = [], set[str]()
+    found, in_this_turn, last_with_staff = [], set[str](), 0
     for message in fold(ordered):
-        text = _words_of(message)
+        text, first = _words_of(message), message.frames[0]
+        if message.author or first.get("handling") == "staff":
+            last_with_staff = first["seq"]
         if message.kind == "user":
-            found.append(Said("user", text))
-            if message.frames[0].get("handling", "queued") == "queued":
+            found.append(Said("user", text, overtaken=first["seq"] < last_with_staff))
+            if first.get("handling", "queued") == "queued":
                 in_this_turn.clear()
         elif message.is_posted:
             found.append(Said("staff" if message.author else "assistant", text, message.author))
         # A node that resumes says again what it said before its pause, and a reply may repeat a stream.
-        elif text.strip() and text.strip() not in in_this_turn:
+        elif text.strip() and (message.kind == "question" or text.strip() not in in_this_turn):
             found.append(Said("assistant", text))
             in_this_turn.add(text.strip())
     return found

@@ -1,16 +1,19 @@
 """The model is told what was said past it, by the agent loop and by LangGraph alike."""
 
+from datetime import timedelta
+
 import pytest
 from langchain.agents import create_agent
 from langgraph.graph import MessagesState
 
-from mekik_django import MekikApp
+from mekik_django import MekikApp, mekik
+from mekik_django.agents import run_agent
 from mekik_django.app import service_of
 from mekik_django.engine.rules import takeover
-from mekik_django.engine.rules.mailbox import MAX_MISSED
+from mekik_django.engine.rules.mailbox import MAX_MISSED, OVERTAKEN
 from mekik_django.stores import InMemoryStorage
 from mekik_django.testing import AsyncChat, ScriptedChatModel
-from tests.agents.support import agent_app, told
+from tests.agents.support import agent_app, node_app, told
 from tests.langgraph_runtime.support import chat_with, one_node
 
 
@@ -59,6 +62,39 @@ async def test_a_takeover_and_remembered_posts_reach_the_model_once(app, model):
         ("ai", "ok"),
         ("human", "thanks"),
     ]
+
+
+async def test_the_model_is_warned_of_a_queued_message_that_a_takeover_has_overtaken(app, model):
+    async with AsyncChat(app) as chat:
+        id = chat.conversation_id
+        await service_of(app).app.storage.commit(id, lambda draft: takeover.take_over(draft, "1"))
+        for words in "Ship to Oslo.", "By air.":
+            await app.asend(id, words, after=timedelta(0))
+        await chat.advance(timedelta(0))
+        await chat.say("No, Bergen.")
+        await app.ahand_back(id)
+        await chat.wait()
+        await chat.wait()
+    assert [text for _, text in heard(model)] == [
+        "No, Bergen.",
+        OVERTAKEN,
+        "Ship to Oslo.",
+        "ok",
+        OVERTAKEN,
+        "By air.",
+    ]
+
+
+async def test_an_agent_without_a_history_is_told_though_its_node_pauses_first(model):
+    async def agent(state, ctx):
+        await run_agent(ctx, model, await mekik.ask(ctx, "Which order?"))
+
+    async with AsyncChat(node_app(agent)) as chat:
+        for post in "It has shipped.", "It is late.":
+            await chat.app.apost(chat.conversation_id, post, remember=True)
+            await chat.say("hello")
+            await chat.say("ORD-1")
+            assert heard(model)[1:] == [("ai", post), ("human", "ORD-1")]
 
 
 async def test_what_was_missed_outlasts_a_turn_that_fails(app, model):

@@ -241,3 +241,19 @@ async def test_a_bare_question_has_a_text_field_and_a_wait_shows_nothing(page, s
     await page.get_by_role("textbox", name="Which city?").fill(" Oslo ")
     await page.keyboard.press("Enter")
     assert await server.next() == {"type": "resume", "answers": {"city": "Oslo"}}
+
+
+@pytest.mark.parametrize("ending", ["withdrawn", "aborted"])
+async def test_a_replay_keeps_a_queued_messages_turn_apart_from_the_one_that_was_cut_off(
+    page, server, ending
+):
+    await server.open()
+    await server.socket.close(4500)
+    await server.welcome(watermark=5 if ending == "withdrawn" else 3)
+    await server.ui("genui-text", {"content": "ORD-1"}, id="order")
+    await server.store("text", id="m", data={"text": "And ORD-2?"}, handling="queued", **{"from": "user"})
+    if ending == "withdrawn":
+        await server.pause("staff", event="staff_decision")
+        await server.store("interrupt_resolved", id="staff", data={"withdrawn": True, "aborted": True})
+    await server.ui("genui-text", {"content": "ORD-2"}, stream="stream-2", id="order")
+    await expect(page.locator(".rendered")).to_have_text(["ORD-1", "ORD-2"])

@@ -186,7 +186,8 @@ def test_pruning_keeps_a_conversation_in_which_anything_waits(settings):
         model.objects.create(
             conversation_id="deleted by 0.1.0", **({"time": 0} if model is MailboxEntry else {})
         )
-    Conversation.objects.update(updated_at=timezone.now() - timedelta(40))
+    # The event has been given up, and waits for staff to retry it.
+    Conversation.objects.update(updated_at=timezone.now() - timedelta(40), outbox_due=None)
     assert run("mekik_prune", "--days", "30").endswith(
         "and 3 that wait for staff, a timer or the delivery of an event.\n"
     )

@@ -1,5 +1,6 @@
 """`MEKIK["EVENT_HANDLERS"]`: each event at least once, and in order."""
 
+import asyncio
 import threading
 from datetime import timedelta
 
@@ -9,11 +10,13 @@ from django.db import transaction
 
 from mekik_django import MekikApp
 from mekik_django.engine.rules.outbox import MAX_ATTEMPTS
+from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.models import OutboxEntry
 from mekik_django.stores import InMemoryStorage
 from mekik_django.testing import Chat
 from tests.desk.graphs import app, graph
 from tests.desk.pages import latest, url, words
+from tests.internals import worker_of
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -185,3 +188,14 @@ def test_an_event_stands_or_falls_with_its_commit_and_without_a_handler_none_is_
 def test_a_handler_that_cannot_be_used_fails_the_checks(settings, value, id):
     settings.MEKIK = {"EVENT_HANDLERS": value}
     assert [problem.id for problem in checks.run_checks(tags=["mekik"])] == [id]
+
+
+async def test_a_conversation_whose_row_is_locked_takes_up_one_place_however_often_it_is_found(monkeypatch):
+    storage = InMemoryStorage()
+    monkeypatch.setattr(storage, "commit", lambda *arguments: asyncio.Future())
+    courier = worker_of(MekikApp(graph, storage=storage)).courier
+    for _ in range(20):
+        courier.visit("locked")
+        await asyncio.sleep(0)
+    assert len(courier.tasks) == 1
+    await stop_workers(grace=0)

@@ -200,3 +200,22 @@ async def test_a_customer_writes_while_waiting_and_a_manager_takes_over(browser,
     assert site.sql("select order_id from shop_refund") == [("ORD-78",)]
     # The message to staff had no turn. The others: the request, its approval, the queued one and the last.
     assert site.sql("select count(*) from mekik_django_turn") == [(4,)]
+
+
+async def test_an_update_of_the_inbox_keeps_all_that_was_typed(browser, site):  # noqa: F811
+    server = site.serve()
+    await waiting_refunds(site, server, 21)
+    async with server.tab("/ws/server-components/") as tab:
+        await tab.say("Track my kettle")
+    async with inbox_of("admin", browser, server.url, "?p=2") as desk:
+        refund, rating = desk.locator(".mekik-case").first, desk.locator(".mekik-case").last
+        await refund.get_by_label("Reason").fill("Half typed")
+        await rating.get_by_text("Answer with JSON").click()
+        await rating.locator("textarea").fill("{oops")
+        await button(rating, "Submit").click()
+        await expect(rating).to_contain_text("The answer is not JSON")
+        # A card leaves the first page, so the refund moves up to it.
+        site.sql("update mekik_django_interrupt set state = 'closed' where id = 1")
+        await expect(desk.locator(".paginator")).to_contain_text("21 interrupts")
+        await expect(refund.get_by_label("Reason")).to_have_value("Half typed")
+        await expect(rating.locator("textarea")).to_have_value("{oops")

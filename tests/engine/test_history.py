@@ -16,7 +16,8 @@ def desk(seen, limit=50):
                 return {"reply": "Refunded."}
             case "weather":
                 seen.append(await mekik.history(ctx))
-                await mekik.ask(ctx, "Which city?")
+                while await mekik.ask(ctx, "Which city?") == "blah":
+                    pass
             case "person":
                 await mekik.hand_off(ctx, "Wants\na person")
                 await mekik.decide(ctx, "Meanwhile?")
@@ -55,17 +56,25 @@ async def test_history_has_all_that_was_said_and_ends_with_the_turns_own_message
         "user: one",
     ]
     assert list(map(lines, seen)) == [earlier, [*earlier, "assistant: echo one", "user: two"]]
-    assert seen[0][3] == mekik.Said("staff", "We are on it.", "Amy", files=())
+    assert seen[0][3] == mekik.Said("staff", "We are on it.", "Amy", files=[])
+    assert [said.text for said in seen[1] if said.overtaken] == ["one", "two"]
 
 
 async def test_history_is_the_same_when_its_node_runs_again_and_has_an_ask_afterwards(make_app):
     seen = []
     async with AsyncChat(make_app(desk(seen))) as chat:
         await chat.say("weather")
+        await chat.say("blah")
         await chat.say("Oslo")
-    first, again, afterwards = map(lines, seen)
+    first, _, again, afterwards = map(lines, seen)
     assert first == again == ["user: weather"]
-    assert afterwards == ["user: weather", "assistant: Which city?", "user: Oslo"]
+    assert afterwards == [
+        "user: weather",
+        "assistant: Which city?",
+        "user: blah",
+        "assistant: Which city?",
+        "user: Oslo",
+    ]
 
 
 async def test_a_short_history_finds_a_message_that_was_queued_long_before(make_app):

@@ -2,12 +2,14 @@
 
 import asyncio
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
 from mekik_django import mekik
 from mekik_django.app import service_of
+from mekik_django.engine.rules import takeover
 from mekik_django.engine.rules.records import MAX_QUEUED
 from mekik_django.engine.service import user_message
 from mekik_django.exceptions import Busy, Interrupted, RateLimited
@@ -143,7 +145,7 @@ async def test_when_busy_takes_one_of_two_words(make_app):
 async def test_the_next_typed_message_answers_an_ask_once(make_app, when_busy):
     async with AsyncChat(make_app(desk, when_busy=when_busy)) as chat:
         [pending] = (await chat.say("weather")).pending
-        assert pending.data == {"payload": {"title": "Which city?"}, "event": "ask"}
+        assert pending.data == {"payload": {"title": "Which city?"}, "event": "typed_answer"}
         assert (await chat.answer({"approved": True})).status == "invalid_answer"
         await chat.send_frame(text("Oslo", "a"))
         assert (await chat.wait()).reply == "Weather for Oslo."
@@ -164,6 +166,17 @@ async def test_what_was_typed_before_the_question_does_not_answer_it(make_app):
         assert (await chat.wait()).status == "interrupted"
         assert (await chat.say("Oslo")).reply == "Weather for Oslo."
         assert (await chat.wait()).reply == "echo thanks"
+
+
+async def test_no_answer_of_the_customers_ends_an_ask_while_staff_hold_the_conversation(make_app):
+    app = make_app(desk)
+    async with AsyncChat(app) as chat:
+        await chat.say("weather")
+        await service_of(app).app.storage.commit(
+            chat.conversation_id, partial(takeover.take_over, user_pk="1")
+        )
+        turn = await chat.answer("Is that a person?")
+        assert (turn.status, len(turn.pending)) == ("busy", 1)
 
 
 async def test_an_ask_that_nobody_answers_gives_its_default(make_app):

@@ -30,7 +30,7 @@ def receive(
 ) -> None:
     """Take a message from the customer, unless its client id was accepted before.
 
-    Without `queues`, one that would have to wait for its turn is refused.
+    Without `queues`, it is refused while a turn runs or a pause is open.
     """
     conversation, text = draft.conversation, frame["data"]["text"]
     client_key = digest(client_id) if client_id else None
@@ -44,7 +44,7 @@ def receive(
         vote = Vote(text, text, door, conversation.owner.user_pk, final=False)
         pauses.answer(draft, {question.id: vote}, meta, door=door, typed=frame)
         mailbox.spend(draft, key)
-    elif queues and (conversation.queued or not conversation.is_free):
+    elif conversation.queued if conversation.is_free else queues:
         if conversation.queued >= MAX_QUEUED:
             raise RateLimited(f"{MAX_QUEUED} messages are waiting for their turn already")
         _queue(draft, key, frame, meta, door, client_key)
@@ -162,6 +162,7 @@ def _begin_next(draft: Draft) -> None:
     turns.begin_afresh(
         draft,
         TurnRequest(message["meta"], text=message["text"]),
+        overtaken="overtaken" in message,
         door=message["door"],
         start=draft.conversation.cursor,
         client_key=message["client_key"],

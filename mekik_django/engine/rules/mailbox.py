@@ -8,9 +8,15 @@ from typing import Any
 
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.records import Mail, MailKind
+from mekik_django.protocol.ids import mint
 
 #: The agent is told at most so many missed messages, the latest, and so many characters of each.
 MAX_MISSED, MAX_MISSED_TEXT = 50, 4000
+#: Without this, a model would take a request that was settled or corrected for the customer's latest word.
+OVERTAKEN = (
+    "[The next message had to wait. The customer wrote it before the exchange with staff above, "
+    "which may have answered or corrected it.]"
+)
 
 
 def waiting(draft: Draft, *kinds: MailKind) -> list[Mail]:
@@ -48,11 +54,14 @@ def add_missed(draft: Draft, key: str, *, role: str, text: str, author: str = ""
     if draft.conversation.has_missed:
         for mail in waiting(draft, "missed")[: 1 - MAX_MISSED]:
             spend(draft, mail.key)
+    for mail in waiting(draft, "message") if draft.conversation.queued and role != "assistant" else ():
+        put(draft, mail.key, "message", {**mail.data, "overtaken": True}, time=mail.time)
     put(draft, key, "missed", {"id": key, "role": role, "text": text[:MAX_MISSED_TEXT], "author": author})
     draft.conversation.has_missed = True
 
 
-def take_missed(draft: Draft) -> list[Mapping[str, str]]:
+def take_missed(draft: Draft, *, overtaken: bool) -> list[Mapping[str, str]]:
+    """For a turn that a message begins. It is `overtaken` if staff and the customer have talked since."""
     conversation = draft.conversation
     missed: list[Mapping[str, str]] = []
     if conversation.turn and not conversation.begun:
@@ -63,4 +72,5 @@ def take_missed(draft: Draft) -> list[Mapping[str, str]]:
             missed.append(mail.data)
             spend(draft, mail.key)
         conversation.has_missed = False
-    return missed[-MAX_MISSED:]
+    warning = {"id": mint("note"), "role": "assistant", "text": OVERTAKEN, "author": ""}
+    return missed[-MAX_MISSED:] + ([warning] if overtaken else [])

@@ -80,12 +80,12 @@ def answer(
         elif pause.decision is None and pause.has_expired(draft.now):
             too_late = NotInterrupted(f"the time to answer {interrupt_id} has run out")
         else:
+            if pause.rules.check == ASK and not vote.final:
+                turns.require_no_staff(draft.conversation)
+                frame = typed or text_frame(mint("msg"), "user", vote.value, draft.now)
+                turns.store_text(draft, frame, "answer")
             pauses[interrupt_id] = _count(pause, vote)
             draft.decided.append(pauses[interrupt_id])
-            if pause.rules.check == ASK and not vote.final:
-                turns.store_text(
-                    draft, typed or text_frame(mint("msg"), "user", vote.value, draft.now), "answer"
-                )
     # A customer's client answers every pause that it shows, and may not know that a deadline has settled one.
     # So their late answer is only skipped if another of theirs counts. Anyone else's is refused.
     if too_late and (not draft.decided or any(vote.final for vote in votes.values())):
@@ -149,7 +149,7 @@ def abandon(draft: Draft, withdrawal: Vote) -> None:
     """End a paused run as aborted. No node sees the answers that its other pauses have had."""
     pauses = draft.storage.conversations.pauses(draft.conversation.id)
     draft.amended = [replace(pause, use="dropped") for pause in pauses if pause.decision]
-    _close(draft, [(pause, pause.decision or withdrawal) for pause in pauses])
+    _close(draft, [(pause, pause.decision or withdrawal) for pause in pauses], aborted=True)
     turns.end(draft, "aborted")
 
 
@@ -171,12 +171,12 @@ def _resume_if_all_answered(
     turns.begin(draft, TurnRequest(meta, answers=answers), door=door, start=before)
 
 
-def _close(draft: Draft, decided: Sequence[tuple[Pause, Vote]]) -> None:
+def _close(draft: Draft, decided: Sequence[tuple[Pause, Vote]], *, aborted: bool = False) -> None:
     draft.decided = [replace(pause, decision=decision, closed=True) for pause, decision in decided]
     for pause, decision in decided:
         withdrawn = decision.door == WITHDRAWN
         shown = None if withdrawn else _shown_answer(pause, decision)
-        draft.append([encode(resolved_frame(pause.id, shown, withdrawn=withdrawn))])
+        draft.append([encode(resolved_frame(pause.id, shown, withdrawn=withdrawn, aborted=aborted))])
         if not pause.is_wait:
             draft.notify(
                 "interrupt_resolved",

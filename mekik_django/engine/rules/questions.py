@@ -203,7 +203,7 @@ class Pause:
         data = dict(self.data)
         if question.rules.form and "ui" not in question.data:
             data.pop("ui", None)  # It was drawn from the form when the pause opened.
-        bound = ("permission", "obj", "quorum", "form", "initial", "check")
+        bound = ("permission", "obj", "quorum", "form", "initial", "check", "event")
         same_rules = all(getattr(self.rules, each) == getattr(question.rules, each) for each in bound)
         return same_rules and same_json(data, question.data)
 

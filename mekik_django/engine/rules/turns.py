@@ -84,22 +84,28 @@ def retry(draft: Draft, *, door: str, only: int | None = None) -> None:
     conversation.begun = begun
 
 
+def require_no_staff(conversation: ConversationRecord) -> None:
+    if conversation.is_with_staff:
+        raise Busy("the conversation is with a member of staff")
+
+
 def _require_free(conversation: ConversationRecord) -> None:
     if conversation.state == "paused":
         raise Interrupted()
-    if conversation.is_with_staff:
-        raise Busy("the conversation is with a member of staff")
+    require_no_staff(conversation)
     if conversation.state == "running" or conversation.queued:
         raise Busy()
 
 
-def begin_afresh(draft: Draft, request: TurnRequest, *, task_id: str = "", **details: Any) -> None:
+def begin_afresh(
+    draft: Draft, request: TurnRequest, *, task_id: str = "", overtaken: bool = False, **details: Any
+) -> None:
     """Begin a turn that continues no earlier one. `details` are for `begin`."""
     conversation = draft.conversation
     draft.drop_journal = conversation.state == "failed"
     conversation.task_id = task_id
     if request.text is not None:
-        request = replace(request, missed=mailbox.take_missed(draft) or None)
+        request = replace(request, missed=mailbox.take_missed(draft, overtaken=overtaken) or None)
     begin(draft, request, **details)
 
 

@@ -17,9 +17,9 @@ from mekik_django.protocol.ids import now_ms
 
 logger = logging.getLogger("mekik_django")
 
-#: Handlers share the pool of threads with the tools, so a slow one must not fill it.
+#: A handler may hold a database connection, and a backlog must not take them all.
 MAX_UNDER_WAY = 16
-#: An attempt that takes longer has failed.
+#: An attempt that takes longer has failed. Nothing can stop a `def`, so that runs on.
 ATTEMPT_SECONDS = 60
 
 
@@ -35,11 +35,16 @@ class Courier:
         self._background = background
         self._wake_poller = wake_poller
         self._turned_away = False
+        self._visiting: set[str] = set()
 
     def visit(self, conversation_id: str) -> None:
         """Start on whatever is due in this conversation's outbox, if there is room."""
+        if conversation_id in self._visiting:
+            return  # Its row may be locked, and one claim after another would take up all the room.
         if len(self.tasks) < MAX_UNDER_WAY:
-            self._track(self._claim(conversation_id))
+            self._visiting.add(conversation_id)
+            claim = self._track(self._claim(conversation_id))
+            claim.add_done_callback(lambda _: self._visiting.remove(conversation_id))
         else:
             self._turned_away = True
 
@@ -50,9 +55,10 @@ class Courier:
             self.visit(conversation_id)
             await asyncio.sleep(0.01)
 
-    def _track(self, work: Coroutine[Any, Any, None]) -> None:
+    def _track(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self.tasks.add(task := self._background.spawn(work))
         task.add_done_callback(self._forget)
+        return task
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self.tasks.remove(task)

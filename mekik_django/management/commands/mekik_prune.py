@@ -18,7 +18,7 @@ SQLITE_REST_SECONDS = 0.1
 
 
 class Command(BaseCommand):
-    help = "Delete old conversations with all that they hold. One in which anything waits is kept."
+    help = "Delete old conversations with all that they hold. Those with unfinished work are kept."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--days", type=days, required=True, help="days since the last activity")
@@ -39,7 +39,8 @@ class Command(BaseCommand):
         if options["batch_size"] < 1:
             raise CommandError("--batch-size must be at least 1.")
         at_rest = Q(state__in=[Conversation.State.IDLE, Conversation.State.FAILED])
-        settled = Q(queued=0, mailbox_due=None, outbox_due=None, takeover="")
+        undelivered = OutboxEntry.objects.filter(conversation=OuterRef("pk"))
+        settled = Q(queued=0, mailbox_due=None, takeover="") & ~Q(Exists(undelivered))
         doomed = old.filter(at_rest, settled)
         if options["dry_run"]:
             done = f"Would delete {doomed.count()}"

@@ -163,7 +163,7 @@ export class MekikClient extends EventTarget {
   /** Whether the customer may take the paused request back. */
   get canWithdraw() {
     const events = [...this.pending.values()].map(({ event }) => event);
-    return this.#extensions.has("withdraw") && !events.includes("ask") && !events.includes("waiting");
+    return this.#extensions.has("withdraw") && !events.includes("typed_answer") && !events.includes("waiting");
   }
 
   /** Take the paused request back, if the pause of this id is still open. False means not sent. */
@@ -261,7 +261,7 @@ export class MekikClient extends EventTarget {
       this.pending.delete(frame.id);
       this.#answers.delete(frame.id);
       // Its `run{started}` follows, and a message sent in between would draw `busy`.
-      if (frame.seq > this.#replayEnd) this.running = true;
+      if (frame.seq > this.#replayEnd && !frame.data?.aborted) this.running = true;
     }
     const chunk = frame.type === "genui" && frame.chunk;
     if (chunk?.name === "client_tool" && frame.seq > this.#historyEnd) {

@@ -20,6 +20,8 @@ async function send(card, url, body) {
   if (response.status >= 500) throw new Error(response.statusText);
   const fresh = (await parse(response)).querySelector(`body > #${card.id}`);
   if (!fresh) return false;
+  // A form that was refused comes back with what was typed as its defaults, which an update would reset.
+  if (!response.ok) fresh.querySelector("form.mekik-answer")?.setAttribute("data-leave-alone", "");
   holdHeight(fresh, card.getBoundingClientRect().height);
   const hadFocus = card.matches(":focus-within");
   card.replaceWith(fresh);

@@ -32,8 +32,7 @@ function morph(shown, fresh) {
     if (shown.nodeValue !== fresh.nodeValue) shown.nodeValue = fresh.nodeValue;
     return;
   }
-  // A form that came back with errors holds what was typed as its defaults.
-  if (shown.matches("[data-leave-alone], form:has(.errorlist)")) return;
+  if (shown.hasAttribute("data-leave-alone")) return;
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (OWN_ATTRIBUTES.includes(name) || shown.getAttribute(name) === fresh.getAttribute(name)) continue;
     if (fresh.hasAttribute(name)) shown.setAttribute(name, fresh.getAttribute(name));
@@ -51,11 +50,18 @@ function morphChildren(shown, fresh) {
     const index = left.findIndex((each) => identity(each) === identity(child));
     if (index < 0) shown.insertBefore(child, left[0] ?? null).after(" ");
     else {
-      for (const gone of left.splice(0, index)) gone.remove();
+      left.splice(0, index).forEach(removeUnlessInUse);
       morph(left.shift(), child);
     }
   }
-  for (const gone of left) gone.remove();
+  left.forEach(removeUnlessInUse);
+}
+
+/** A card can slide to an earlier page of the inbox while someone is filling it in. */
+function removeUnlessInUse(node) {
+  const fields = node.matches?.(".mekik-case") ? [...node.querySelectorAll("textarea, input, select")] : [];
+  const isEdited = (field) => "defaultValue" in field && field.type !== "checkbox" && field.value !== field.defaultValue;
+  if (!fields.some((field) => field === document.activeElement || isEdited(field))) node.remove();
 }
 
 /** All that a click on this button would have been aimed at. */
@@ -67,7 +73,7 @@ function aimOf(button) {
 }
 
 function update(root, fresh, change) {
-  const buttons = () => [...root.querySelectorAll("form:not([data-leave-alone]) .mekik-button")];
+  const buttons = () => [...root.querySelectorAll("form:not(.mekik-compose) .mekik-button")];
   const aims = new Map(buttons().map((button) => [button, aimOf(button)]));
   change(() => morph(root, fresh));
   for (const button of buttons().filter((each) => aims.get(each) !== aimOf(each))) {

@@ -6,6 +6,8 @@ import { formValues } from "./form.js";
 import { heldCall } from "./traces.js";
 
 const QUESTION_KEYS = ["title", "message", "question", "text"];
+/** The `event` of a pause that `mekik.ask` opened. */
+const ASK = "typed_answer";
 const CONTROLS = "button, input, select, textarea, [component-event], [mekik-event], [data-event]";
 
 // The server may store an answer's keys in another order.
@@ -96,7 +98,7 @@ export class Pause {
     if (event || tool) this.#actions = [];
     else if (list(actions).length) this.#actions = records(actions, "label");
     else this.#actions = shown && controlsIn(shown).length ? [] : defaults;
-    const field = (event === "ask" || isBareQuestion(this.#data)) && this.#textField(question);
+    const field = (event === ASK || isBareQuestion(this.#data)) && this.#textField(question);
     const button = ({ label, value = label }, index) =>
       h(
         index || field ? "button.button" : "button.button.primary",
@@ -117,7 +119,13 @@ export class Pause {
     const input = h("input", { type: "text", dir: "auto", required: true, "aria-label": question || t("Your answer") });
     const onsubmit = (event) => {
       event.preventDefault();
-      if (input.value.trim()) this.#answer(input.value.trim());
+      const words = input.value.trim();
+      if (!words) return;
+      // A message answers the first `ask`. Unlike an answer, it goes to staff while they hold the conversation.
+      const [firstAsk] = [...this.#client.pending].find(([, data]) => data.event === ASK) ?? [];
+      if (firstAsk !== this.#id) return this.#answer(words);
+      this.#contextFor(this.#id).choose(words);
+      input.value = "";
     };
     return h("form.field.in-words", { onsubmit }, input, h("button.button.primary", { type: "submit" }, t("Answer")));
   }
@@ -153,7 +161,7 @@ export class Pause {
       const { answer, withdrawn } = this.#resolution;
       if (withdrawn) return ["dash", t("Withdrawn")];
       // The answer to an `ask` stands below it as a message, unless it was a deadline's or staff's.
-      if (event === "ask") return [];
+      if (event === ASK) return [];
       if (this.#isForStaff) return ["info", t("No longer waiting for staff")];
       const isFrom = (value) =>
         same(value, answer) || (this.#sendWith === "button" && same(withFields(value, answer, "button"), answer));
@@ -164,7 +172,7 @@ export class Pause {
     }
     if (this.#isForStaff) return ["clock", t("Waiting for staff")];
     if (tool) return ["clock", t("Waiting for this page to run %(name)s", { name: tool.name })];
-    return event && event !== "ask" ? ["clock", t("Waiting for you")] : [];
+    return event && event !== ASK ? ["clock", t("Waiting for you")] : [];
   }
 
   get #sendWith() {

@@ -25,6 +25,8 @@ export class Transcript {
   #unpainted = new Map();
   #unspoken = new Set();
   #history = false;
+  /** Whether a message was queued since the last one that began its turn at once. */
+  #hasQueued = false;
 
   /** `actions` has `send(text, id?)` and `emit(event)`. */
   constructor(client, registry, actions) {
@@ -37,13 +39,15 @@ export class Transcript {
     this.#history = history;
     const { type, id, data } = frame;
     if (type === "run") {
-      if (!["started", "interrupted"].includes(data.status)) this.#endTurn();
+      if (data.messageId) this.#nextTurn();
+      else if (!["started", "interrupted"].includes(data.status)) this.#endTurn();
     } else if (type === "genui") this.#chunk(frame);
     else if (type === "tool_call" || type === "skill") this.#trace(type, data);
     else if (type === "interrupt") this.#pause(id, data);
     else if (type === "interrupt_resolved") {
       this.#pauses.get(id)?.resolve(data ?? {});
-      this.#turn.nextPass();
+      if (data?.aborted) this.#endTurn();
+      else this.#turn.nextPass();
     } else if (frame.from === "user") this.#userText(frame);
     else if (frame.posted) this.#post(frame);
     else if (frame.seq) this.#message(frame);
@@ -118,12 +122,16 @@ export class Transcript {
 
   /** A message with a `handling` starts no turn, so the turn that runs or is paused goes on. */
   #placeStored(item, handling) {
-    if (!handling) {
-      this.#endTurn();
-      this.#lastStreamed = "";
-    } else if (handling !== "answer") item.append(h("p.note", null, t("Delivered")));
+    if (!handling) this.#nextTurn();
+    else if (handling !== "answer") item.append(h("p.note", null, t("Delivered")));
+    this.#hasQueued = Boolean(handling) && (this.#hasQueued || handling === "queued");
     for (const row of this.element.querySelectorAll("[data-once]")) row.disabled = true;
     this.#place(item);
+  }
+
+  #nextTurn() {
+    this.#endTurn();
+    this.#lastStreamed = "";
   }
 
   #endTurn() {
@@ -170,6 +178,9 @@ export class Transcript {
   }
 
   #chunk({ streamId, chunk, done }) {
+    // A replay has no `run` frames. A stream that follows one which was cut off may be a queued message's turn,
+    // and showing a recovered turn's output twice is the lesser harm than hiding a new one's.
+    if (this.#hasQueued && this.#client.status !== "open" && this.#turn.isCutOffBy(streamId)) this.#nextTurn();
     const turn = this.#turn;
     // A number counts within its stream; a name lasts for the turn, so a resumed node finds its mount.
     const key = typeof chunk.id === "string" ? `chunk:${chunk.id}` : `${streamId}:${chunk.id}`;

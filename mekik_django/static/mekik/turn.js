@@ -22,8 +22,13 @@ export class Turn {
     this.streamed = "";
   }
 
+  /** Whether this stream follows another, with no pause and no end between them. */
+  isCutOffBy(streamId) {
+    return this.#streamId !== null && this.#streamId !== streamId;
+  }
+
   enterStream(streamId) {
-    if (this.#streamId !== null && this.#streamId !== streamId) this.nextPass();
+    if (this.isCutOffBy(streamId)) this.nextPass();
     this.#streamId = streamId;
   }
 
