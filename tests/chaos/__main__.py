@@ -27,7 +27,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="(default: %(default)s)")
     parser.add_argument("--layer", choices=LAYERS, default="pubsub", help="(default: %(default)s)")
     options = parser.parse_args()
-    print(f"{options.turns} turns, {options.faults} faults, seed {options.seed}. A fault takes about 4 s.")
+    print(f"{options.turns} turns, {options.faults} faults, seed {options.seed}. A fault takes about 8 s.")
     began = time.monotonic()
     with as_a_program() as folder:
         report = storm.run(
