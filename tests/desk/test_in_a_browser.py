@@ -202,6 +202,7 @@ async def test_a_customer_writes_while_waiting_and_a_manager_takes_over(browser,
     assert site.sql("select count(*) from mekik_django_turn") == [(4,)]
 
 
+@pytest.mark.slow
 async def test_an_update_of_the_inbox_keeps_all_that_was_typed(browser, site):  # noqa: F811
     server = site.serve()
     await waiting_refunds(site, server, 21)

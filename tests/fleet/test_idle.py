@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 from websockets.sync.client import connect
 
+pytestmark = pytest.mark.slow
+
 IDLE_SECONDS = 30
 
 
