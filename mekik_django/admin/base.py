@@ -141,13 +141,13 @@ class ConsoleAdmin(ModelAdmin[M]):
         self,
         request: HttpRequest,
         conversation: Conversation,
-        command: Callable[[Service], object],
+        command: Callable[[Service, str], object],
         deed: str,
     ) -> Refusal | None:
         """Give a command, and tell the user how it went. It may return `False` if it had nothing to do."""
         try:
             with self.acting(request, conversation, deed) as service:
-                if command(service) is False:
+                if command(service, conversation.id) is False:
                     raise BadRequest(_("that was done already"))
         except Refusal as refusal:
             self.message_user(

@@ -20,6 +20,7 @@ from mekik_django.access.identity import name_of
 from mekik_django.access.tenants import works_for
 from mekik_django.admin.base import ConsoleAdmin, in_tenants, visible_conversations
 from mekik_django.admin.transcript import Transcript
+from mekik_django.admin.values import typed_in
 from mekik_django.admin.waiting import holds_of, mail_of
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import digest
@@ -153,17 +154,14 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         )
 
     def _post(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
-        text, user = "\n".join(request.POST.get("text", "").splitlines()).strip(), request.user
+        text, user = typed_in(request.POST, "text"), request.user
         page = self.redirect("conversation_change", conversation.pk)
         if not text:
             self.message_user(request, gettext("Write a message first."), "warning")
             return page
         # Each drawing of the form has an id of its own, so a double click posts once.
         once = digest(form_id, text) if (form_id := request.POST.get("form")) else None
-
-        def post(service: Service) -> None:
-            service.post(conversation.id, text, author=name_of(user), user=user, once=once)
-
+        post = partial(Service.post, message=text, author=name_of(user), user=user, once=once)
         refusal = self.act(request, conversation, post, gettext("Posted a message."))
         # The page's script keeps what was typed until it sees this fragment.
         return (
@@ -205,7 +203,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         command: Callable[[Service, str], object],
         deed: str,
     ) -> HttpResponse:
-        self.act(request, conversation, lambda service: command(service, conversation.id), deed)
+        self.act(request, conversation, command, deed)
         return self.redirect("conversation_change", conversation.pk)
 
 

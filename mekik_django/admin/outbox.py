@@ -1,6 +1,7 @@
 """Events that have not reached their handler or A2A caller yet, and giving one that fails another try."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.contrib import admin
@@ -101,9 +102,8 @@ class OutboxEntryAdmin(PartAdmin[OutboxEntry]):
         self,
         request: HttpRequest,
         entry: OutboxEntry,
-        command: Callable[[Service, str, str], None],
+        command: Callable[..., None],
         deed: str,
     ) -> HttpResponse:
-        id, key = entry.conversation_id, entry.delivery_key
-        self.act(request, entry.conversation, lambda service: command(service, id, key), deed % {"id": entry})
+        self.act(request, entry.conversation, partial(command, key=entry.delivery_key), deed % {"id": entry})
         return self.redirect("outboxentry_changelist")

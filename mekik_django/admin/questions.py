@@ -16,7 +16,7 @@ from django.utils.translation import gettext as _
 from mekik_django.access.permissions import Access, doubt_about, may_answer, object_of
 from mekik_django.admin.base import may
 from mekik_django.admin.outcomes import Outcome
-from mekik_django.admin.values import as_html, as_json, as_pairs, as_time
+from mekik_django.admin.values import as_html, as_json, as_pairs, as_time, typed_in
 from mekik_django.admin.votes import VoteLine, voter
 from mekik_django.engine.rules import questions
 from mekik_django.engine.rules.answers import APPROVE, REJECT, button_in, is_approved, with_fields
@@ -223,7 +223,7 @@ class Question:
 
     @property
     def typed_reason(self) -> str:
-        return "\n".join(self._posted.get("_reason", "").splitlines()).strip()
+        return typed_in(self._posted, "_reason")
 
     def posted_answer(self) -> Any:
         """Raises `BadRequest`. A button posts only its number, so no other value can be slipped in."""
@@ -240,7 +240,7 @@ class Question:
             return with_fields(value, posted(self.form), as_decision=is_verdict) if self.form else value
         if self.form and self.form.is_bound and not takes_verdict(self._pause):
             return posted(self.form)
-        if self.takes_text and (text := "\n".join(self._posted.get("_text", "").splitlines()).strip()):
+        if self.takes_text and (text := typed_in(self._posted, "_text")):
             return text
         if self.takes_json:
             try:

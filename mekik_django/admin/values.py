@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
+from django.http import QueryDict
 from django.utils import timezone
 from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
@@ -38,6 +39,11 @@ def as_json(value: Any) -> str:
 def as_speech(text: str) -> SafeString:
     """A bot's text, with its bold words as the chat shows them."""
     return mark_safe(_BOLD.sub(r"<strong>\1</strong>", escape(text)))
+
+
+def typed_in(posted: QueryDict, name: str) -> str:
+    """A text area's value, with plain line ends and no space around it."""
+    return "\n".join(posted.get(name, "").splitlines()).strip()
 
 
 def as_time(milliseconds: int) -> datetime:

@@ -8,6 +8,7 @@ from django.db.models import Prefetch
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
+from mekik_django.engine.rules.questions import TIMEOUT, WITHDRAWN
 from mekik_django.models import Vote
 
 
@@ -31,9 +32,9 @@ def votes_with_users(alias: str | None) -> "Prefetch[str]":
 def voter(user: Any, door: str, *, is_customer: bool, for_staff: bool) -> str:
     if is_customer:
         return _("the customer")
-    if door == "timeout":
+    if door == TIMEOUT:
         return _("the deadline")
     if user:
         return str(user.get_username())
-    was_a_user = (for_staff and door != "withdrawn") or door == "admin"
+    was_a_user = (for_staff and door != WITHDRAWN) or door == "admin"
     return _("a deleted user") if was_a_user else _("the server")

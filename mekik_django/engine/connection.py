@@ -9,14 +9,13 @@ from mekik_django.catalogs.declarations import Declarations, clean_skills, clean
 from mekik_django.catalogs.skills import skill_catalog
 from mekik_django.engine.app import ComponentEvent
 from mekik_django.engine.delivery.feed import Gone, Send
-from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.records import Notice
-from mekik_django.engine.service import Service, Snapshot, user_message
+from mekik_django.engine.service import Service, Snapshot, require_complete, user_message
 from mekik_django.engine.worker.serving import serve
 from mekik_django.ilmek import codec
 from mekik_django.protocol import parsing
 from mekik_django.protocol.catalogs import catalog_hash, skill_entries
-from mekik_django.protocol.errors import IncompleteResume, RateLimited, Refusal
+from mekik_django.protocol.errors import RateLimited, Refusal
 from mekik_django.protocol.frames import EXTENSIONS, Frame, receipt_frame, run_frame, welcome_frame
 from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import encode
@@ -127,10 +126,10 @@ class Connection:
                 self._typed.remove(frame)
         if not stored:
             await self._send_receipt(frame)  # It was stored when it was first sent.
-        _require_complete(draft)
+        require_complete(draft)
 
     async def _resume(self, found: Snapshot, answers: Mapping[str, Any], meta: Any = None) -> None:
-        _require_complete(await self._service.resume(found, answers, await self._meta(meta), has_ui=True))
+        require_complete(await self._service.resume(found, answers, await self._meta(meta), has_ui=True))
 
     async def _route(self, event: parsing.GenuiEvent) -> None:
         """The event submits a pause's form, answers an `on_event`, or goes to the app (PROTOCOL.md §10)."""
@@ -207,8 +206,3 @@ class Connection:
     async def _send_receipt(self, text: Frame) -> None:
         if self._wants_receipts:
             await self._send(receipt_frame(text))
-
-
-def _require_complete(draft: Draft) -> None:
-    if draft.unanswered:
-        raise IncompleteResume(pause.id for pause in draft.unanswered)

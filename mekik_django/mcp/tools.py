@@ -21,7 +21,7 @@ from mekik_django.doors.results import (
 )
 from mekik_django.doors.rpc import INVALID_PARAMS, RpcError, invalid, quote
 from mekik_django.engine.rules.draft import Draft
-from mekik_django.engine.service import Service, Snapshot, user_message
+from mekik_django.engine.service import Service, Snapshot, require_complete, user_message
 from mekik_django.mcp import elicitation
 from mekik_django.protocol.errors import (
     IncompleteResume,
@@ -154,8 +154,7 @@ class Tools:
     async def _answer(self, found: Snapshot, answers: Json, caller: Caller) -> Draft:
         caller.admit_turn()
         draft = await self._service.resume(found, answers, caller.meta)
-        if draft.unanswered:
-            raise IncompleteResume(pause.id for pause in draft.unanswered)
+        require_complete(draft)
         return draft
 
     async def _outcome(self, start: Awaitable[Draft], pending: Sequence[Json] = ()) -> TurnResult:

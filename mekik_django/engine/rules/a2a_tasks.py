@@ -48,7 +48,8 @@ def _push(draft: Draft, task_id: str, status: str) -> None:
 def cancel(draft: Draft, task_id: str) -> None:
     task = draft.storage.tasks.get(task_id)
     if task and task.status == "running" and draft.conversation.state == "paused":
-        pauses.abandon(draft, Vote(None, None, WITHDRAWN, draft.conversation.owner.user_pk, final=False))
+        withdrawal = Vote(None, None, WITHDRAWN, draft.conversation.owner.user_pk, final=False)
+        pauses.abandon(draft, pauses.stored(draft), withdrawal)
     elif task and task.status == "running":
         turns.abort(draft)
     elif task and task.status == "interrupted":

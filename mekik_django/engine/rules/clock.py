@@ -13,7 +13,8 @@ def pass_time(draft: Draft, time: timedelta) -> None:
     for mail in mailbox.waiting(draft, "post", "send", "event"):
         mailbox.put(draft, mail.key, mail.kind, mail.data, time=mail.time - milliseconds)
     mailbox.look_at(draft, draft.now)
-    timed = [(pause, pause.deadline) for pause in pauses.undecided(draft) if pause.deadline is not None]
+    left = pauses.undecided(pauses.stored(draft))
+    timed = [(pause, pause.deadline) for pause in left if pause.deadline is not None]
     draft.amended = [replace(pause, deadline=deadline - milliseconds) for pause, deadline in timed]
     if timed and conversation.due is not None:
         conversation.due -= milliseconds

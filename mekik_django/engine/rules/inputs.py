@@ -11,7 +11,7 @@ from typing import Any, Literal
 from mekik_django.engine.rules import mailbox, pauses, turns
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.questions import ASK, Pause, Vote
-from mekik_django.engine.rules.records import MAX_QUEUED, Mail, Status, TurnRequest, digest, mail_key
+from mekik_django.engine.rules.records import MAX_QUEUED, Mail, TurnRequest, digest, mail_key
 from mekik_django.protocol.errors import AlreadyPosted, RateLimited
 from mekik_django.protocol.frames import Frame, text_frame
 from mekik_django.protocol.history import words_in
@@ -44,11 +44,10 @@ def receive(
         vote = Vote(text, text, door, conversation.owner.user_pk, final=False)
         pauses.answer(draft, {question.id: vote}, meta, door=door, typed=frame)
         mailbox.spend(draft, key)
-    elif conversation.queued if conversation.is_free else queues:
+    elif (queues and not conversation.is_free) or (conversation.queued and conversation.is_free):
         if conversation.queued >= MAX_QUEUED:
             raise RateLimited(f"{MAX_QUEUED} messages are waiting for their turn already")
         _queue(draft, key, frame, meta, door, client_key)
-        _look_if_free(draft)
     else:
         turns.say(draft, frame, meta, door=door, client_key=client_key)
 
@@ -128,20 +127,15 @@ def _open_mailbox(draft: Draft) -> None:
         _begin_next(draft)
 
 
-def follow_turn(draft: Draft, status: Status) -> None:
-    """A turn's end may free the conversation for a queued message, or open a wait for an early event."""
-    _look_if_free(draft)
-    if any(pause.rules.event for pause in draft.opened):
-        mailbox.look_at(draft, draft.now)
-
-
-def _look_if_free(draft: Draft) -> None:
-    if draft.conversation.queued and draft.conversation.is_free:
+def follow(draft: Draft) -> None:
+    """Call a worker if this change leaves a queued message free to go, or opens a wait for an early event."""
+    conversation = draft.conversation
+    if (conversation.queued and conversation.is_free) or any(pause.rules.event for pause in draft.opened):
         mailbox.look_at(draft, draft.now)
 
 
 def _open_ask(draft: Draft) -> Pause | None:
-    asks = (pause for pause in pauses.undecided(draft) if pause.rules.check == ASK)
+    asks = (pause for pause in pauses.undecided(pauses.stored(draft)) if pause.rules.check == ASK)
     return next((pause for pause in asks if not pause.has_expired(draft.now)), None)
 
 
@@ -184,7 +178,8 @@ def _fire(draft: Draft, timer: Mail) -> None:
 
 def _feed_waits(draft: Draft) -> None:
     """Give each open wait the oldest event of its name that came in time."""
-    waits = [pause for pause in pauses.undecided(draft) if pause.rules.event]
+    stored = pauses.stored(draft)
+    waits = [pause for pause in pauses.undecided(stored) if pause.rules.event]
     events = mailbox.waiting(draft, "event") if waits else []
     fed = {}
     for wait in waits:
@@ -194,4 +189,4 @@ def _feed_waits(draft: Draft) -> None:
             mailbox.spend(draft, event.key)
             fed[wait.id] = Vote(event.data["data"], event.data["data"], EVENT)
     if fed:
-        pauses.settle(draft, fed, door=EVENT)
+        pauses.settle(draft, stored, fed, door=EVENT)

@@ -54,8 +54,9 @@ def add_missed(draft: Draft, key: str, *, role: str, text: str, author: str = ""
     if draft.conversation.has_missed:
         for mail in waiting(draft, "missed")[: 1 - MAX_MISSED]:
             spend(draft, mail.key)
-    for mail in waiting(draft, "message") if draft.conversation.queued and role != "assistant" else ():
-        put(draft, mail.key, "message", {**mail.data, "overtaken": True}, time=mail.time)
+    if draft.conversation.queued and role != "assistant":
+        for mail in waiting(draft, "message"):
+            put(draft, mail.key, "message", {**mail.data, "overtaken": True}, time=mail.time)
     put(draft, key, "missed", {"id": key, "role": role, "text": text[:MAX_MISSED_TEXT], "author": author})
     draft.conversation.has_missed = True
 
@@ -72,5 +73,7 @@ def take_missed(draft: Draft, *, overtaken: bool) -> list[Mapping[str, str]]:
             missed.append(mail.data)
             spend(draft, mail.key)
         conversation.has_missed = False
-    warning = {"id": mint("note"), "role": "assistant", "text": OVERTAKEN, "author": ""}
-    return missed[-MAX_MISSED:] + ([warning] if overtaken else [])
+    missed = missed[-MAX_MISSED:]
+    if overtaken:
+        missed.append({"id": mint("note"), "role": "assistant", "text": OVERTAKEN, "author": ""})
+    return missed

@@ -51,10 +51,13 @@ def require_paused(conversation: ConversationRecord) -> None:
         raise NotInterrupted()
 
 
-def undecided(draft: Draft) -> list[Pause]:
-    """As they were before this draft."""
+def stored(draft: Draft) -> list[Pause]:
+    """Those not yet closed, as they were before this draft. It takes no query unless the run is paused."""
     conversation = draft.conversation
-    pauses = draft.storage.conversations.pauses(conversation.id) if conversation.state == "paused" else []
+    return draft.storage.conversations.pauses(conversation.id) if conversation.state == "paused" else []
+
+
+def undecided(pauses: Sequence[Pause]) -> list[Pause]:
     return [pause for pause in pauses if pause.decision is None]
 
 
@@ -71,7 +74,7 @@ def answer(
     `typed` is the `text` frame that answers an `ask`, if the answer came as one.
     """
     require_paused(draft.conversation)
-    pauses = {pause.id: pause for pause in draft.storage.conversations.pauses(draft.conversation.id)}
+    pauses = {pause.id: pause for pause in stored(draft)}
     too_late = None
     for interrupt_id, vote in votes.items():
         pause = pauses.get(interrupt_id)
@@ -108,18 +111,15 @@ def _count(pause: Pause, vote: Vote) -> Pause:
 
 def expire(draft: Draft) -> None:
     """Answer each pause whose deadline has passed with its default."""
-    if draft.conversation.state != "paused":
-        return
-    late = [pause for pause in undecided(draft) if pause.has_expired(draft.now)]
-    settle(draft, {p.id: Vote(p.rules.default, p.rules.default, TIMEOUT) for p in late}, door=TIMEOUT)
+    if pauses := stored(draft):
+        late = [pause for pause in undecided(pauses) if pause.has_expired(draft.now)]
+        defaults = {pause.id: Vote(pause.rules.default, pause.rules.default, TIMEOUT) for pause in late}
+        settle(draft, pauses, defaults, door=TIMEOUT)
 
 
-def settle(draft: Draft, decisions: Mapping[str, Vote], *, door: str) -> None:
-    """Decide these open pauses without anyone's vote, and resume if no other is left."""
-    pauses = [
-        replace(pause, decision=decisions.get(pause.id, pause.decision))
-        for pause in draft.storage.conversations.pauses(draft.conversation.id)
-    ]
+def settle(draft: Draft, pauses: Sequence[Pause], decisions: Mapping[str, Vote], *, door: str) -> None:
+    """Decide some of the `stored` pauses without anyone's vote, and resume if no other is left."""
+    pauses = [replace(pause, decision=decisions.get(pause.id, pause.decision)) for pause in pauses]
     draft.decided += [pause for pause in pauses if pause.id in decisions]
     _resume_if_all_answered(draft, pauses, None, door)
 
@@ -132,22 +132,22 @@ def withdraw(
     `only` names a pause that must be among them, so that a stale page cannot withdraw a later request.
     """
     require_paused(draft.conversation)
-    pauses = undecided(draft)
-    if only is not None and only not in [pause.id for pause in pauses]:
+    pauses = stored(draft)
+    left = undecided(pauses)
+    if only is not None and only not in [pause.id for pause in left]:
         raise NotInterrupted(f"{only} is not open")
-    if as_customer and any(pause.rules.check in (ASK, WAIT) for pause in pauses):
+    if as_customer and any(pause.rules.check in (ASK, WAIT) for pause in left):
         raise Forbidden("the customer cannot withdraw while the agent asks for text or waits for something")
     withdrawal = Vote(None, None, WITHDRAWN, user_pk, final=not as_customer)
-    if all(pause.rules.check == DECIDE for pause in pauses):
+    if all(pause.rules.check == DECIDE for pause in left):
         rejection = replace(withdrawal, answer=REJECT, value=False)
-        settle(draft, {pause.id: rejection for pause in pauses}, door=door)
+        settle(draft, pauses, {pause.id: rejection for pause in left}, door=door)
     else:
-        abandon(draft, withdrawal)
+        abandon(draft, pauses, withdrawal)
 
 
-def abandon(draft: Draft, withdrawal: Vote) -> None:
+def abandon(draft: Draft, pauses: Sequence[Pause], withdrawal: Vote) -> None:
     """End a paused run as aborted. No node sees the answers that its other pauses have had."""
-    pauses = draft.storage.conversations.pauses(draft.conversation.id)
     draft.amended = [replace(pause, use="dropped") for pause in pauses if pause.decision]
     _close(draft, [(pause, pause.decision or withdrawal) for pause in pauses], aborted=True)
     turns.end(draft, "aborted")
@@ -160,7 +160,7 @@ def _resume_if_all_answered(
     decided = [(pause, pause.decision) for pause in pauses if pause.decision]
     if len(decided) < len(pauses):
         conversation.due = _next_deadline(pauses)
-        draft.unanswered = [pause for pause in pauses if pause.decision is None]
+        draft.unanswered = undecided(pauses)
         return
     before = conversation.cursor
     _close(draft, decided)

@@ -6,9 +6,8 @@ Staff may also take over unasked, and hand back a conversation that nobody took.
 `inputs.receive` starts no turn for a message.
 """
 
-from mekik_django.engine.rules import mailbox
 from mekik_django.engine.rules.draft import Draft
-from mekik_django.engine.rules.records import Status, one_line
+from mekik_django.engine.rules.records import one_line
 from mekik_django.protocol.errors import Busy, Forbidden
 
 REASON_LENGTH = 200
@@ -21,10 +20,11 @@ def ask_for_staff(draft: Draft, reason: str) -> None:
         draft.active = True
 
 
-def follow_turn(draft: Draft, status: Status) -> None:
+def follow(draft: Draft) -> None:
     conversation = draft.conversation
-    if conversation.takeover == "asked" and status != "running":
+    if conversation.takeover == "asked" and conversation.state != "running":
         conversation.takeover, conversation.takeover_since = "wanted", draft.now
+        draft.active = True
         draft.notify("handed_off", reason=conversation.takeover_reason)
 
 
@@ -48,5 +48,3 @@ def hand_back(draft: Draft, user_pk: str | None) -> None:
         conversation.staff_pk = conversation.takeover_reason = ""
         conversation.takeover_since = None
         draft.active = True
-        if conversation.queued:
-            mailbox.look_at(draft, draft.now)

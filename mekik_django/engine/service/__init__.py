@@ -7,9 +7,9 @@ A command checks what needs users' code, such as a permission or a form, and the
 from mekik_django.engine.rules.inputs import When
 from mekik_django.engine.service.customer import CustomerCommands
 from mekik_django.engine.service.server import ServerCommands
-from mekik_django.engine.service.shared import Snapshot, user_message
+from mekik_django.engine.service.shared import Snapshot, require_complete, user_message
 
-__all__ = ["Service", "Snapshot", "When", "user_message"]
+__all__ = ["Service", "Snapshot", "When", "require_complete", "user_message"]
 
 
 class Service(CustomerCommands, ServerCommands):

@@ -80,6 +80,12 @@ def user_message(text: str, id: str | None = None) -> Frame:
     return text_frame(id or mint("msg"), "user", text, now_ms())
 
 
+def require_complete(draft: Draft) -> None:
+    """Tell the customer if their answer, which is committed and kept, left other pauses open."""
+    if draft.unanswered:
+        raise IncompleteResume(pause.id for pause in draft.unanswered)
+
+
 def announce_start(draft: Draft) -> None:
     owner = draft.conversation.owner
     draft.notify("conversation_started", user_id=owner.id, user_pk=owner.user_pk)
