@@ -18,6 +18,7 @@ from mekik_django.auth import Authenticator, Identity
 from mekik_django.catalogs.components import component_catalog
 from mekik_django.catalogs.skills import skill_source
 from mekik_django.engine.app import App, Options
+from mekik_django.engine.logs import about
 from mekik_django.engine.service import Service, When
 from mekik_django.engine.worker.serving import mounted
 from mekik_django.integration.environment import DjangoEnvironment
@@ -48,7 +49,9 @@ def _async_twin(
     async def twin(app: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         # It is looked up by name, so that a subclass's or a test's own method counts.
         call: Callable[P, T] = getattr(app, method.__name__)
-        return await environment.run_sync(partial(call, *args, **kwargs))
+        conversation_id = clean_id(args[0] if args else kwargs.get("conversation_id"))
+        with about(app.name, conversation_id or ""):
+            return await environment.run_command(partial(call, *args, **kwargs))
 
     return twin
 

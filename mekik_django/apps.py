@@ -1,3 +1,5 @@
+import logging
+
 from django.apps import AppConfig
 from django.core.handlers.asgi import ASGIHandler
 from django.core.signals import request_started
@@ -16,10 +18,15 @@ class MekikConfig(AppConfig):
         from mekik_django import checks  # noqa: F401 (registers them)
         from mekik_django.a2a import push
         from mekik_django.app import environment
+        from mekik_django.engine.logs import ConversationFilter
+        from mekik_django.integration.connections import watch
         from mekik_django.lifespan import serve_on_request
         from mekik_django.stores.transactions import prepare
 
         environment.push = push.send
         simplify.register(Promise, str)
+        for name in "mekik_django", "mekik_django.ilmek":
+            logging.getLogger(name).addFilter(ConversationFilter())
+        connection_created.connect(watch)
         connection_created.connect(prepare)
         request_started.connect(serve_on_request, sender=ASGIHandler)

@@ -21,7 +21,8 @@ from mekik_django.routes import Place, asgi_places, url_places
 from mekik_django.stores.sql import NOW
 
 TAG = "mekik"
-ABOVE_ZERO = {"LEASE_SECONDS", "POLL_SECONDS", "THREADS", "RECHECK_SECONDS", "MAX_TURN_SECONDS"}
+ABOVE_ZERO = {"LEASE_SECONDS", "POLL_SECONDS", "QUERY_SECONDS", "RECHECK_SECONDS", "MAX_TURN_SECONDS"}
+ABOVE_ZERO |= {"THREADS", "TURNS_PER_CALLER", "TURNS_PER_PROCESS"}
 _TYPE_NAMES = {
     bool: "True or False",
     int: "a whole number",

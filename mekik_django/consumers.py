@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -18,6 +19,7 @@ from mekik_django.conf import mekik_settings
 from mekik_django.doors.sockets import SocketSender
 from mekik_django.engine.connection import Connection
 from mekik_django.engine.errors import UserError
+from mekik_django.engine.logs import Subject, about, subject
 from mekik_django.engine.rules.records import Owner
 from mekik_django.engine.worker.serving import serve, worker_for
 from mekik_django.protocol import parsing
@@ -68,7 +70,8 @@ class MekikConsumer(AsyncWebsocketConsumer):
         self._sender = SocketSender(send, self._stalled)
         self._address = limits.address_of(scope)
         try:
-            await super().__call__(scope, receive, send)
+            with about(self._app.name, ""):
+                await super().__call__(scope, receive, send)
         finally:
             self._leave()
 
@@ -136,8 +139,10 @@ class MekikConsumer(AsyncWebsocketConsumer):
         if found is None:
             limits.admit("conversation", self._owner, self._address)
             found = await self._service.create(self._owner)
+        subject.set(Subject(self._app.name, found.conversation.id))
         claims = identity.claims if identity else {}
-        self._connection = Connection(self._service, found, claims, self._sender.send, self._deleted)
+        service = replace(self._service, cap=limits.cap_for(self._owner, self._address))
+        self._connection = Connection(service, found, claims, self._sender.send, self._deleted)
         if login.can_expire:
             self._login = login
             self._later(mekik_settings().recheck_seconds, self._check_idle_login)

@@ -12,7 +12,16 @@ from mekik_django.engine.worker.serving import mounted
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 
 #: Slow packages go first and quick ones last, so that no worker is left alone with a slow test at the end.
-PLACES = {"install": -2, "stores": -1, "fleet": -1, "engine": 1, "ilmek": 1, "mekik": 1, "protocol": 1}
+PLACES = {
+    "install": -2,
+    "stores": -1,
+    "fleet": -1,
+    "isolation": -1,
+    "engine": 1,
+    "ilmek": 1,
+    "mekik": 1,
+    "protocol": 1,
+}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -36,7 +36,7 @@ class Tasks:
     """One caller's tasks in one app. Nobody else's can be told from ones that do not exist."""
 
     def __init__(self, service: Service, caller: Caller, dialect: Dialect) -> None:
-        self.service = service
+        self.service = caller.capped(service)
         self.storage = service.app.storage
         self.caller = caller
         self.owner_key = digest(service.app.name, caller.owner.key)

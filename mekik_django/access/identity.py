@@ -128,7 +128,7 @@ class SocketLogin:
 
     async def check_again(self) -> Identity | None:
         """Raises `Unauthorized` if it no longer holds. Returns the identity if it was established anew."""
-        logged_out = self._session_key is not None and not await run_sync(self._is_logged_in)
+        logged_out = self._session_key is not None and not await run_sync(self._is_logged_in, "engine")
         if logged_out:
             self._session_key, self._credential = None, replace(self._credential, user=None)
         elif not (self._authenticator and mekik_settings().recheck_tokens):

@@ -1,4 +1,4 @@
-"""How fast callers may start turns and conversations. Each process counts for itself.
+"""How fast callers may start turns and conversations, and how many at once. Each process counts for itself.
 
 An anonymous caller can make up a new user id for each request, so they are counted by their IP address.
 docs/security.md explains "auto".
@@ -6,20 +6,22 @@ docs/security.md explains "auto".
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from time import monotonic
 from typing import Any, Literal, NamedTuple
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import Owner
+from mekik_django.engine.worker.callers import Cap
 from mekik_django.protocol.errors import RateLimited
 
-Kind = Literal["turn", "conversation"]
+#: The first two are counted by the minute. "running" is the turns that are under way.
+Kind = Literal["turn", "conversation", "running"]
 
-AUTO_PER_USER: Mapping[Kind, int] = {"turn": 600, "conversation": 120}
+AUTO_PER_USER: Mapping[Kind, int] = {"turn": 600, "conversation": 120, "running": 250}
 #: One public address may be a whole office, a mobile carrier or a CDN.
-AUTO_PER_ADDRESS: Mapping[Kind, int] = {"turn": 12_000, "conversation": 6_000}
+AUTO_PER_ADDRESS: Mapping[Kind, int] = {"turn": 12_000, "conversation": 6_000, "running": 500}
 
 _FORWARDING = ("x-forwarded-for", "x-real-ip", "forwarded")
 
@@ -53,19 +55,30 @@ def address_of(request: Mapping[str, Any]) -> Address:
 
 def admit(kind: Kind, owner: Owner, address: Address) -> None:
     """Count one more, or raise `RateLimited`."""
-    anonymous = owner.kind == "asserted"
-    limit = _limit(kind, anonymous, address)
-    counted = address.key if anonymous else (owner.key, owner.tenant)
-    if limit is not None and not _minute.count((kind, counted), limit):
+    limit = _limit(kind, owner, address)
+    if limit is not None and not _minute.count((kind, _counted(owner, address)), limit):
         raise RateLimited(f"more than {limit} new {kind}s a minute; try again shortly")
 
 
-def _limit(kind: Kind, anonymous: bool, address: Address) -> int | None:
+def cap_for(owner: Owner, address: Address) -> Cap | None:
+    limit = _limit("running", owner, address)
+    return None if limit is None else Cap(_counted(owner, address), limit)
+
+
+def _counted(owner: Owner, address: Address) -> Hashable:
+    return address.key if owner.kind == "asserted" else (owner.key, owner.tenant)
+
+
+def _limit(kind: Kind, owner: Owner, address: Address) -> int | None:
     settings = mekik_settings()
-    setting = settings.turns_per_minute if kind == "turn" else settings.conversations_per_minute
+    setting = {
+        "turn": settings.turns_per_minute,
+        "conversation": settings.conversations_per_minute,
+        "running": settings.turns_per_caller,
+    }[kind]
     if setting != "auto":
         return setting
-    if anonymous:
+    if owner.kind == "asserted":
         # A private address is a proxy's, and says nothing of who is behind it.
         return AUTO_PER_ADDRESS[kind] if address.ip and address.ip.is_global else None
     local = address.ip is None or address.ip.is_loopback

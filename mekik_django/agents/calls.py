@@ -130,11 +130,12 @@ class Call:
         step = partial(self._ctx.step, f"tool:{self._key}", self._noted, cancellable=policy.cancellable)
         if not policy.show:
             return self._message(await step())
-        with suppress(_Failed), trace.running(self._shown):
-            outcome = await step()
-            if "error" in outcome:
-                raise _Failed(outcome["error"])
-            trace.complete(redacted(outcome["result"], policy.redact))
+        with suppress(_Failed):
+            async with trace.running(self._shown):
+                outcome = await step()
+                if "error" in outcome:
+                    raise _Failed(outcome["error"])
+                await trace.complete(redacted(outcome["result"], policy.redact))
         return self._message(outcome)
 
     async def _noted(self) -> Outcome:

@@ -6,7 +6,7 @@ this module imports DRF only inside functions.
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal
 
 from django.core.exceptions import ImproperlyConfigured
@@ -94,6 +94,10 @@ class Caller:
 
     def admit_turn(self) -> None:
         limits.admit("turn", self.owner, self.address)
+
+    def capped(self, service: Service) -> Service:
+        """The service, for commands that count against this caller's running turns."""
+        return replace(service, cap=limits.cap_for(self.owner, self.address))
 
     async def start_conversation(self, service: Service) -> Snapshot:
         limits.admit("conversation", self.owner, self.address)

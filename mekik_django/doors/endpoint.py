@@ -15,7 +15,8 @@ from mekik_django.access.identity import origin_is_trusted
 from mekik_django.app import MekikApp, mount
 from mekik_django.conf import mekik_settings
 from mekik_django.doors.door import Door, Envelope, HttpError, Policy, Stream, read_json
-from mekik_django.doors.guard import caller_of
+from mekik_django.doors.guard import caller_of, leave_request_thread
+from mekik_django.engine.logs import about
 from mekik_django.engine.worker.serving import serve, worker_for
 from mekik_django.protocol.errors import RateLimited
 from mekik_django.protocol.ids import mint_reference
@@ -30,7 +31,8 @@ def endpoint_urls(route: str, door: Door, policy: Policy) -> list[URLPattern]:
     """The endpoint with and without a slash: clients add one or not, and a redirect would lose the POST."""
 
     async def endpoint(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
-        return await _respond(request, door, policy)
+        with about(door.app.name, ""):
+            return await _respond(request, door, policy)
 
     view = door_view(endpoint, door.app)
     view.mekik_door, view.mekik_policy = door, policy
@@ -40,6 +42,12 @@ def endpoint_urls(route: str, door: Door, policy: Policy) -> list[URLPattern]:
 
 
 def door_view(view: Callable[..., Any], app: MekikApp) -> Any:
+    marked = exempt(view)
+    marked.mekik_app = app
+    return marked
+
+
+def exempt(view: Callable[..., Any]) -> Any:
     """Exempt a view from the site-wide rules that it cannot live under, or replaces with its own."""
     marked: Any = view
     for alias in settings.DATABASES:
@@ -47,7 +55,6 @@ def door_view(view: Callable[..., Any], app: MekikApp) -> Any:
     # As in any DRF view: `SessionAuthentication` makes the CSRF check, and the permissions ask for a login.
     marked.csrf_exempt = True
     marked.login_required = False
-    marked.mekik_app = app
     return marked
 
 
@@ -115,6 +122,7 @@ def _document(request: HttpRequest, door: Door) -> Any:
 async def _events(stream: Stream, door: Door, document: Any, envelope: Envelope) -> AsyncIterator[str]:
     try:
         async with aclosing(stream):
+            await leave_request_thread()
             async for event in stream:
                 yield ": waiting\n\n" if event is None else f"data: {encode(event)}\n\n"
     except Exception as raised:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import SyncToAsync, sync_to_async
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.core.handlers.asgi import ASGIRequest
 from django.http import Http404, HttpRequest
@@ -15,7 +15,7 @@ from mekik_django.access.identity import credential_from, identify, owner_of
 from mekik_django.auth import Credential, Identity
 from mekik_django.doors.door import Caller, Door, HttpError, Policy
 from mekik_django.ilmek import codec
-from mekik_django.integration.threads import close_connections
+from mekik_django.integration.connections import close_connections
 from mekik_django.protocol.errors import Unauthorized
 
 
@@ -56,6 +56,17 @@ class DoorView(APIView):
         return checked.user if checked.user and checked.user.is_authenticated else None
 
 
+async def leave_request_thread() -> None:
+    """Under ASGI, Django keeps a thread and its connections for each request, however long that waits.
+
+    Django starts another when it next needs one, as for middleware that sees the response.
+    """
+    await sync_to_async(close_connections)()
+    if request := SyncToAsync.thread_sensitive_context.get(None):
+        # An executor's thread ends once nothing refers to it.
+        SyncToAsync.context_to_thread_executor.pop(request, None)
+
+
 async def caller_of(request: HttpRequest, document: Any, door: Door, policy: Policy) -> Caller:
     lasting = isinstance(request, ASGIRequest)
     view = DoorView(
@@ -87,8 +98,7 @@ async def caller_of(request: HttpRequest, document: Any, door: Door, policy: Pol
     except Unauthorized as error:
         raise HttpError(401, error, headers={"WWW-Authenticate": "Bearer"}) from None
     if lasting:
-        # Django would keep the request's connections until the response, which may be minutes away.
-        await sync_to_async(close_connections)()
+        await leave_request_thread()
     address = limits.address_of(request.META)
     if identity is None:
         return Caller(door.anonymous, {}, address, lasting)

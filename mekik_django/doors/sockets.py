@@ -3,13 +3,32 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import cache
+from hashlib import blake2b
 from typing import Any
 
+from django.core.cache.backends.locmem import LocMemCache
+
 from mekik_django.conf import mekik_settings
+from mekik_django.integration.pools import Pool
 from mekik_django.protocol.oversize import fit
 
 #: What the server may add to the largest frame that a client may send. The sum stays under daphne's 1 MiB.
 HEADROOM_BYTES = 100_000
+
+#: The frames that were cut last. Every reload of a conversation sends them again.
+_cut = LocMemCache("mekik-cut-frames", {"TIMEOUT": None, "OPTIONS": {"MAX_ENTRIES": 32}})
+
+
+@cache
+def _cutter() -> Pool:
+    """One thread, so that the tabs which ask for a frame together cut it once."""
+    return Pool("cutting", 1)
+
+
+def _fit_once(text: str, max_bytes: int) -> str:
+    key = f"{max_bytes}:{blake2b(text.encode()).hexdigest()}"
+    return str(_cut.get_or_set(key, lambda: fit(text, max_bytes)))
 
 
 class SocketSender:
@@ -28,7 +47,7 @@ class SocketSender:
         if self.closed:
             return
         if len(text) > self._max_bytes:
-            text = fit(text, self._max_bytes)
+            text = await asyncio.wrap_future(_cutter().submit(_fit_once, text, self._max_bytes))
         if self._timer is None:
             self._watch()
         self._started += 1

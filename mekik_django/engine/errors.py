@@ -17,5 +17,9 @@ class StorageUnavailable(StorageError):
     """The database could not be reached. The commit may or may not have happened."""
 
 
+class ReadOnly(StorageUnavailable):
+    """The database takes no writes, as during a failover. The commit has not happened."""
+
+
 class LeaseLost(StorageError):
     """The turn now belongs to another worker, or has ended. Its old holder must stop."""

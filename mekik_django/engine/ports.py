@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.questions import Pause, PauseRules, Vote
@@ -12,6 +12,10 @@ from mekik_django.engine.rules.records import ConversationRecord, Delivery, Noti
 from mekik_django.engine.settings import Settings
 
 T = TypeVar("T")
+#: The pools of threads. "engine" is for the package's own queries. The others are for users' code: "nodes"
+#: for what a graph runs outside a step, "tools" for steps, "receivers" for signals, "handlers" for events,
+#: and "callbacks" for the rest, such as an authenticator or a form.
+PoolName = Literal["engine", "nodes", "tools", "receivers", "handlers", "callbacks"]
 
 
 class Storage(Stores, Protocol):
@@ -93,11 +97,14 @@ class Environment(Protocol):
     @property
     def debug(self) -> bool: ...
 
-    async def run_sync(self, fn: Callable[[], T]) -> T:
-        """Run user code on a pool of its own, with the current context variables."""
+    async def run_sync(self, fn: Callable[[], T], pool: PoolName = "callbacks") -> T:
+        """Run blocking code on a thread, with the current context variables."""
 
-    async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
+    async def call(self, fn: Callable[..., Any], *args: Any, pool: PoolName = "callbacks") -> Any:
         """Await an `async def`. Run anything else through `run_sync`, where it may block or use the ORM."""
+
+    def full_pools(self) -> list[PoolName]:
+        """It also logs them."""
 
     def default_storage(self) -> Storage: ...
 

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from mekik_django.catalogs.skills import SkillSource
-from mekik_django.engine.ports import Forms
+from mekik_django.engine.ports import Forms, PoolName
 from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import TaskRecord, TurnRecord
 from mekik_django.protocol.history import Said
@@ -28,8 +28,8 @@ class TurnScope(Protocol):
     async def task(self) -> TaskRecord | None:
         """The A2A task that the turn belongs to, if any."""
 
-    async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
-        """Call a `def` on the pool for user code, or await an `async def`."""
+    async def call(self, fn: Callable[..., Any], *args: Any, pool: PoolName = "callbacks") -> Any:
+        """Call a `def` on a thread, or await an `async def`."""
 
     async def drain(self) -> None:
         """Wait while many emitted frames are still uncommitted."""

@@ -12,6 +12,7 @@ class Settings:
     lease_seconds: float = 15
     poll_seconds: float = 0.5
     shutdown_seconds: float = 10
+    query_seconds: float = 10
     threads: int = 64
     join_deltas: bool = True
     keep_checkpoints: bool = False
@@ -26,6 +27,8 @@ class Settings:
     frames_per_second: int | None = 1000
     turns_per_minute: int | Literal["auto"] | None = "auto"
     conversations_per_minute: int | Literal["auto"] | None = "auto"
+    turns_per_caller: int | Literal["auto"] | None = "auto"
+    turns_per_process: int | None = 1000
     sockets_per_conversation: int | None = 100
     first_frame_seconds: float = 60
     stall_seconds: float = 30

@@ -63,6 +63,10 @@ def idempotency_key() -> str:
     return hashlib.sha256(codec.dumps([step.journal.task_id, step.key]).encode()).hexdigest()
 
 
+def in_step() -> bool:
+    return _current.get() is not None
+
+
 def answer_entry(task_id: str, key: str, answer: Any) -> Entry:
     return Entry(task_id, key, _VALUE + codec.dumps(answer))
 

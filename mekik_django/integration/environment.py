@@ -1,15 +1,18 @@
 """Django behind the engine's `Environment` port, which describes each method."""
 
+import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist
-from django.db import DatabaseError, connections
+from django.db import DatabaseError
 from django.urls import NoReverseMatch, get_script_prefix, reverse
 from django.utils.module_loading import import_string
 
@@ -18,15 +21,20 @@ from mekik_django.access.permissions import Access, may_answer
 from mekik_django.access.tenants import works_for
 from mekik_django.backplane import default_backplane
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.ports import Forms, Storage
+from mekik_django.engine.ports import Forms, PoolName, Storage
 from mekik_django.engine.rules.outbox import PUSH
 from mekik_django.engine.rules.questions import PauseRules
 from mekik_django.engine.rules.records import Delivery, Notice, Owner
 from mekik_django.engine.settings import Settings
 from mekik_django.events import Event
 from mekik_django.integration import answers, forms, threads
+from mekik_django.integration.connections import close_broken_connections
 from mekik_django.protocol.errors import Forbidden
 from mekik_django.stores.transactions import connected
+
+T = TypeVar("T")
+
+_receiving: ContextVar[list[Future[None]]] = ContextVar("receiving")
 
 
 class DjangoEnvironment:
@@ -50,6 +58,9 @@ class DjangoEnvironment:
     def debug(self) -> bool:
         return settings.DEBUG
 
+    def full_pools(self) -> list[PoolName]:
+        return [name for name, pool in list(threads.pools.items()) if pool.load().is_full]
+
     def default_storage(self) -> Storage:
         # It imports the models, and an app may be built before Django is set up.
         from mekik_django.stores.storage import shared_storage
@@ -57,7 +68,7 @@ class DjangoEnvironment:
         return shared_storage(self.settings.database)
 
     async def tidy(self) -> None:
-        await sync_to_async(_close_broken_connections)()
+        await sync_to_async(close_broken_connections)()
 
     def load_user(self, user_pk: str) -> Any:
         users = get_user_model()._default_manager.filter(pk=user_pk)
@@ -91,13 +102,28 @@ class DjangoEnvironment:
         return notice.name in signals.__all__ and bool(getattr(signals, notice.name).receivers)
 
     def announce(self, notices: Sequence[Notice], storage: Storage) -> None:
-        for notice in filter(self.listens, notices):
+        heard = list(filter(self.listens, notices))
+        if heard and threads.current_role() == "engine":
+            _receiving.get().append(threads.submit(partial(self.announce, heard, storage), "receivers"))
+            return
+        for notice in heard:
             details = _with_admin_url(notice, storage)
             getattr(signals, notice.name).send_robust(self._signal_sender, **details)
 
+    async def run_command(self, command: Callable[[], T]) -> T:
+        """Run a server-side call on the engine's pool, and wait for its receivers, which run on theirs."""
+        receiving: list[Future[None]] = []
+        token = _receiving.set(receiving)
+        try:
+            result = await threads.run_sync(command, "engine")
+        finally:
+            _receiving.reset(token)
+        for each in receiving:
+            await asyncio.shield(asyncio.wrap_future(each))
+        return result
+
     async def deliver(self, delivery: Delivery, storage: Storage) -> None:
-        # Handlers have threads of their own, so that those which hang leave the tools theirs.
-        call = partial(threads.call, role="handler")
+        call = partial(threads.call, pool="handlers")
         if delivery.target.startswith(PUSH):
             await call(self.push, delivery, storage)
         else:
@@ -134,10 +160,3 @@ def _admin_url(storage: Storage, conversation_id: str, interrupt_id: str | None)
         return None
     # Outside a request, Django may not know the prefix under which the site is served.
     return path if get_script_prefix() != "/" else (settings.FORCE_SCRIPT_NAME or "").rstrip("/") + path
-
-
-def _close_broken_connections() -> None:
-    for connection in connections.all(initialized_only=True):
-        is_idle = connection.connection is not None and not connection.in_atomic_block
-        if is_idle and not connection.is_usable():
-            connection.close()

@@ -1,4 +1,4 @@
-"""The pool on which users' blocking code runs, and what each of this package's threads is for."""
+"""Runs blocking code off the event loop. Each kind has a pool of its own, so that none waits for another."""
 
 import asyncio
 import contextvars
@@ -6,24 +6,35 @@ import inspect
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, Literal, TypeVar
 
-from django.db import close_old_connections, connections
-from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.sqlite3.base import DatabaseWrapper as SqliteWrapper
+from django.db import close_old_connections, connections, reset_queries
 
 from mekik_django.conf import mekik_settings
+from mekik_django.engine.ports import PoolName
+from mekik_django.integration.connections import (
+    deadlines,
+    discard_if_suspect,
+    leave_test_database,
+    set_options,
+)
+from mekik_django.integration.pools import Pool
 
 T = TypeVar("T")
-Role = Literal["writer", "reader", "user", "handler", "langgraph"]
+Role = PoolName | Literal["writer", "reader"]
+
+MIN_THREADS = 4
 
 _this_thread = threading.local()
+#: Those that have been used.
+pools: dict[PoolName, Pool] = {}
 
 
-def take_role(role: Role) -> None:
+def take_role(role: Role, alias: str = "") -> None:
     _this_thread.role = role
+    set_options(alias or mekik_settings().database, leave_pool=role in ("writer", "reader"))
 
 
 def current_role() -> Role | None:
@@ -31,51 +42,53 @@ def current_role() -> Role | None:
     return getattr(_this_thread, "role", None)
 
 
-@cache
-def pool(role: Role) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(mekik_settings().threads, f"mekik-{role}", take_role, (role,))
+def pool(name: PoolName) -> Pool:
+    if name not in pools:
+        threads = mekik_settings().threads
+        size = threads if name in ("nodes", "tools") else max(MIN_THREADS, threads // 4)
+        pools.setdefault(name, Pool(name, size, partial(take_role, name)))
+    return pools[name]
 
 
-async def run_sync(fn: Callable[[], T], role: Role = "user") -> T:
+def submit(fn: Callable[[], T], name: PoolName) -> Future[T]:
+    return pool(name).submit(contextvars.copy_context().run, like_a_request, fn)
+
+
+async def run_sync(fn: Callable[[], T], pool: PoolName = "callbacks") -> T:
     # Not `sync_to_async`: on its one shared thread, a slow tool would hold up every socket.
-    context = contextvars.copy_context()
-    return await asyncio.get_running_loop().run_in_executor(pool(role), context.run, like_a_request, fn)
+    return await asyncio.wrap_future(submit(fn, pool))
 
 
-async def call(fn: Callable[..., Any], *args: Any, role: Role = "user") -> Any:
+async def call(fn: Callable[..., Any], *args: Any, pool: PoolName = "callbacks") -> Any:
     if inspect.iscoroutinefunction(fn):
         return await fn(*args)
-    result = await run_sync(lambda: fn(*args), role)
+    result = await run_sync(lambda: fn(*args), pool)
     return await result if inspect.isawaitable(result) else result
 
 
 def like_a_request(fn: Callable[[], T]) -> T:
     """Close old database connections before and after the call, as Django does around a view."""
-    close_old_connections()
+    for connection in connections.all(initialized_only=True):
+        discard_if_suspect(connection)
+    reset_queries()
+    _close_old_connections()
     try:
-        return fn()
+        with deadlines(current_role() == "engine"):
+            return fn()
     except StopIteration as error:
         # A future cannot carry this exception, and would never finish.
         raise RuntimeError("the function raised StopIteration") from error
     finally:
-        close_old_connections()
+        _close_old_connections()
         for connection in connections.all(initialized_only=True):
             leave_test_database(connection)
 
 
-def close_connections() -> None:
-    """Close this thread's database connections, except one that is in a transaction."""
-    for connection in connections.all(initialized_only=True):
-        if not connection.in_atomic_block:
-            connection.close()
-
-
-def leave_test_database(connection: BaseDatabaseWrapper) -> None:
-    """Django never closes a connection to an in-memory database, so a thread's would outlive its test."""
-    if isinstance(connection, SqliteWrapper) and connection.is_in_memory_db():
-        BaseDatabaseWrapper.close(connection)
+def _close_old_connections() -> None:
+    with deadlines():
+        close_old_connections()
 
 
 if hasattr(os, "register_at_fork"):
     # A child has none of its parent's threads, and a pool would wait for them for ever.
-    os.register_at_fork(after_in_child=pool.cache_clear)
+    os.register_at_fork(after_in_child=pools.clear)

@@ -21,8 +21,8 @@ from mekik_django.ilmek.errors import Unstorable
 from mekik_django.langgraph.context import Context, Stage
 from mekik_django.langgraph.history import streamed_key
 from mekik_django.langgraph.ledger import Ledger
-from mekik_django.langgraph.threads import close_stray_connections, on_loop, wait_on
-from mekik_django.mekik.context import describe
+from mekik_django.langgraph.threads import OwnCallbacks, close_stray_connections, on_loop, wait_on
+from mekik_django.mekik.context import describe, drain
 from mekik_django.protocol.wire import to_wire
 
 #: How long a stopping run waits for a node to return, and so keep its tool's result, once the tool has.
@@ -115,7 +115,7 @@ class Models(BaseCallbackHandler):
             raise GraphDrained("the turn has stopped")
 
 
-class Tools(BaseCallbackHandler):
+class Tools(OwnCallbacks):
     """Traces each tool call, and starts it only once the lease is known to hold. It is called on a thread."""
 
     raise_error = True
@@ -217,7 +217,15 @@ class Tools(BaseCallbackHandler):
     def _show(self, trace: dict[str, str] | None, status: str, **fields: Any) -> None:
         if trace:
             given = {key: value for key, value in fields.items() if value is not None}
-            self._session.emit({"$mekik": "tool", "call": {**trace, "status": status, **given}})
+            event = {"$mekik": "tool", "call": {**trace, "status": status, **given}}
+            if on_loop(self._session.loop) or self._session.stopping:
+                self._session.emit(event)
+            else:
+                wait_on(self._session.loop, self._emit_when_stored(event), "")
+
+    async def _emit_when_stored(self, event: dict[str, Any]) -> None:
+        await drain()
+        self._session.emit(event)
 
 
 def _task(namespace: str) -> str:

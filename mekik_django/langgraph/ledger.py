@@ -42,7 +42,7 @@ class Ledger:
 
     async def add(self, order: dict[str, Any]) -> None:
         entry = Entry(_ORDERS, str(len(self.orders)), codec.dumps(order))
-        await self._run.checkpointer.atomically(self._run.thread_id, lambda: entry)
+        await self._run.checkpointer.begin_with(entry)
         self.orders.append(order)
 
     def note(self, key: str, value: Any = True) -> None:

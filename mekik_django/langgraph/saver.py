@@ -30,6 +30,8 @@ from mekik_django.protocol.wire import clean_id
 Writes = Sequence[tuple[str, Any]]
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+_on_a_thread = partial(run_sync, pool="engine")
+
 
 def _tidy(method: Method) -> Method:
     """Close a connection that the call had to open: `invoke()` stores from short-lived threads."""
@@ -155,7 +157,7 @@ class DjangoSaver(BaseCheckpointSaver[int]):
             self._delete(thread_id, self._needed(thread_id, tasks=True) if strategy == "keep_latest" else [])
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await run_sync(partial(self.get_tuple, config))
+        return await _on_a_thread(partial(self.get_tuple, config))
 
     async def alist(
         self,
@@ -166,7 +168,7 @@ class DjangoSaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         found = partial(self.list, config, filter=filter, before=before, limit=limit)
-        for each in await run_sync(lambda: [*found()]):
+        for each in await _on_a_thread(lambda: [*found()]):
             yield each
 
     async def aput(
@@ -176,18 +178,18 @@ class DjangoSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await run_sync(partial(self.put, config, checkpoint, metadata, new_versions))
+        return await _on_a_thread(partial(self.put, config, checkpoint, metadata, new_versions))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
-        await run_sync(partial(self.put_writes, config, writes, task_id, task_path))
+        await _on_a_thread(partial(self.put_writes, config, writes, task_id, task_path))
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await run_sync(partial(self.delete_thread, thread_id))
+        await _on_a_thread(partial(self.delete_thread, thread_id))
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await run_sync(partial(self.prune, thread_ids, strategy=strategy))
+        await _on_a_thread(partial(self.prune, thread_ids, strategy=strategy))
 
     def _prune_finished(self, thread_id: str) -> None:
         """Once a run has finished, the subgraphs that lived for one task are of no use either."""

@@ -2,7 +2,7 @@
 
 LangChain hands them to the loop's default executor, and has no option for another. That pool has a handful
 of threads, which the server needs too, and nobody closes their database connections. So the loop's
-`run_in_executor` is wrapped, to send a graph's work to a pool of its own. The default executor itself is
+`run_in_executor` is wrapped, to send a graph's work to the pool for nodes. The default executor itself is
 left alone: uvloop does not let it be read, so it could not be wrapped, only lost.
 """
 
@@ -14,7 +14,10 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from mekik_django.integration.threads import close_connections, current_role, like_a_request, pool
+from langchain_core.callbacks import BaseCallbackHandler
+
+from mekik_django.integration.connections import close_connections
+from mekik_django.integration.threads import current_role, like_a_request, pool
 
 T = TypeVar("T")
 
@@ -22,8 +25,12 @@ _in_graph = ContextVar("in_graph", default=False)
 _routed: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
 
+class OwnCallbacks(BaseCallbackHandler):
+    """The package's own, which must not wait for a thread behind a graph's nodes and tools."""
+
+
 def use_graph_pool() -> None:
-    """From here on, the current task and those that it starts run their sync work on the graphs' pool."""
+    """From here on, the current task and those that it starts run their sync work on the package's pools."""
     loop = asyncio.get_running_loop()
     if loop not in _routed:
         _routed.add(loop)
@@ -67,6 +74,9 @@ def _run(fn: Callable[[], T]) -> T:
 
 def _route(submit: Callable[..., T], executor: Executor | None, func: Callable[..., Any], *args: Any) -> T:
     if executor is None and _in_graph.get():
-        # Not the pool for users' code: these threads wait for checkpoints and steps, which run on that one.
-        return submit(pool("langgraph"), _run, partial(func, *args))
+        # LangChain gives a callback as `partial(context.run, handler.method, ...)`.
+        method = func.args[0] if isinstance(func, partial) and func.args else None
+        is_ours = isinstance(getattr(method, "__self__", None), OwnCallbacks)
+        # Not "tools": a node's thread waits for its steps, which run on that pool.
+        return submit(pool("engine" if is_ours else "nodes"), _run, partial(func, *args))
     return submit(executor, func, *args)

@@ -20,6 +20,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from mekik_django.approvals.approval import Rule
 from mekik_django.engine.errors import LeaseLost
 from mekik_django.engine.ports import Storage
+from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.runtime import Run
 from mekik_django.ilmek.session import RunSync
 from mekik_django.langgraph.approvals import approvals_in
@@ -81,6 +82,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         self._loaded: dict[str, tuple[ChannelVersions, dict[str, Any]]] = {}
         self._inner = inner
         self._run = run
+        self._run_sync = partial(run.checkpointer.run_sync, pool="engine")
         self._ledger = ledger
         self._written = written
         self._loop = asyncio.get_running_loop()
@@ -183,7 +185,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         try:
             return [each async for each in self._inner.alist(config, **options)]
         except NotImplementedError:
-            return await self._run.checkpointer.run_sync(lambda: [*self._inner.list(config, **options)])
+            return await self._run_sync(lambda: [*self._inner.list(config, **options)])
 
     async def _read(self, method: str, *args: Any, **options: Any) -> Any:
         if self._shares_database:
@@ -200,14 +202,17 @@ class TurnSaver(BaseCheckpointSaver[Any]):
                 await checkpointer.before_step(self._run.thread_id)
                 return await self._call(method, *args)
             results = []
-            write = partial(getattr(self._inner, method), *args)
+
+            def write(draft: Draft, nothing: None) -> None:
+                results.append(getattr(self._inner, method)(*args))
+
             try:
                 # After the conversation's row is locked: a foreign key's shared lock first could deadlock.
-                await checkpointer.fenced(lambda: None, lambda draft, _: results.append(write()))
+                await checkpointer.fenced(None, write)
             except NotFound:
                 checkpointer.fail(LeaseLost("the conversation was deleted"))
                 raise
             return results[-1]
 
     async def _call(self, method: str, *args: Any, **options: Any) -> Any:
-        return await call_saver(self._inner, self._run.checkpointer.run_sync, method, *args, **options)
+        return await call_saver(self._inner, self._run_sync, method, *args, **options)

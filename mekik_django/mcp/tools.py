@@ -106,7 +106,7 @@ class Tools:
         caller.admit_turn()
         found = await self._service.find(caller.owner, conversation_id)
         found = found or await caller.start_conversation(self._service)
-        turn = self._service.say(found.conversation.id, user_message(message), caller.meta)
+        turn = caller.capped(self._service).say(found.conversation.id, user_message(message), caller.meta)
         return found.conversation.id, await self._outcome(turn)
 
     async def _resume(self, arguments: Json, caller: Caller) -> tuple[str, TurnResult]:
@@ -153,7 +153,7 @@ class Tools:
 
     async def _answer(self, found: Snapshot, answers: Json, caller: Caller) -> Draft:
         caller.admit_turn()
-        draft = await self._service.resume(found, answers, caller.meta)
+        draft = await caller.capped(self._service).resume(found, answers, caller.meta)
         require_complete(draft)
         return draft
 

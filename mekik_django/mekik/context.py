@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar, cast
 
 from mekik_django.catalogs.components import Emitter
+from mekik_django.engine.ports import PoolName
 from mekik_django.engine.scope import current_turn
 
 T = TypeVar("T")
@@ -32,12 +33,18 @@ async def user(ctx: Context) -> Any:
     return None if scope is None else await scope.user()
 
 
-async def off_loop(fn: Callable[..., T], *args: Any) -> T:
+async def off_loop(fn: Callable[..., T], *args: Any, pool: PoolName = "callbacks") -> T:
     """Call a function that may block or query."""
     scope = current_turn.get()
     if scope is None:
         return await asyncio.to_thread(fn, *args)
-    return cast(T, await scope.call(fn, *args))
+    return cast(T, await scope.call(fn, *args, pool=pool))
+
+
+async def drain() -> None:
+    """Wait while much that the turn has shown is not stored yet."""
+    if scope := current_turn.get():
+        await scope.drain()
 
 
 def describe(error: BaseException) -> str:

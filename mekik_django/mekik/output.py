@@ -59,8 +59,8 @@ async def _pull(deltas: str | Iterable[str] | AsyncIterable[str]) -> AsyncGenera
             yield delta
     else:
         end = object()
-        iterator = await off_loop(lambda: iter(deltas))
-        while (item := await off_loop(lambda: next(iterator, end))) is not end:
+        iterator = await off_loop(lambda: iter(deltas), pool="tools")
+        while (item := await off_loop(lambda: next(iterator, end), pool="tools")) is not end:
             yield item
 
 

@@ -4,14 +4,14 @@ A trace that started ends as `completed` or `error`, unless the node pauses insi
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any, Literal, TypeVar, overload
 
 from mekik_django.catalogs.components import emit_chunk, next_id, require_name, wire_object
 from mekik_django.engine.errors import UserError
 from mekik_django.ilmek.session import Pause
-from mekik_django.mekik.context import Context, Tags, describe, matching
+from mekik_django.mekik.context import Context, Tags, describe, drain, matching
 from mekik_django.protocol.wire import to_wire
 
 T = TypeVar("T")
@@ -31,15 +31,22 @@ class Trace:
         self._ctx = ctx
         self._name = require_name(name, "a tool's name")
         self.id = next_id(ctx, "tool")
+        self._has_returned = False
 
-    @contextmanager
-    def running(self, params: Params | None) -> Iterator[None]:
+    @asynccontextmanager
+    async def running(self, params: Params | None) -> AsyncIterator[None]:
         """Show the call as running, and as failed if the block raises anything but a pause."""
-        self._emit("running", params=None if params is None else wire_object(params, "a tool's params"))
+        shown = None if params is None else wire_object(params, "a tool's params")
+        await drain()
+        self._emit("running", params=shown)
         try:
             yield
         except asyncio.CancelledError:
-            self._emit("error", error=STOPPED)
+            # If it was stopped while its result waited for the writer, the call has taken effect.
+            if self._has_returned:
+                self._emit("completed")
+            else:
+                self._emit("error", error=STOPPED)
             raise
         except Pause:  # In a LangGraph node, it is an `Exception` too.
             raise
@@ -47,7 +54,9 @@ class Trace:
             self._emit("error", error=describe(error))
             raise
 
-    def complete(self, result: Any = None) -> None:
+    async def complete(self, result: Any = None) -> None:
+        self._has_returned = True
+        await drain()
         self._emit("completed", result=to_wire(result))
 
     def _emit(self, status: str, **fields: Any) -> None:
@@ -93,9 +102,9 @@ async def tool(
     A replay returns the recorded result without calling `fn`. What `fn` raises is traced and raised again.
     """
     trace = Trace(ctx, name)
-    with trace.running(params):
+    async with trace.running(params):
         result = await ctx.step(key or name, fn, atomic=atomic, at_most_once=at_most_once)
-        trace.complete(result)
+        await trace.complete(result)
     return result
 
 
@@ -125,14 +134,14 @@ async def call_client_tool(
     async def is_notification() -> bool:
         return any(entry["name"] == name for entry in client_tools(ctx, mode="notify"))
 
-    with trace.running(params):
+    async with trace.running(params):
         result = None
         # Journaled, since the declaring tab may be gone on resume: the node would then wait for it for ever.
         if await ctx.step(f"{key}:notify", is_notification):
             emit_chunk(ctx, {"type": "event", "name": "client_tool", "payload": call}, trace.id)
         else:
             result = _result(name, await ctx.interrupt({"$mekik": {"tool": call}}, key=key))
-        trace.complete(result)
+        await trace.complete(result)
     return result
 
 

@@ -45,6 +45,11 @@ PROGRESS = {name: FIELDS[name] for name in FIELDS if name not in ACTIVITY}
 BOOLEANS = [field.name for field in fields(ConversationRecord) if field.type is bool]
 COLUMNS = ", ".join((*IDENTITY, *FIELDS.values()))
 TURN = ("conversation_id", "number", "door", "start_seq", "start_revision", "client_key", "task_id")
+#: `ConversationRecord.next_attempt` in SQL.
+NEXT_ATTEMPT = (
+    "CASE WHEN state <> 'running' OR abort_requested THEN 0"
+    " WHEN holder = '' THEN attempts ELSE attempts + 1 END"
+)
 
 _values, _progress = attrgetter(*FIELDS), attrgetter(*PROGRESS)
 
@@ -107,15 +112,18 @@ class OrmConversationStore(OrmPauseStore):
             f"SELECT {columns}, {guarding} FROM {table.name} WHERE {condition} {locking}", params
         )
 
-    def now(self) -> int:
-        return int(self._table.select(f"SELECT {self._table.clock()}", [])[0][0])
+    def now(self, *, guard: bool) -> int:
+        """For a transaction that has locked no row. `guard` is as for `lock`."""
+        guarding = freeze_guard(self._table.connection) if guard else "0"
+        return int(self._table.select(f"SELECT {self._table.clock()}, {guarding}", [])[0][0])
 
     def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
         condition, params = self._table.among("id", conversation_ids)
-        rows = self._table.select(
-            f"SELECT id, revision, holder, abort_requested FROM {self._table.name} WHERE {condition}", params
-        )
-        return {id: Head(revision, holder, bool(abort)) for id, revision, holder, abort in rows}
+        columns = "id, revision, holder, abort_requested, state = 'running' OR queued > 0"
+        rows = self._table.select(f"SELECT {columns} FROM {self._table.name} WHERE {condition}", params)
+        return {
+            id: Head(revision, holder, bool(abort), bool(busy)) for id, revision, holder, abort, busy in rows
+        }
 
     def moved(self, revisions: Revisions) -> dict[str, int | None]:
         # Compared in the database: fetching a row for each idle socket would be most of what it costs.
@@ -133,7 +141,8 @@ class OrmConversationStore(OrmPauseStore):
         table = self._table
         condition, params = table.among("app", apps)
         selects = [
-            f"SELECT * FROM (SELECT id, app, '{column}' AS reason FROM {table.name}"
+            f"SELECT * FROM (SELECT id, app, '{column}' AS reason,"
+            f" {NEXT_ATTEMPT if column == 'due' else 0} AS attempt FROM {table.name}"
             f" WHERE {column} <= (SELECT {table.clock()}) AND {condition} ORDER BY {column} LIMIT %s) AS t"
             for column in DUE_FIELDS
         ]

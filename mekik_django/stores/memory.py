@@ -13,6 +13,7 @@ from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules import hooks
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.questions import Pause
+from mekik_django.engine.rules.reading import page_length
 from mekik_django.engine.rules.records import (
     DUE_FIELDS,
     Batch,
@@ -43,15 +44,19 @@ class InMemoryHistoryStore:
     def after(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
         batches = self._batches.get(conversation_id, [])
         first = max(cursor.revision, bisect_left(batches, cursor.seq, key=lambda batch: batch.last_seq))
-        return batches[first : first + limit]
+        return _page(batches[first : first + limit])
 
     def up_to(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
         batches = self._batches.get(conversation_id, [])[: cursor.revision]
-        return [batch for batch in batches if batch.last_seq <= cursor.seq][-limit:]
+        return _page([batch for batch in reversed(batches) if batch.last_seq <= cursor.seq][:limit])[::-1]
 
     def save(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:
             self._batches[draft.conversation.id] += draft.batches
+
+
+def _page(batches: list[Batch]) -> list[Batch]:
+    return batches[: page_length(batch.characters for batch in batches)]
 
 
 class InMemoryMailboxStore:
@@ -111,7 +116,11 @@ class InMemoryConversationStore:
 
     def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
         found = (self._conversations.get(conversation_id) for conversation_id in conversation_ids)
-        return {c.id: Head(c.revision, c.holder, c.abort) for c in found if c}
+        return {
+            c.id: Head(c.revision, c.holder, c.abort, c.state == "running" or c.queued > 0)
+            for c in found
+            if c
+        }
 
     def moved(self, revisions: Revisions) -> dict[str, int | None]:
         return revisions.passed_by(self.heads(revisions))
@@ -121,7 +130,10 @@ class InMemoryConversationStore:
         for field in DUE_FIELDS:
             times = [(getattr(c, field), c.id, c.app) for c in self._conversations.values() if c.app in apps]
             overdue = sorted(each for each in times if each[0] is not None and each[0] <= now)
-            found += [Due(id, app, field) for _, id, app in overdue[:limit]]
+            for _, id, app in overdue[:limit]:
+                found.append(
+                    Due(id, app, field, self._conversations[id].next_attempt if field == "due" else 0)
+                )
         return found
 
     def turn(self, conversation_id: str, number: int) -> TurnRecord:

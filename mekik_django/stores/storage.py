@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache, partial
@@ -14,6 +14,7 @@ from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules import hooks
 from mekik_django.engine.rules.draft import Append, Change, Draft
 from mekik_django.engine.rules.records import ConversationRecord
+from mekik_django.integration.connections import deadlines
 from mekik_django.protocol.errors import NotFound
 from mekik_django.stores.tables import Tables
 from mekik_django.stores.threads import Readers
@@ -60,11 +61,11 @@ class OrmStorage(Tables):
     ) -> Draft:
         # A caller's own transaction may have slow work left to do, so it is not put on the clock.
         guard = not connections[self.alias].in_atomic_block or _in_step.get()
-        with writing(self.alias):
+        with deadlines() if _in_step.get() else nullcontext(), writing(self.alias):
             if _in_step.get():
                 guard_step_end(connections[self.alias])
             if create:
-                rows = {conversation_id: (replace(create), self.conversations.now())}
+                rows = {conversation_id: (replace(create), self.conversations.now(guard=guard))}
             else:
                 rows = self.conversations.lock([conversation_id], wait=True, guard=guard)
             if conversation_id not in rows:
@@ -80,13 +81,15 @@ class OrmStorage(Tables):
         connection = connections[self.alias]
         token = _in_step.set(True)
         try:
-            with connected(self.alias), writing(self.alias):
+            with deadlines(), connected(self.alias), writing(self.alias):
                 guard_step(connection)
-                yield
+                with deadlines(False):
+                    yield
                 log_hook_errors(connection)
         finally:
             _in_step.reset(token)
-            unguard_step(connection)
+            with deadlines():
+                unguard_step(connection)
 
     def on_commit(self, fn: Callable[[], None]) -> None:
         transaction.on_commit(fn, using=self.alias)

@@ -12,8 +12,9 @@ from typing import Any, Generic, TypeVar
 from django.db import connections
 
 from mekik_django.engine.errors import StorageUnavailable
+from mekik_django.integration.connections import deadlines, discard
 from mekik_django.integration.threads import Role, take_role
-from mekik_django.stores.transactions import ConnectionLost, connected, disconnect, is_contention
+from mekik_django.stores.transactions import ConnectionLost, connected, is_contention
 
 T = TypeVar("T")
 Outcome = tuple["asyncio.Future[Any]", Any]
@@ -55,20 +56,12 @@ class Threads(Generic[T]):
             self._queue = None
 
     def _run(self, queue: "SimpleQueue[T | None]") -> None:
-        take_role(self._role)
-        _leave_pool(self._alias)
+        take_role(self._role, self._alias)
         try:
-            self._work(queue)
+            with deadlines():
+                self._work(queue)
         finally:
-            disconnect(self._alias)
-
-
-def _leave_pool(alias: str) -> None:
-    """Connect past Django's pool. Slow tools can empty it, and a lease that waits behind them runs out."""
-    connection = connections[alias]
-    options = dict(connection.settings_dict["OPTIONS"])
-    if options.pop("pool", None):
-        connection.settings_dict = {**connection.settings_dict, "OPTIONS": options}
+            discard(connections[self._alias])
 
 
 def resolve(outcomes: Sequence[Outcome]) -> None:
@@ -102,7 +95,8 @@ class Readers:
     def _work(self, queue: "SimpleQueue[Outcome | None]") -> None:
         while job := queue.get():
             future, fn = job
-            outcome = self._attempt(fn)
+            # After an outage, the queue may be full of reads that nobody waits for any more.
+            outcome = None if future.cancelled() else self._attempt(fn)
             if isinstance(outcome, ConnectionLost):
                 # The connection may only have been stale, as after a restart of the database.
                 outcome = self._attempt(fn)

@@ -12,28 +12,40 @@ from django.db import Error, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.errors import StorageUnavailable
-from mekik_django.integration.threads import current_role, leave_test_database
+from mekik_django.engine.errors import ReadOnly, StorageUnavailable
+from mekik_django.integration.connections import cuts, deadlines, discard_if_suspect, replace_all
+from mekik_django.integration.threads import current_role
 
 logger = logging.getLogger("mekik_django")
 
 SQLITE_WAIT_SECONDS = 60
 #: How long an atomic step may sit between two queries before the database takes it for frozen.
 STEP_IDLE_SECONDS = 60
-#: A deadlock or a failed serialisation on PostgreSQL; a lock timeout or a deadlock on MariaDB.
-CONTENTION_STATES = ("40001", "40P01")
-CONTENTION_NUMBERS = (1205, 1213)
+#: The writer waits so long for a row that someone else has locked, and then goes on to other conversations.
+WRITER_LOCK_MILLISECONDS = 10
+#: Errors, by PostgreSQL's state and by the number in MariaDB and MySQL.
+DEADLOCK = {"40001", "40P01", 1213}
+LOCK_TIMEOUT = {"55P03", 1205}
+READ_ONLY = {"25006", 1290, 1792, 1836}
 
 
 class ConnectionLost(StorageUnavailable):
     """There was a connection, and it broke."""
 
 
+class NoAnswer(ConnectionLost):
+    """A query missed its deadline, so its connection was cut."""
+
+
 @contextmanager
 def connected(alias: str) -> Iterator[None]:
-    """Raise `StorageUnavailable` if no connection can be made, and `ConnectionLost` if it breaks."""
-    connection = connections[alias]
+    """Raise `StorageUnavailable` if no connection can be made, or a subclass if it then fails."""
+    connection, cuts_before = connections[alias], cuts()
+    if current_role() in ("writer", "reader"):
+        # With `DEBUG`, Django keeps the text of 9,000 queries, and clears only a request's.
+        connection.queries_log.clear()
     try:
+        discard_if_suspect(connection)
         connection.close_if_health_check_failed()
         connection.ensure_connection()
     except Error as error:
@@ -42,17 +54,18 @@ def connected(alias: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
+        lost: StorageUnavailable
+        if _code(error) in READ_ONLY:
+            lost = ReadOnly(str(error))
         # When its rollback fails, `atomic` reconnects at once, so a usable connection proves nothing.
-        if connection.connection is before and connection.is_usable():
+        elif connection.connection is before and connection.is_usable():
             raise
-        disconnect(alias)
-        raise ConnectionLost(str(error)) from error
-
-
-def disconnect(alias: str) -> None:
-    with suppress(Error):
-        connections[alias].close()
-    leave_test_database(connections[alias])
+        elif cuts() > cuts_before:
+            lost = NoAnswer("the database did not answer in QUERY_SECONDS")
+        else:
+            lost = ConnectionLost(str(error))
+        replace_all(alias, lost)
+        raise lost from error
 
 
 @contextmanager
@@ -72,7 +85,8 @@ def log_hook_errors(connection: Any) -> None:
 
     def call(hook: Callable[[], object]) -> None:
         try:
-            hook()
+            with deadlines(False):
+                hook()
         except Exception:
             logger.exception("An atomic step has committed, but its on_commit hook %r failed", hook)
 
@@ -81,11 +95,17 @@ def log_hook_errors(connection: Any) -> None:
 
 
 def freeze_guard(connection: BaseDatabaseWrapper, seconds: float | None = None) -> str:
-    """An SQL expression that has PostgreSQL end the current transaction if its client stops talking."""
+    """An SQL expression that has PostgreSQL end the current transaction if its client stops talking.
+
+    On the writer's thread, it also keeps the transaction from waiting for a lock.
+    """
     if connection.vendor != "postgresql":
         return "0"
     milliseconds = int((seconds or mekik_settings().lease_seconds) * 1000)
-    return f"set_config('idle_in_transaction_session_timeout', '{milliseconds}', true)"
+    guard = f"set_config('idle_in_transaction_session_timeout', '{milliseconds}', true)"
+    if current_role() == "writer":
+        guard += f" || set_config('lock_timeout', '{WRITER_LOCK_MILLISECONDS}', true)"
+    return guard
 
 
 def guard_step(connection: BaseDatabaseWrapper) -> None:
@@ -123,18 +143,32 @@ def prepare(sender: Any, connection: Any, **kwargs: Any) -> None:
     if connection.vendor == "sqlite":
         connection.transaction_mode = "IMMEDIATE"
         connection.connection.execute(f"PRAGMA busy_timeout = {SQLITE_WAIT_SECONDS * 1000}")
-    else:
-        seconds = mekik_settings().lease_seconds if role == "writer" else _step_idle_seconds()
-        _limit_idling(connection, seconds)
+    elif role != "writer":
+        _limit_idling(connection, _step_idle_seconds())
+    elif connection.vendor == "mysql":
+        _limit_idling(connection, mekik_settings().lease_seconds)
+        with connection.cursor() as cursor:
+            # It counts whole seconds, and MySQL takes no less than one.
+            cursor.execute(
+                "SET SESSION innodb_lock_wait_timeout = %s", [0 if connection.mysql_is_mariadb else 1]
+            )
 
 
 def is_contention(error: BaseException) -> bool:
     """Whether the statement only lost to another transaction, and may pass when tried again."""
     return isinstance(error, OperationalError) and (
-        _is_locked(error)
-        or getattr(error.__cause__, "sqlstate", None) in CONTENTION_STATES
-        or any(number in CONTENTION_NUMBERS for number in error.args[:1])
+        _is_locked(error) or _code(error) in DEADLOCK | LOCK_TIMEOUT
     )
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return isinstance(error, OperationalError) and _code(error) in LOCK_TIMEOUT
+
+
+def _code(error: Error) -> object:
+    """psycopg and psycopg2 have a name each for the state. mysqlclient gives the number first."""
+    state = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
+    return next((number for number in error.args[:1] if isinstance(number, int)), state)
 
 
 def _step_idle_seconds() -> float:

@@ -6,13 +6,11 @@ from django.db.models import Q, QuerySet, Subquery
 from django.db.models.functions import Length
 
 from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.reading import PAGE_CHARACTERS, page_length
 from mekik_django.engine.rules.records import Batch, Cursor
 from mekik_django.models import Conversation, FrameBatch
 from mekik_django.protocol.frames import Frame
 from mekik_django.stores.sql import Table
-
-#: A stretch takes two queries, and ends early once it holds this much text.
-MAX_CHARACTERS = 1_000_000
 
 
 class OrmHistoryStore:
@@ -28,13 +26,19 @@ class OrmHistoryStore:
         return self._batches(conversation_id, earlier, cursor, limit)[::-1]
 
     def _batches(self, conversation_id: str, which: str, cursor: Cursor, limit: int) -> list[Batch]:
-        lines = self._table.connection.ops.quote_name("lines")
-        rows = self._table.select(
-            f"SELECT revision, last_seq, {lines} FROM {self._table.name}"
-            f" WHERE conversation_id = %s AND {which} LIMIT %s",
-            [conversation_id, cursor.seq, cursor.revision, limit],
-        )
-        return [Batch(revision, last_seq, tuple(text.split("\n"))) for revision, last_seq, text in rows]
+        connection = self._table.connection
+        lines = connection.ops.quote_name("lines")
+        # The text is ASCII, and PostgreSQL knows a value's length in bytes without reading it.
+        size = f"{'octet_length' if connection.vendor == 'postgresql' else 'length'}({lines})"
+        source = f"FROM {self._table.name} WHERE conversation_id = %s AND {which} LIMIT %s"
+        place = [conversation_id, cursor.seq, cursor.revision]
+        # Small batches come with their sizes, so that a page of those takes one query.
+        if_small = f"CASE WHEN {size} <= {PAGE_CHARACTERS // limit} THEN {lines} END"
+        rows = self._table.select(f"SELECT revision, last_seq, {if_small}, {size} {source}", [*place, limit])
+        if any(text is None for _, _, text, _ in rows):
+            count = page_length(row[3] for row in rows)
+            rows = self._table.select(f"SELECT revision, last_seq, {lines} {source}", [*place, count])
+        return [Batch(revision, last_seq, tuple(text.split("\n"))) for revision, last_seq, text, *_ in rows]
 
     def save(self, drafts: Sequence[Draft]) -> None:
         self.add([(draft.conversation.id, batch) for draft in drafts for batch in draft.batches])
@@ -71,17 +75,14 @@ def tails(conversations: Iterable[Conversation], limit: int) -> dict[str, list[F
 
 
 def _stretch(conversation: Conversation, first: int, last: int, from_end: str) -> list[Frame]:
+    """It takes two queries, and ends early once it holds a page of text."""
     if first > last:
         return []
     batches = conversation.batches.using(conversation._state.db)
     holding_last = batches.filter(last_seq__gte=last).order_by("last_seq").values("last_seq")[:1]
     sizes = batches.filter(last_seq__range=(first, Subquery(holding_last))).order_by(from_end)
-    ends, characters = [], 0
-    for last_seq, size in sizes.values_list("last_seq", Length("lines")):
-        ends.append(last_seq)
-        characters += size
-        if characters > MAX_CHARACTERS:
-            break
+    found = list(sizes.values_list("last_seq", Length("lines")))
+    ends = [last_seq for last_seq, _ in found[: page_length(size for _, size in found)]]
     if not ends:
         return []
     rows = _in_order(batches.filter(last_seq__range=(min(ends), max(ends))))

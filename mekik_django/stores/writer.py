@@ -2,12 +2,13 @@
 
 It commits at once when idle, and the next transaction carries all that arrived meanwhile. A conversation
 has at most one change in a transaction, and its changes keep their order. One that cannot be written
-fails alone. Appends have a transaction of their own.
+fails alone, and one that needs a row which someone else has locked waits alone. Appends have a transaction of
+their own.
 """
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from queue import Empty, SimpleQueue
@@ -15,17 +16,25 @@ from queue import Empty, SimpleQueue
 from django.db import Error, connections
 
 from mekik_django.conf import mekik_settings
-from mekik_django.engine.errors import StorageError, StorageUnavailable
+from mekik_django.engine.errors import ReadOnly, StorageError, StorageUnavailable
 from mekik_django.engine.rules import hooks
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.protocol.errors import NotFound
 from mekik_django.stores.tables import Tables
 from mekik_django.stores.threads import Threads, resolve
-from mekik_django.stores.transactions import ConnectionLost, connected, is_contention, writing
+from mekik_django.stores.transactions import (
+    ConnectionLost,
+    connected,
+    is_contention,
+    is_lock_timeout,
+    writing,
+)
 
 MAX_JOBS = 500
 LOCKED_RETRY_SECONDS = 0.02
+#: After it has run into a lock, the writer spends at least so many times as long on other work.
+BLOCKED_REST = 4
 #: SQLite's other writers poll for the lock, and get it only if this one leaves gaps.
 SQLITE_REST = 0.25
 SQLITE_MIN_REST_SECONDS = 0.005
@@ -38,6 +47,8 @@ class Job:
     create: ConversationRecord | None
     future: "asyncio.Future[Draft]"
     since: float = field(default_factory=time.monotonic)
+    #: When it last ran into a lock on another row than its conversation's, such as its owner's.
+    blocked_at: float = 0
 
 
 @dataclass(slots=True)
@@ -53,6 +64,7 @@ class Writer:
     def __init__(self, storage: Tables) -> None:
         self._storage = storage
         self._alias = storage.alias
+        self._retry_blocked_at = 0.0
         self.threads: Threads[Job | AppendJob] = Threads(storage.alias, "writer", 1, self._work)
 
     def _work(self, queue: "SimpleQueue[Job | AppendJob | None]") -> None:
@@ -66,17 +78,27 @@ class Writer:
             began = time.monotonic()
             if appending:
                 self._append(appending)
-            batch = list({job.conversation_id: job for job in reversed(waiting)}.values())[::-1][:MAX_JOBS]
-            done = self._write(batch) if batch else set()
+            done = {job for batch in self._batches(waiting) for job in self._write(batch)}
             waiting = [job for job in waiting if job not in done]
             stuck = bool(waiting) and not done
             # If their drafts lived through the next commit, they would cause full garbage collections.
-            del appending, batch, done
+            del appending, done
             if connections[self._alias].vendor == "sqlite":
                 rest = max(0, rest - (began - idle_since)) + (time.monotonic() - began) * SQLITE_REST
                 if rest > SQLITE_MIN_REST_SECONDS:
                     time.sleep(min(rest, 0.1))
                     rest = 0
+
+    def _batches(self, waiting: Sequence[Job]) -> Iterator[list[Job]]:
+        """Of each conversation's first job. Those that were blocked take turns, one at a time."""
+        firsts: dict[str, Job] = {}
+        for job in waiting:
+            firsts.setdefault(job.conversation_id, job)
+        blocked = [job for job in firsts.values() if job.blocked_at]
+        if free := [job for job in firsts.values() if not job.blocked_at]:
+            yield free[:MAX_JOBS]
+        if blocked and time.monotonic() >= self._retry_blocked_at:
+            yield [min(blocked, key=lambda job: job.blocked_at)]
 
     def _append(self, jobs: Sequence[AppendJob]) -> None:
         appends = [append for job in jobs for append in job.appends]
@@ -101,32 +123,36 @@ class Writer:
         return set(outcomes)
 
     def _attempt(self, batch: Sequence[Job], *, again: bool = True) -> Outcomes:
-        committing = False
+        committing, began = False, time.monotonic()
         try:
             with connected(self._alias), writing(self._alias):
                 outcomes = self._decide(batch)
                 self._storage.save([outcome for outcome in outcomes.values() if isinstance(outcome, Draft)])
                 committing = True
         except Exception as error:
-            lost = isinstance(error, ConnectionLost)
-            if lost and not committing:
-                # Before COMMIT was sent, nothing can have been stored, so a new connection may try again.
-                if again:
-                    return self._attempt(batch, again=False)
-                if self._reachable():
-                    # The batch itself breaks connections, as a row above MariaDB's packet limit does.
-                    return self._one_by_one(batch, StorageError(f"the database refused the write: {error}"))
-            if is_contention(error) and again:
+            if is_lock_timeout(error):
+                return self._in_halves(batch) if len(batch) > 1 else self._set_aside(batch[0], began)
+            # Before COMMIT was sent, nothing can have been stored, so a new connection may try again.
+            is_undone = isinstance(error, ConnectionLost | ReadOnly) and not committing
+            if again and (is_undone or is_contention(error)):
                 return self._attempt(batch, again=False)
+            if is_undone and type(error) is ConnectionLost and self._reachable():
+                # The batch itself breaks connections, as a row above MariaDB's packet limit does.
+                refused = StorageError(f"the database refused the write: {error}")
+                return self._in_halves(batch) if len(batch) > 1 else {batch[0]: refused}
             if isinstance(error, StorageUnavailable) or is_contention(error):
                 return {job: StorageUnavailable(str(error)) for job in batch}
-            return self._one_by_one(batch, error)
+            return self._in_halves(batch) if len(batch) > 1 else {batch[0]: error}
         return outcomes
 
-    def _one_by_one(self, batch: Sequence[Job], error: Exception) -> Outcomes:
-        if len(batch) == 1:
-            return {batch[0]: error}
-        return {job: outcome for one in batch for job, outcome in self._attempt([one]).items()}
+    def _in_halves(self, batch: Sequence[Job]) -> Outcomes:
+        middle = len(batch) // 2
+        return self._attempt(batch[:middle]) | self._attempt(batch[middle:])
+
+    def _set_aside(self, job: Job, began: float) -> Outcomes:
+        job.blocked_at = now = time.monotonic()
+        self._retry_blocked_at = now + max(LOCKED_RETRY_SECONDS, BLOCKED_REST * (now - began))
+        return _unless_waiting(job)
 
     def _reachable(self) -> bool:
         try:
@@ -141,12 +167,11 @@ class Writer:
         rows = store.lock(ids, wait=False, guard=True) if ids else {}
         absent = [id for id in ids if id not in rows]
         locked = store.heads(absent) if absent else {}
-        now = next(iter(rows.values()))[1] if rows else store.now()
+        now = next(iter(rows.values()))[1] if rows else store.now(guard=True)
         outcomes: Outcomes = {}
         for job in batch:
             if job.conversation_id in locked:
-                if time.monotonic() - job.since > 2 * mekik_settings().lease_seconds:
-                    outcomes[job] = StorageUnavailable("another transaction keeps the conversation locked")
+                outcomes |= _unless_waiting(job)
             elif job.create:
                 outcomes[job] = self._draft(job, replace(job.create), now)
             elif job.conversation_id in rows:
@@ -166,6 +191,13 @@ class Writer:
         except Exception as refusal:
             return refusal
         return draft
+
+
+def _unless_waiting(job: Job) -> Outcomes:
+    """For a job that needs a locked row. It has no outcome until its patience ends."""
+    if time.monotonic() - job.since > 2 * mekik_settings().lease_seconds:
+        return {job: StorageUnavailable("another transaction keeps a row locked that the write needs")}
+    return {}
 
 
 def _take(

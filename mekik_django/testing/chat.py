@@ -145,7 +145,7 @@ class AsyncChat:
     async def deliver_events(self) -> None:
         """Return once each of this conversation's events that is due has been tried on its handlers."""
         async with asyncio.timeout(self._timeout):
-            await worker_for(service_of(self.app).app).courier.drain(self.conversation_id)
+            await worker_for(service_of(self.app).app).courier.drain(self.app.name, self.conversation_id)
 
     async def answer(self, answer: Any, *, to: Pending | None = None) -> Turn:
         """Answer as the customer. `to` may be left out while exactly one interrupt is open."""

@@ -102,13 +102,13 @@ async def test_the_agent_loop_says_that_it_is_not_for_a_langgraph_node(caplog):
 
 async def test_the_loops_default_executor_stays_the_hosts():
     def thread():
-        return threading.current_thread().name.rpartition("_")[0]
+        return threading.current_thread().name.partition("_")[0]
 
     async with chat_with(one_node(lambda state: {"messages": [AIMessage(thread())]})) as chat:
         for name in "before", "after":
             with ThreadPoolExecutor(thread_name_prefix=name) as own:
                 asyncio.get_running_loop().set_default_executor(own)
-                assert (await chat.say("go")).reply == "mekik-langgraph"
+                assert (await chat.say("go")).reply == "mekik-nodes"
                 assert await asyncio.to_thread(thread) == name
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
 

@@ -24,7 +24,7 @@ class Scope:
     async def user(self):
         return "ada"
 
-    async def call(self, fn, *args):
+    async def call(self, fn, *args, pool=None):
         return await fn(*args) if is_async(fn) else await asyncio.to_thread(fn, *args)
 
     async def drain(self):

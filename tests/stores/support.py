@@ -2,6 +2,7 @@ from functools import partial
 
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import Append
+from mekik_django.engine.rules.reading import PAGE
 from mekik_django.engine.rules.records import ConversationRecord, Cursor, Owner
 from mekik_django.protocol.frames import text_frame
 from mekik_django.protocol.wire import encode
@@ -43,4 +44,8 @@ async def running(storage, id="conv-a"):
 
 
 def lines(storage, id="conv-a"):
-    return [line for batch in storage.history.after(id, Cursor(0, 0), 1000) for line in batch.lines]
+    found, cursor = [], Cursor(0, 0)
+    while page := storage.history.after(id, cursor, PAGE):
+        found += [line for batch in page for line in batch.lines]
+        cursor = Cursor(page[-1].last_seq, page[-1].revision)
+    return found

@@ -94,7 +94,7 @@ async def test_only_the_exact_id_finds_a_conversation(storage):
     with pytest.raises(NotFound):
         await storage.commit("conv-b", nothing)
     heads = await read(storage, storage.conversations.heads, [ID, *(f"other-{n}" for n in range(5000))])
-    assert heads == {ID: Head(0, "", False)}
+    assert heads == {ID: Head(0, "", False, False)}
 
 
 async def test_only_conversations_that_moved_on_or_are_gone_are_reported(storage):
@@ -146,6 +146,15 @@ async def test_a_commit_of_many_megabytes_is_kept_whole(storage):
     many = [f"{number} " + "🙂" * 10_000 for number in range(500)]
     await storage.commit(ID, post(*many))
     assert await texts(storage) == many
+
+
+async def test_a_page_of_large_frames_is_bounded_in_size_in_both_directions(storage):
+    await create(storage, change=post("small"))
+    for _ in range(5):
+        await storage.commit(ID, post("x" * 600_000))
+    first = await read(storage, storage.history.after, ID, Cursor(0, 0), 200)
+    last = await read(storage, storage.history.up_to, ID, Cursor(6, 6), 200)
+    assert [[batch.revision for batch in page] for page in (first, last)] == [[1, 2, 3], [5, 6]]
 
 
 async def test_a_change_that_raises_leaves_nothing_and_fails_no_other(storage):
@@ -212,7 +221,7 @@ async def test_a_live_lease_has_one_holder(storage):
 async def test_a_lease_that_ran_out_is_taken_over_and_its_old_holder_fenced(storage):
     await create(storage, change=say())
     old = (await storage.commit(ID, claim(-1))).conversation.holder
-    assert await read(storage, storage.conversations.due, ["desk"], 10) == [(ID, "desk", "due")]
+    assert await read(storage, storage.conversations.due, ["desk"], 10) == [(ID, "desk", "due", 1)]
     new = (await storage.commit(ID, claim())).grant.conversation
     assert (new.attempts, new.holder != old) == (1, True)
     with pytest.raises(LeaseLost):
@@ -229,8 +238,11 @@ async def test_due_conversations_come_longest_overdue_first_and_only_for_the_app
         await create(storage, id, say(), app)
         await storage.commit(id, claim(seconds))
     due = storage.conversations.due
-    assert await read(storage, due, ["desk"], 10) == [("b", "desk", "due"), ("a", "desk", "due")]
-    assert await read(storage, due, ["desk", "other"], 2) == [("c", "other", "due"), ("b", "desk", "due")]
+    assert await read(storage, due, ["desk"], 10) == [("b", "desk", "due", 1), ("a", "desk", "due", 1)]
+    assert await read(storage, due, ["desk", "other"], 2) == [
+        ("c", "other", "due", 1),
+        ("b", "desk", "due", 1),
+    ]
 
 
 async def test_turns_that_end_together_each_keep_their_own_outcome(storage):

@@ -40,7 +40,9 @@ async def test_a_step_that_waited_for_a_thread_does_not_start_once_the_lease_is_
     await service.say(id, TEXT, {})
     worker, ran, free = worker_for(service.app), [], threading.Event()
     checkpointer = worker.runner(id).checkpointer
-    monkeypatch.setattr(worker.env, "run_sync", lambda fn: asyncio.to_thread(lambda: free.wait(60) and fn()))
+    monkeypatch.setattr(
+        worker.env, "run_sync", lambda fn, pool: asyncio.to_thread(lambda: free.wait(60) and fn())
+    )
     step = asyncio.create_task(checkpointer.run_sync(lambda: ran.append("step")))
     await asyncio.sleep(0)
     checkpointer.lose(LeaseLost("it was taken over"))

@@ -9,12 +9,14 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Container, Coroutine, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mekik_django.engine.background import Background
 from mekik_django.engine.errors import StorageUnavailable
 from mekik_django.engine.ports import Storage
-from mekik_django.engine.rules.reading import PAGE
+from mekik_django.engine.rules.draft import BATCH_CHARACTERS
+from mekik_django.engine.rules.reading import PAGE, is_full, next_limit
 from mekik_django.engine.rules.records import Batch, Cursor
 
 logger = logging.getLogger("mekik_django")
@@ -47,6 +49,8 @@ class Feed:
     _news: asyncio.Future[None] | None = None
     _live: bool = False
     _sent: int = 0
+    #: How many batches the next read asks for.
+    _limit: int = PAGE
 
     async def replay(self, watermark: int) -> None:
         """Send the persistent frames from above the watermark up to the cursor."""
@@ -71,7 +75,10 @@ class Feed:
     def offer(self, batches: Sequence[Batch]) -> None:
         if self._queue is None:
             self._queue = deque(maxlen=QUEUED_BATCHES)
-        self._queue.extend(batches)
+        for batch in batches:
+            # A reader that is behind gets a huge frame from the storage, when its turn comes.
+            if not self._queue or batch.characters <= 2 * BATCH_CHARACTERS:
+                self._queue.append(batch)
         self.learn(batches[-1].revision)
 
     def learn(self, revision: int) -> None:
@@ -91,9 +98,9 @@ class Feed:
     async def _send_news(self, catch_up: bool) -> None:
         try:
             while self._live and (catch_up or self._known > self.cursor.revision):
-                known = self._known
+                known, limit = self._known, self._limit
                 batches = self._queued() or await self._read(self.cursor)
-                catch_up = len(batches) == PAGE
+                catch_up = catch_up and is_full(batches, limit)
                 if not batches and self._known == known:
                     # A hint may be wrong or forged. The storage has nothing newer, so forget this one.
                     self._known = self.cursor.revision
@@ -106,7 +113,10 @@ class Feed:
                     self._news = self._background.loop.create_future()
                     await self._news
         except StorageUnavailable as error:
-            logger.warning("Could not read %s, and will try again: %s", self.conversation_id, error)
+            about = {"conversation_id": self.conversation_id}
+            logger.warning(
+                "Could not read %s, and will try again: %s", self.conversation_id, error, extra=about
+            )
         finally:
             self._sending = self._queue = self._news = None
 
@@ -120,9 +130,10 @@ class Feed:
         return []
 
     async def _read(self, cursor: Cursor) -> list[Batch]:
-        return await self._storage.read(
-            lambda: self._storage.history.after(self.conversation_id, cursor, PAGE)
-        )
+        read = partial(self._storage.history.after, self.conversation_id, cursor, self._limit)
+        page = await self._storage.read(read)
+        self._limit = next_limit(page)
+        return page
 
     async def _send_all(self, lines: Sequence[str]) -> None:
         for line in lines:

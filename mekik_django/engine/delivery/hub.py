@@ -10,12 +10,13 @@ from mekik_django.catalogs.declarations import Declarations
 from mekik_django.engine.background import Background
 from mekik_django.engine.delivery.feed import Feed, Gone, Send
 from mekik_django.engine.delivery.hints import HintExchange
+from mekik_django.engine.logs import about
 from mekik_django.engine.ports import Backplane, Environment, Hint, Storage
 from mekik_django.engine.rules.draft import News
 from mekik_django.engine.rules.records import ConversationRecord, Cursor, Notice, Revisions
 from mekik_django.protocol.errors import NotFound
 
-QUEUED_LINES = 256
+QUEUED_LINES = 16
 
 
 class Hub:
@@ -149,16 +150,20 @@ class Hub:
         self._announcing[id] = self._background.spawn(self._announce(id, heard, self._announcing.get(id)))
         return self._announcing[id]
 
-    async def wait_for_signals(self, timeout: float | None = None) -> None:
-        """Return once the signals of all commits so far have been sent."""
-        if self._announcing:
-            await asyncio.wait(self._announcing.values(), timeout=timeout)
+    async def wait_for_signals(self, timeout: float | None = None) -> int:
+        """Wait until the signals of all commits so far have been sent. Returns how many tasks are left."""
+        if not self._announcing:
+            return 0
+        _, left = await asyncio.wait(self._announcing.values(), timeout=timeout)
+        return len(left)
 
     async def _announce(self, id: str, notices: Sequence[Notice], after: asyncio.Task[None] | None) -> None:
         try:
             if after:
                 await asyncio.wait([after])
-            await self._env.run_sync(partial(self._env.announce, notices, self._storage))
+            details = notices[0].details
+            with about(details["app"], id, details.get("turn")):
+                await self._env.run_sync(partial(self._env.announce, notices, self._storage), "receivers")
         finally:
             if self._announcing.get(id) is asyncio.current_task():
                 del self._announcing[id]

@@ -27,7 +27,7 @@ from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.wire import encode
 
-#: Replay reads a fixed number of batches at a time, so this bounds its memory.
+#: A batch ends with the frame that takes it past this size. It is always read whole.
 BATCH_CHARACTERS = 64_000
 
 

@@ -1,7 +1,8 @@
 """What can be read from a storage. Every method blocks, so on an event loop, go through `Storage.read`."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Protocol
 
 from mekik_django.engine.rules.questions import Pause
@@ -22,16 +23,16 @@ from mekik_django.engine.rules.records import (
 from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.frames import Frame
 
-#: How many batches are read at a time.
-PAGE = 200
+#: How many batches are read at a time. A page also ends with the batch that takes it past so many characters.
+PAGE, PAGE_CHARACTERS = 200, 1_000_000
 
 
 class HistoryStore(Protocol):
     def after(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
-        """The first batches with a later revision, and a `last_seq` of at least the cursor's."""
+        """A page of the first batches with a later revision, and a `last_seq` of at least the cursor's."""
 
     def up_to(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
-        """The last batches whose revision and `last_seq` are not past the cursor's, the oldest first."""
+        """A page of the last whose revision and `last_seq` are not past the cursor's, the oldest first."""
 
 
 class ConversationStore(Protocol):
@@ -110,12 +111,30 @@ class Stores(Protocol):
     def outbox(self) -> OutboxStore: ...
 
 
+def page_length(sizes: Iterable[int]) -> int:
+    """How many batches of these sizes make a page."""
+    count = 0
+    for count, total in enumerate(accumulate(sizes), 1):
+        if total > PAGE_CHARACTERS:
+            return count
+    return count
+
+
+def is_full(page: Sequence[Batch], limit: int) -> bool:
+    return len(page) == limit or sum(batch.characters for batch in page) > PAGE_CHARACTERS
+
+
+def next_limit(page: Sequence[Batch]) -> int:
+    """Where the batches are large, it asks for few, since most databases read a row to tell its size."""
+    return min(PAGE, 2 * len(page)) if sum(batch.characters for batch in page) > PAGE_CHARACTERS else PAGE
+
+
 def frames_since(store: HistoryStore, turn: TurnRecord, until_revision: int | None = None) -> Iterator[Frame]:
     """All frames from the commit that began the turn, `run` frames too."""
-    cursor = turn.start
-    while page := store.after(turn.conversation_id, cursor, PAGE):
+    cursor, limit = turn.start, PAGE
+    while page := store.after(turn.conversation_id, cursor, limit):
         for batch in page:
             if until_revision is not None and batch.revision > until_revision:
                 return
             yield from map(json.loads, batch.lines)
-        cursor = Cursor(page[-1].last_seq, page[-1].revision)
+        cursor, limit = Cursor(page[-1].last_seq, page[-1].revision), next_limit(page)

@@ -113,6 +113,11 @@ class ConversationRecord:
         return Cursor(self.last_seq, self.revision)
 
     @property
+    def next_attempt(self) -> int:
+        """See `Due.attempt`. An aborted turn is not run again."""
+        return self.attempts + bool(self.holder) if self.state == "running" and not self.abort else 0
+
+    @property
     def is_with_staff(self) -> bool:
         return self.takeover in ("wanted", "held")
 
@@ -133,6 +138,8 @@ class Due(NamedTuple):
     app: str
     #: The field of the conversation whose time has come.
     reason: DueField
+    #: If it is a turn that waits: the conversation's `attempts` once that turn is claimed.
+    attempt: int = 0
 
 
 class Head(NamedTuple):
@@ -141,6 +148,8 @@ class Head(NamedTuple):
     revision: int
     holder: str
     abort: bool
+    #: A turn runs, or a message is queued for one.
+    is_busy: bool
 
 
 class Revisions(dict[str, int]):
@@ -168,6 +177,11 @@ class Batch(NamedTuple):
     revision: int
     last_seq: int
     lines: tuple[str, ...]
+
+    @property
+    def characters(self) -> int:
+        """As it is stored, with a line end between two frames."""
+        return sum(map(len, self.lines)) + len(self.lines) - 1
 
     def persistent_after(self, seq: int) -> list[str]:
         """The lines with a higher `seq`. They are numbered without gaps, so none has to be parsed."""

@@ -1,7 +1,7 @@
 """The customer's commands. The commit that begins a turn takes its lease, so the turn runs here."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -14,7 +14,7 @@ from mekik_django.engine.rules.questions import PauseRules
 from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner, has_seq
 from mekik_django.engine.service.shared import Commands, Snapshot, announce_start, bot_messages
 from mekik_django.engine.worker.serving import worker_for
-from mekik_django.protocol.errors import NotFound
+from mekik_django.protocol.errors import NotFound, RateLimited
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.ids import mint
 
@@ -161,8 +161,21 @@ class CustomerCommands(Commands):
         return worker_for(self.app).storage.commit(id, change, create=create)
 
     async def _commit_and_run(self, id: str, change: Change, wrapper: Wrapper | None = None) -> Draft:
-        wrapped = change if wrapper is None else lambda draft: wrapper(draft, change)
-        return await worker_for(self.app).commit_and_run(self.app, id, wrapped)
+        worker = worker_for(self.app)
+        async with worker.callers.admitting(self.cap, id) if self.cap else nullcontext(True) as has_room:
+
+            def within_limits(draft: Draft) -> None:
+                change(draft)
+                if draft.new_turn and not has_room:
+                    raise RateLimited(
+                        "too many of your turns are running already; try again when one has ended"
+                    )
+
+            return await worker.commit_and_run(
+                self.app,
+                id,
+                within_limits if wrapper is None else lambda draft: wrapper(draft, within_limits),
+            )
 
 
 def _give_tenant(draft: Draft, tenant: str) -> None:

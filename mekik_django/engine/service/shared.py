@@ -9,6 +9,7 @@ from mekik_django.engine.rules import pauses
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.questions import Pause, Vote
 from mekik_django.engine.rules.records import ConversationRecord
+from mekik_django.engine.worker.callers import Cap
 from mekik_django.protocol.errors import Forbidden, IncompleteResume, NotInterrupted
 from mekik_django.protocol.frames import Frame, message_frame, text_frame
 from mekik_django.protocol.ids import mint, now_ms
@@ -29,6 +30,8 @@ class Commands:
     app: App
     #: Where the commands come from. It is stored with each turn and each answer.
     door: str
+    #: On the turns that the caller may have under way.
+    cap: Cap | None = None
 
     def _check_answers(
         self,

@@ -9,9 +9,11 @@ from typing import Any
 
 from mekik_django.engine.background import Background
 from mekik_django.engine.errors import StorageUnavailable
+from mekik_django.engine.logs import Subject, subject
 from mekik_django.engine.ports import Environment, Storage
 from mekik_django.engine.rules import outbox
-from mekik_django.engine.rules.records import Delivery, error_line
+from mekik_django.engine.rules.records import Delivery, Due, error_line
+from mekik_django.engine.worker.backoff import Backoff
 from mekik_django.protocol.errors import NotFound
 from mekik_django.protocol.ids import now_ms
 
@@ -25,34 +27,38 @@ ATTEMPT_SECONDS = 60
 
 class Courier:
     def __init__(
-        self, storage: Storage, env: Environment, background: Background, wake_poller: Callable[[], None]
+        self,
+        storage: Storage,
+        env: Environment,
+        background: Background,
+        backoff: Backoff,
+        wake_poller: Callable[[], None],
     ) -> None:
         self.stopping = False
         #: Each claim and attempt that is under way.
         self.tasks: set[asyncio.Task[None]] = set()
+        #: A claim may wait for its row, and one after another for the same row would take up all the room.
+        self.visiting: set[Due] = set()
         self._storage = storage
         self._env = env
         self._background = background
+        self._backoff = backoff
         self._wake_poller = wake_poller
         self._turned_away = False
-        self._visiting: set[str] = set()
 
-    def visit(self, conversation_id: str) -> None:
+    def visit(self, due: Due) -> None:
         """Start on whatever is due in this conversation's outbox, if there is room."""
-        if conversation_id in self._visiting:
-            return  # Its row may be locked, and one claim after another would take up all the room.
-        if len(self.tasks) < MAX_UNDER_WAY:
-            self._visiting.add(conversation_id)
-            claim = self._track(self._claim(conversation_id))
-            claim.add_done_callback(lambda _: self._visiting.remove(conversation_id))
-        else:
+        if len(self.tasks) >= MAX_UNDER_WAY:
             self._turned_away = True
+        elif due not in self.visiting:
+            self.visiting.add(due)
+            self._track(self._claim(due)).add_done_callback(lambda _: self.visiting.remove(due))
 
-    async def drain(self, conversation_id: str) -> None:
+    async def drain(self, app: str, conversation_id: str) -> None:
         """Return once nothing in this outbox is due or under way, on any worker. It is for tests."""
         next_up = partial(self._storage.read, partial(self._storage.outbox.next_up, conversation_id))
         while any(each.holder or (each.due is not None and each.due <= now_ms()) for each in await next_up()):
-            self.visit(conversation_id)
+            self.visit(Due(conversation_id, app, "outbox_due"))
             await asyncio.sleep(0.01)
 
     def _track(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -66,17 +72,17 @@ class Courier:
             self._turned_away = False
             self._wake_poller()
 
-    async def _claim(self, conversation_id: str) -> None:
+    async def _claim(self, due: Due) -> None:
         if self.stopping:
             return
         claim = partial(outbox.claim, lease_seconds=self._env.settings.lease_seconds)
-        # If the database is away, a later poll finds the outbox again.
-        with suppress(NotFound, StorageUnavailable):
-            for delivery in (await self._storage.commit(conversation_id, claim)).deliveries.values():
+        with self._backoff.claiming(due):
+            for delivery in (await self._storage.commit(due.conversation_id, claim)).deliveries.values():
                 if delivery and delivery.holder:
-                    self._track(self._attempt(delivery))
+                    self._track(self._attempt(due, delivery))
 
-    async def _attempt(self, delivery: Delivery) -> None:
+    async def _attempt(self, due: Due, delivery: Delivery) -> None:
+        subject.set(Subject(due.app, due.conversation_id))
         renewing = self._background.spawn(self._keep_lease(delivery))
         try:
             error = await self._deliver(delivery)
@@ -85,7 +91,7 @@ class Courier:
         with suppress(NotFound, StorageUnavailable):
             finish = partial(outbox.finish, claimed=delivery, error=error)
             await self._storage.commit(delivery.conversation_id, finish)
-            await self._claim(delivery.conversation_id)
+            await self._claim(due)
 
     async def _deliver(self, delivery: Delivery) -> str:
         """Returns why it failed, or nothing."""

@@ -10,10 +10,11 @@ from typing import Any
 
 from mekik_django.engine.app import App, ConversationInfo, TurnInfo
 from mekik_django.engine.errors import LeaseLost, Misfit, UserError
+from mekik_django.engine.logs import Subject, subject
 from mekik_django.engine.rules import inputs, pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
 from mekik_django.engine.rules.questions import Pause
-from mekik_django.engine.rules.records import error_line
+from mekik_django.engine.rules.records import TurnRequest, error_line
 from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
 from mekik_django.engine.scope import current_turn
 from mekik_django.engine.worker.turn_reader import TurnReader
@@ -48,6 +49,7 @@ class Runner(TurnReader):
         self.abort = checkpointer.abort
         #: The number of the turn, once it has been left to another process.
         self.passed: int | None = None
+        self.attempt = grant.conversation.attempts
         self._may_pass = may_pass
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
@@ -59,6 +61,7 @@ class Runner(TurnReader):
 
     async def run(self) -> None:
         current_turn.set(self)
+        subject.set(Subject(self._app.name, self.conversation_id, self._turn.number))
         try:
             try:
                 await self.checkpointer.finish(*await self._run_in_time())
@@ -68,6 +71,12 @@ class Runner(TurnReader):
                 await self.checkpointer.finish(*self._failure(error))
         except LeaseLost as error:
             logger.warning("Stopped a turn of %s: %s", self.conversation_id, error)
+
+    def close(self) -> None:
+        """Let go of all that is large. A timer that the turn set, even a cancelled one, keeps the runner."""
+        self.checkpointer.close()
+        self._references, self._notes = {}, {}
+        self._turn = replace(self._turn, request=TurnRequest({}), notes={})
 
     async def hand_over(self, task: asyncio.Task[None]) -> None:
         """Stop the run where it is, keep what it emitted, and let another worker continue."""
@@ -140,7 +149,8 @@ class Runner(TurnReader):
         assert runtime, "a worker claims no turn of an app whose graph it lacks"
         if self._turn.door == inputs.TIMER:
             # `app.send` checked this when it set the timer, which may be long ago.
-            await self._patiently(partial(self.call, self._env.require_active, self._conversation.owner))
+            owner = self._conversation.owner
+            await self._patiently(partial(self.call, self._env.require_active, owner, pool="engine"))
         meta, limit = await self._meta_with_context(), options.recursion_limit
         run = Run(self.conversation_id, meta, limit, self.abort, self._emit, self.checkpointer, self._turn)
         if self._conversation.begun:

@@ -38,7 +38,7 @@ class TurnReader:
         return None if user_pk is None else await self.load_user(user_pk)
 
     async def load_user(self, user_pk: str) -> Any:
-        return await self._patiently(partial(self.call, self._env.load_user, user_pk))
+        return await self._patiently(partial(self.call, self._env.load_user, user_pk, pool="engine"))
 
     async def task(self) -> TaskRecord | None:
         storage, task_id = self._app.storage, self._turn.task_id

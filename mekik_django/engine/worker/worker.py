@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from functools import partial
+from math import inf
 from time import monotonic
 
 from mekik_django.engine.app import App
@@ -11,6 +13,9 @@ from mekik_django.engine.delivery.hub import Hub
 from mekik_django.engine.ports import Environment, Storage
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import Change, Draft
+from mekik_django.engine.worker.backoff import Backoff
+from mekik_django.engine.worker.callers import Callers
+from mekik_django.engine.worker.checkup import Checkup
 from mekik_django.engine.worker.courier import Courier
 from mekik_django.engine.worker.runner import Runner
 from mekik_django.engine.writing.batching import Batcher
@@ -20,6 +25,8 @@ logger = logging.getLogger("mekik_django")
 
 #: A turn that does not fit this process's graph is left to the others for so many leases. Then it fails.
 MISFIT_LEASES = 4
+#: How long past its deadline a stopping worker may take to hand its turns over, and then to end its tasks.
+HANDOVER_SECONDS, CANCEL_SECONDS = 3, 1
 
 
 class Worker:
@@ -30,6 +37,8 @@ class Worker:
         self.apps: dict[str, App] = {}
         self.runners: dict[Runner, asyncio.Task[None]] = {}
         self.stopping = False
+        #: The last poll found turns that it had no room for. A new one then has to queue behind them.
+        self.is_behind = False
         #: A conversation has two runners while one that lost its lease is still winding down.
         self._latest_runner: dict[str, Runner] = {}
         #: By conversation, the number of a turn that was left to other processes, and until when.
@@ -37,8 +46,16 @@ class Worker:
         self._claims: set[asyncio.Future[Draft]] = set()
         self.background = Background()
         self.hub = Hub(storage, env, self.background, running_here=self._latest_runner)
-        self.courier = Courier(storage, env, self.background, self.hub.work_waits.set)
+        self.checkup = Checkup(storage, self.background)
+        self.backoff = Backoff()
+        self.callers = Callers(storage)
+        self.courier = Courier(storage, env, self.background, self.backoff, self.hub.work_waits.set)
         self._batcher = Batcher(storage, self.background)
+
+    @property
+    def room(self) -> float:
+        """How many more turns it may run. Any commit that is under way may bring one."""
+        return (self.env.settings.turns_per_process or inf) - len(self.runners) - len(self._claims)
 
     def runner(self, conversation_id: str) -> Runner | None:
         return self._latest_runner.get(conversation_id)
@@ -59,12 +76,14 @@ class Worker:
     ) -> Draft:
         """Commit a change, and run the turn that it begins, even if the caller goes away.
 
-        With `any_turn`, it also takes a turn that was waiting already, or whose lease has run out.
+        With `any_turn`, it also takes a turn that was waiting already, or whose lease has run out. If
+        there is no room here, the turn stays stored for any worker that has some.
         """
+        may_run = app.runtime and self.room > 0 and (any_turn or not self.is_behind)
 
         def change_and_claim(draft: Draft) -> None:
             change(draft)
-            if (any_turn or draft.new_turn) and app.runtime and not self.stopping:
+            if (any_turn or draft.new_turn) and may_run and not self.stopping:
                 turns.claim(draft, self.env.settings.lease_seconds)
 
         launch = partial(self._launch, app, monotonic())
@@ -77,22 +96,27 @@ class Worker:
         """Take no more turns, give the running ones `grace` seconds, and hand the rest over."""
         self.stopping = self.courier.stopping = True
         deadline = monotonic() + grace
-        # If the database is away for longer than a lease, another worker takes the turns over anyway.
-        patience = self.env.settings.lease_seconds
+
+        def left(extra: float = 0) -> float:
+            return max(0, deadline + extra - monotonic())
+
         if self._claims:
             # A commit that is under way may still bring a lease.
-            await asyncio.wait(self._claims, timeout=patience)
+            await asyncio.wait(self._claims, timeout=left(HANDOVER_SECONDS / 2))
         if under_way := [*self.runners.values(), *self.courier.tasks]:
-            await asyncio.wait(under_way, timeout=max(0, deadline - monotonic()))
+            await asyncio.wait(under_way, timeout=left())
         handovers = [
-            asyncio.wait_for(runner.hand_over(task), patience) for runner, task in self.runners.items()
+            asyncio.wait_for(runner.hand_over(task), left(HANDOVER_SECONDS))
+            for runner, task in self.runners.items()
         ]
         for result in await asyncio.gather(*handovers, return_exceptions=True):
             if result is not None:
                 logger.warning("Could not hand a turn over; its lease will run out: %r", result)
-        await self.hub.flush_hints()
-        await self.hub.wait_for_signals(patience)
-        await self.background.cancel(patience)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.hub.flush_hints(), left(HANDOVER_SECONDS))
+        if unsent := await self.hub.wait_for_signals(left(HANDOVER_SECONDS)):
+            logger.warning("Stopping before the signals of %d conversation(s) have been received", unsent)
+        await self.background.cancel(CANCEL_SECONDS)
 
     def _launch(self, app: App, sent: float, committed: asyncio.Future[Draft]) -> None:
         self._claims.discard(committed)
@@ -107,8 +131,10 @@ class Worker:
         task.add_done_callback(lambda _: self._retire(runner))
 
     def _retire(self, runner: Runner) -> None:
-        runner.checkpointer.close()
+        runner.close()
         del self.runners[runner]
+        if self.is_behind:
+            self.hub.work_waits.set()
         if runner.passed is not None:
             self._passed[runner.conversation_id] = runner.passed, monotonic() + self._misfit_seconds
         if self._latest_runner.get(runner.conversation_id) is runner:

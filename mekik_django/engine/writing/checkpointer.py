@@ -1,16 +1,19 @@
 """A running turn's write queue as an ilmek checkpointer: its checkpoints, its journal and its steps."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from time import monotonic
+from typing import TypeVar, cast
 
-from mekik_django.engine.errors import LeaseLost, StorageUnavailable
-from mekik_django.engine.ports import Environment
+from mekik_django.engine.errors import LeaseLost, ReadOnly, StorageUnavailable
+from mekik_django.engine.ports import Environment, PoolName
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
 from mekik_django.engine.writing.batching import Batcher
-from mekik_django.engine.writing.writes import WriteQueue
+from mekik_django.engine.writing.writes import PATIENCE_SECONDS, RETRY_SECONDS, WriteQueue
 from mekik_django.ilmek.checkpoint import Checkpoint, Entry
+from mekik_django.ilmek.journal import in_step
 from mekik_django.protocol.frames import Frame
 
 T = TypeVar("T")
@@ -33,44 +36,67 @@ class TurnCheckpointer(WriteQueue):
 
         await super().finish(frames, end)
 
-    async def run_sync(self, fn: Callable[[], T]) -> T:
-        """Run user code on a thread. It may wait long for one, so the lease is checked once it has it."""
+    def close(self) -> None:
+        super().close()
+        self._checkpoint, self._journal = None, {}
+
+    async def run_sync(self, fn: Callable[[], T], pool: PoolName | None = None) -> T:
+        """Run a node or a step. It may wait long for a thread, so the lease is checked once it has it."""
 
         def if_held() -> tuple[T] | None:
             lost = isinstance(self.failure, LeaseLost) or not self._surely_held()
             return None if lost else (fn(),)
 
-        while not (result := await self._env.run_sync(if_held)):
+        pool = pool or ("tools" if in_step() else "nodes")
+        while not (result := await self._env.run_sync(if_held, pool)):
             await self.before_step(self._conversation_id)
         return result[0]
 
-    async def fenced(self, work: Callable[[], T], record: Callable[[Draft, T], None] | None = None) -> T:
-        """Run `work` on a thread, in a transaction that commits only if the lease is still held."""
+    async def fenced(self, step: Callable[[], T] | None, record: Callable[[Draft, T], None]) -> T:
+        """Run a step and then `record` on a thread, in a transaction that commits only under the lease.
+
+        Without a step, `record` must be safe to commit twice.
+        """
+        has_begun = False
 
         def transact() -> T:
+            nonlocal has_begun
             with self.storage.atomic():
-                result = work()
+                has_begun = step is not None
+                result = step() if step else cast(T, None)
 
                 def change(draft: Draft) -> None:
                     turns.fence(draft, self.holder, self._settings.lease_seconds)
                     draft.conversation.begun = True
-                    if record:
-                        record(draft, result)
+                    record(draft, result)
 
                 self.storage.commit_now(self._conversation_id, change)
             return result
 
-        await self.flush()
-        try:
-            return await self.run_sync(transact)
-        except LeaseLost as error:
-            self.fail(error)
-            raise
-        except StorageUnavailable as error:
-            # It may or may not have committed. So act as if this process had crashed: once the lease has run
-            # out, the worker that takes over finds the answer in the journal.
-            self.fail(lost := LeaseLost(f"the database went away during a transaction: {error}"))
-            raise lost from error
+        give_up = monotonic() + PATIENCE_SECONDS
+        while True:
+            await self.flush()
+            try:
+                has_begun = False
+                return await self.run_sync(transact, "tools" if step else "engine")
+            except LeaseLost as error:
+                self.fail(error)
+                raise
+            except StorageUnavailable as error:
+                if (has_begun and not isinstance(error, ReadOnly)) or monotonic() > give_up:
+                    # It may or may not have committed. So act as if this process had crashed: once the lease
+                    # has run out, the worker that takes over finds the answer in the journal.
+                    self.fail(lost := LeaseLost(f"the database went away during a transaction: {error}"))
+                    raise lost from error
+            await asyncio.sleep(RETRY_SECONDS)
+            # With this, the next flush waits until the database takes writes again.
+            self._progress()
+
+    async def begin_with(self, entry: Entry) -> None:
+        """Store an entry in the commit that marks the turn as begun."""
+        if not self.failure:
+            self._progress().begins = True
+        await self.write_journal(self._conversation_id, entry)
 
     # ilmek's `Checkpointer`. Its reads need no query, because the grant came with the checkpoint and journal.
 

@@ -29,10 +29,14 @@ BEHIND_SECONDS = 0.05
 #: How long a write or a read waits for an unreachable database before its turn fails.
 PATIENCE_SECONDS = 60
 RETRY_SECONDS = 0.25
-#: `drain` waits once so many frames are unwritten. A node that never waits is stopped at the next two limits.
-DRAIN_FRAMES = 4096
-MAX_FRAMES = 1_000_000
-MAX_CHARACTERS = 32_000_000
+#: `drain` waits once so much is unwritten.
+DRAIN_FRAMES, DRAIN_CHARACTERS = 4096, 1_000_000
+#: A node that never waits is stopped here.
+MAX_FRAMES, MAX_CHARACTERS = 1_000_000, 32_000_000
+TOO_MUCH = (
+    "the turn showed more at once than can be stored: split what is that large, and between the parts "
+    'await mekik.stream_text(ctx, ""), which waits until they are stored'
+)
 
 
 @dataclass(slots=True)
@@ -40,6 +44,8 @@ class Progress:
     """What a write carries besides frames."""
 
     checkpoints: list[str] = field(default_factory=list)
+    #: The turn has begun, though its runtime keeps its checkpoints elsewhere.
+    begins: bool = False
     drop_journal: bool = False
     entries: list[Entry] = field(default_factory=list)
     replaces_entries: bool = False
@@ -50,8 +56,8 @@ class Progress:
     last: Change | None = None
 
     def apply(self, draft: Draft, keep_checkpoints: bool) -> None:
+        draft.conversation.begun |= self.begins or bool(self.checkpoints)
         if self.checkpoints:
-            draft.conversation.begun = True
             draft.checkpoints = self.checkpoints if keep_checkpoints else self.checkpoints[-1:]
             draft.keep_checkpoints = keep_checkpoints
         draft.drop_journal = self.drop_journal
@@ -98,6 +104,8 @@ class WriteQueue:
         self._writes = 0
         self._finishing = False
         self._safe_until = 0.0
+        self._draining = 0
+        self._drain_order = asyncio.Lock()
         self._renewal = self._loop.call_later(self._settings.lease_seconds / 3, self._renew)
 
     def add(self, frame: Frame) -> None:
@@ -138,8 +146,16 @@ class WriteQueue:
             await self._push(write)
 
     async def drain(self) -> None:
-        if self._backlog.frames >= DRAIN_FRAMES:
-            await self.flush()
+        """Wait while much is unwritten. Callers go on in the order that they came, as a replay needs."""
+        if not (self._draining or self._is_behind()):
+            return
+        self._draining += 1
+        try:
+            async with self._drain_order:
+                while self._is_behind() and self._pending:
+                    await self._push(self._pending)
+        finally:
+            self._draining -= 1
 
     async def finish(self, frames: Sequence[Frame], last: Change) -> None:
         """Make the turn's last write. After a failure, it leaves out all that was not committed."""
@@ -179,13 +195,16 @@ class WriteQueue:
         # Counted from before the commit and with a margin, so this clock runs out before the database's.
         self._safe_until = sent + self._settings.lease_seconds * 0.6
 
+    def _is_behind(self) -> bool:
+        return self._backlog.frames >= DRAIN_FRAMES or self._backlog.characters >= DRAIN_CHARACTERS
+
     def _surely_held(self) -> bool:
         return monotonic() <= self._safe_until
 
     def _grew(self) -> None:
         backlog = self._backlog
         if backlog.frames > MAX_FRAMES or backlog.characters > MAX_CHARACTERS:
-            self.fail(StorageError("the turn emitted more than can be stored at once; use mekik.stream_text"))
+            self.fail(StorageError(TOO_MUCH))
         elif backlog.frames == 1:
             self._next().since = monotonic()
             self._soon()
