@@ -18,6 +18,7 @@ from mekik_django.auth import Authenticator, Identity
 from mekik_django.catalogs.components import component_catalog
 from mekik_django.catalogs.skills import skill_source
 from mekik_django.engine.app import App, Options
+from mekik_django.engine.budget import Budget
 from mekik_django.engine.logs import about
 from mekik_django.engine.service import Service, When
 from mekik_django.engine.worker.serving import mounted
@@ -118,8 +119,8 @@ class MekikApp:
     ) -> None:
         """Act as if the owner had typed `text`. It does not wait. `after` and `key` are as for `post`.
 
-        Raises `Forbidden` if the owner has been deactivated. One that is not delayed raises `Busy` or
-        `Interrupted` if the conversation is not free, or with `when_busy="queue"`, `RateLimited`.
+        Raises `Forbidden` if the owner has been deactivated. One that is not delayed raises `OverBudget`,
+        `Busy` or `Interrupted` if the conversation is not free, or with `when_busy="queue"`, `RateLimited`.
         """
         service_of(self).send(conversation_id, text, after=_aware(after), key=key)
 
@@ -211,6 +212,10 @@ def _validated(options: Options) -> App:
         raise ImproperlyConfigured(f"recursion_limit must be at least 1, not {options.recursion_limit}")
     if options.when_busy not in ("refuse", "queue"):
         raise ImproperlyConfigured(f"when_busy is 'refuse' or 'queue', not {options.when_busy!r}")
+    if not (options.budget is None or isinstance(options.budget, Budget) or callable(options.budget)):
+        raise ImproperlyConfigured(
+            f"budget takes a Budget, or a function that returns one, not {options.budget!r}"
+        )
     components = list(options.components)
     try:
         # Templates cannot be loaded this early. The system checks read them.

@@ -20,6 +20,7 @@ class MekikConfig(AppConfig):
         from mekik_django.app import environment
         from mekik_django.engine.logs import ConversationFilter
         from mekik_django.integration.connections import watch
+        from mekik_django.integration.metrics import register_gauges
         from mekik_django.lifespan import serve_on_request
         from mekik_django.stores.transactions import prepare
 
@@ -27,6 +28,7 @@ class MekikConfig(AppConfig):
         simplify.register(Promise, str)
         for name in "mekik_django", "mekik_django.ilmek":
             logging.getLogger(name).addFilter(ConversationFilter())
+        register_gauges()
         connection_created.connect(watch)
         connection_created.connect(prepare)
         request_started.connect(serve_on_request, sender=ASGIHandler)

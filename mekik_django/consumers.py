@@ -21,6 +21,7 @@ from mekik_django.engine.connection import Connection
 from mekik_django.engine.errors import UserError
 from mekik_django.engine.logs import Subject, about, subject
 from mekik_django.engine.rules.records import Owner
+from mekik_django.engine.tracing import caused_by
 from mekik_django.engine.worker.serving import serve, worker_for
 from mekik_django.protocol import parsing
 from mekik_django.protocol.errors import BadRequest, Internal, RateLimited, Refusal, Unauthorized
@@ -70,7 +71,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
         self._sender = SocketSender(send, self._stalled)
         self._address = limits.address_of(scope)
         try:
-            with about(self._app.name, ""):
+            with about(self._app.name, ""), caused_by(_headers(scope)):
                 await super().__call__(scope, receive, send)
         finally:
             self._leave()
@@ -127,10 +128,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
         hello = parsing.Hello.from_query(query)
         if isinstance(first, parsing.Hello):
             hello = first.over(hello)
-        headers = {
-            name.decode("latin-1"): value.decode("latin-1") for name, value in scope.get("headers", ())
-        }
-        credential = credential_from(headers, query, hello.token, scope.get("user"))
+        credential = credential_from(_headers(scope), query, hello.token, scope.get("user"))
         login = SocketLogin(self._app.authenticator, credential, scope.get("session"))
         identity = await login.check()
         self._owner = owner_of(identity) if identity else Owner("asserted", hello.user_id or mint("user"))
@@ -198,6 +196,10 @@ class MekikConsumer(AsyncWebsocketConsumer):
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+def _headers(scope: Any) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope.get("headers", ())}
 
 
 def _parse(text: str | None) -> parsing.ClientFrame:

@@ -8,6 +8,7 @@ Refusal
     Forbidden         the user may not answer this pause, or the owner has been deactivated
     InvalidAnswer     the pause or its form refused the answer; see `errors`
     RateLimited       too many messages, events or timers wait in the conversation
+    OverBudget        the owner has used all the tokens that the app's budget allows for now
     BadRequest        the arguments make no sense
     Unauthorized      for an authenticator to raise, with a reason for the client
 """
@@ -20,6 +21,7 @@ from mekik_django.protocol.errors import (
     InvalidAnswer,
     NotFound,
     NotInterrupted,
+    OverBudget,
     RateLimited,
     Refusal,
     Unauthorized,
@@ -33,6 +35,7 @@ __all__ = [
     "InvalidAnswer",
     "NotFound",
     "NotInterrupted",
+    "OverBudget",
     "RateLimited",
     "Refusal",
     "Unauthorized",

@@ -16,11 +16,12 @@ MAY_IMPORT = {
     "engine": ["ilmek", "protocol", "catalogs", "engine"],
     "mekik": ["ilmek", "protocol", "catalogs", "engine", "mekik"],
 }
+LIBRARIES = {"catalogs": {"yaml"}, "engine": {"opentelemetry"}}
 #: The parts of the engine, the innermost first. A part imports only those of earlier lines.
 ENGINE = [
-    ["errors", "settings", "background"],
-    ["rules"],
-    ["ports"],
+    ["errors", "settings", "background", "logs"],
+    ["rules", "tracing"],
+    ["ports", "budget"],
     ["scope", "writing", "delivery"],
     ["runtime"],
     ["app"],
@@ -70,7 +71,7 @@ def circle_in(graph):
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_an_inner_layer_imports_only_inward(layer):
     own = tuple(f"mekik_django.{inner}." for inner in MAY_IMPORT[layer])
-    outside = sys.stdlib_module_names | ({"yaml"} if layer == "catalogs" else set())
+    outside = sys.stdlib_module_names | LIBRARIES.get(layer, set())
     found = [(path.name, name) for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
     assert found
     assert [

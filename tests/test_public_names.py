@@ -46,8 +46,8 @@ NAMES = {
         Authenticator Credential DrfAuthenticator Identity require_login
     """,
     "mekik_django.exceptions": """
-        BadRequest Busy Forbidden Interrupted InvalidAnswer NotFound NotInterrupted RateLimited Refusal
-        Unauthorized
+        BadRequest Busy Forbidden Interrupted InvalidAnswer NotFound NotInterrupted OverBudget RateLimited
+        Refusal Unauthorized
     """,
     "mekik_django.events": """
         Event
@@ -63,7 +63,7 @@ NAMES = {
     """,
     "mekik_django.models": """
         A2aTask Checkpoint Conversation FrameBatch Interrupt JournalEntry LangGraphCheckpoint
-        LangGraphWrite MailboxEntry OutboxEntry Turn Vote
+        LangGraphWrite MailboxEntry OutboxEntry TokenUsage Turn Vote
     """,
     "mekik_django.stores": """
         InMemoryStorage OrmStorage
@@ -73,6 +73,15 @@ NAMES = {
     """,
     "mekik_django.lifespan": """
         lifespan
+    """,
+    "mekik_django.health": """
+        health
+    """,
+    "mekik_django.logs": """
+        ConversationFilter
+    """,
+    "mekik_django.usage": """
+        Budget BudgetSpent
     """,
     "mekik_django.a2a": """
         File Message a2a_urls artifact messages reject reply_as_message
@@ -99,7 +108,7 @@ NAMES = {
 }
 APP_OPTIONS = """
     graph name input reply context accept_client_meta greeting authenticator components on_genui_event
-    client_tools skills client_skills recursion_limit storage backplane when_busy
+    client_tools skills client_skills recursion_limit storage backplane when_busy budget
 """
 APP_METHODS = """
     aabort aanswer abort acancel adeliver ahand_back answer apost asend astart atake_over awithdraw cancel
@@ -109,7 +118,8 @@ SETTINGS = """
     DATABASE CHANNEL_LAYER LEASE_SECONDS POLL_SECONDS SHUTDOWN_SECONDS THREADS JOIN_DELTAS
     KEEP_CHECKPOINTS RECHECK_SECONDS RECHECK_TOKENS MAX_FRAME_BYTES MAX_DEPTH FRAMES_PER_SECOND
     TURNS_PER_MINUTE CONVERSATIONS_PER_MINUTE SOCKETS_PER_CONVERSATION FIRST_FRAME_SECONDS STALL_SECONDS
-    MAX_TURN_SECONDS KEEP_DECISIONS STRICT_ANSWERS STAFF_TENANTS EVENT_HANDLERS
+    MAX_TURN_SECONDS KEEP_DECISIONS STRICT_ANSWERS STAFF_TENANTS EVENT_HANDLERS QUERY_SECONDS
+    TURNS_PER_CALLER TURNS_PER_PROCESS
 """
 COMMANDS = "mekik_check_paused mekik_export mekik_prune mekik_replay_fixtures mekik_worker"
 

@@ -24,6 +24,7 @@ from mekik_django.protocol.errors import (
     Interrupted,
     InvalidAnswer,
     NotInterrupted,
+    OverBudget,
 )
 from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import clean_id
@@ -103,7 +104,7 @@ class Tasks:
             data: Json = {"messages": [{"turn": turn, "message": message}]}
             try:
                 say(draft)
-            except (Busy, Interrupted) as refusal:
+            except (Busy, Interrupted, OverBudget) as refusal:
                 status, data["refusal"] = "refused", TurnResult.refused(refusal).reply
             else:
                 status, data["first_turn"] = "running", turn

@@ -22,6 +22,7 @@ from mekik_django.agents.tools import BadArguments, Tool, as_tool, from_the_turn
 from mekik_django.approvals.approval import NEEDS_ANOTHER_APPROVER, Approval, approval_for, covers, edited
 from mekik_django.engine.rules.questions import PauseRules
 from mekik_django.engine.rules.records import digest
+from mekik_django.engine.tracing import calling_tool
 from mekik_django.ilmek import Context
 from mekik_django.mekik.context import describe, off_loop
 from mekik_django.mekik.tool_calls import Trace
@@ -127,16 +128,22 @@ class Call:
 
     async def _traced(self, trace: Trace) -> ToolMessage:
         policy = self._policy
-        step = partial(self._ctx.step, f"tool:{self._key}", self._noted, cancellable=policy.cancellable)
         if not policy.show:
-            return self._message(await step())
+            return self._message(await self._step())
         with suppress(_Failed):
             async with trace.running(self._shown):
-                outcome = await step()
+                outcome = await self._step()
                 if "error" in outcome:
                     raise _Failed(outcome["error"])
                 await trace.complete(redacted(outcome["result"], policy.redact))
         return self._message(outcome)
+
+    async def _step(self) -> Outcome:
+        with calling_tool(self._tool.name):
+            outcome: Outcome = await self._ctx.step(
+                f"tool:{self._key}", self._noted, cancellable=self._policy.cancellable
+            )
+        return outcome
 
     async def _noted(self) -> Outcome:
         note = partial(note_call, self._ctx, self._tool.name, self._shown)

@@ -1,4 +1,4 @@
-"""The agent loop: ask the model, run its calls, and ask again until it answers or the budget is spent."""
+"""The agent loop: ask the model, run its calls, and ask again until it answers or reaches a limit."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,10 +6,11 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.messages.ai import UsageMetadata
 
 from mekik_django.agents.calls import refusal
 from mekik_django.agents.memory import MAX_EXCHANGES, Exchange, calls_as_text, recall
-from mekik_django.agents.model import Speaker
+from mekik_django.agents.model import OVER_BUDGET, Speaker, usage_of
 from mekik_django.agents.policy import Policy
 from mekik_django.agents.toolbox import Offer, open_toolbox
 from mekik_django.ilmek import Context
@@ -27,8 +28,13 @@ class AgentResult:
     history: list[Exchange]
     #: This turn's replies and tool results, in order.
     messages: list[BaseMessage]
-    #: The budget ran out.
+    #: It ran out of rounds, calls or tokens.
     gave_up: bool
+
+    @property
+    def usage(self) -> UsageMetadata:
+        """The tokens of this turn's replies together, with those from before a pause."""
+        return usage_of(self.messages) or UsageMetadata(input_tokens=0, output_tokens=0, total_tokens=0)
 
 
 async def run_agent(
@@ -61,17 +67,17 @@ async def run_agent(
     prompt = "\n\n".join(filter(None, [str(system), toolbox.prompt]))
     earlier = memory.messages if toolbox.schemas else list(calls_as_text(memory.messages))
     opening = [SystemMessage(prompt), *earlier] if prompt else earlier
-    speaker, prefix = Speaker(ctx, stream), f"{key}:" if key else ""
+    speaker, prefix = Speaker(ctx, stream, reports_budget=True), f"{key}:" if key else ""
     messages: list[BaseMessage] = []
     rounds = calls = 0
-    gave_up = False
     while True:
         reply = await speaker.ask(model, [*opening, *messages], toolbox.schemas, f"{prefix}model")
         messages.append(reply)
         rounds, calls = rounds + 1, calls + len(reply.tool_calls)
         if not reply.tool_calls:
+            gave_up = OVER_BUDGET in reply.response_metadata
             break
-        # The last round's calls are over budget too: no round would be left to report what they did.
+        # The last round's calls are over the limit too: no round would be left to report what they did.
         if gave_up := rounds >= max_rounds or calls > max_tool_calls:
             messages += [
                 refusal(call, "The call did not run: the budget is spent.") for call in reply.tool_calls

@@ -1,22 +1,26 @@
 """One model round as one step: it streams inside the step, so a replay neither asks nor streams again."""
 
 import json
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager
+from functools import reduce
 from typing import Any, cast
 from uuid import uuid4
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
-from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.messages.ai import UsageMetadata, add_ai_message_chunks, add_usage
 
 from mekik_django import mekik
 from mekik_django.agents.text import tool_name
-from mekik_django.engine.scope import current_turn
+from mekik_django.engine.errors import BudgetSpent
 from mekik_django.ilmek import Context
+from mekik_django.mekik.model_calls import ModelCall, require_budget
 
 #: In a reply's `response_metadata`: the ids of the calls whose arguments were not a JSON object.
 MALFORMED = "mekik_malformed_calls"
+#: There too: no model was asked, and the text is the budget's message.
+OVER_BUDGET = "mekik_over_budget"
 #: The field by which a provider says that it finished. Their clients take a stream that just ends as whole.
 _FINISHED = {"anthropic": "stop_reason"}
 
@@ -36,7 +40,7 @@ async def ask_model(
 ) -> AIMessage:
     """Return the model's reply, or on a replay the recorded one. An abort cuts the round off.
 
-    `tools` is a toolbox's `schemas`. With `stream`, the text is shown as it arrives.
+    `tools` is a toolbox's `schemas`. With `stream`, the text is shown as it arrives. Raises `BudgetSpent`.
     """
     return await Speaker(ctx, stream).ask(model, messages, tools, key)
 
@@ -50,8 +54,10 @@ def require_ilmek(ctx: object) -> None:
 class Speaker:
     """Shows the text of successive rounds, each as a paragraph of its own."""
 
-    def __init__(self, ctx: Context, stream: bool) -> None:
+    def __init__(self, ctx: Context, stream: bool, *, reports_budget: bool = False) -> None:
+        """With `reports_budget`, a spent budget gives a reply that says so, and not `BudgetSpent`."""
         require_ilmek(ctx)
+        self._reports_budget = reports_budget
         self._ctx = ctx
         self._stream = stream
         self._has_spoken = False
@@ -64,9 +70,17 @@ class Speaker:
         key: str,
     ) -> AIMessage:
         async def round() -> dict[str, Any]:
+            try:
+                await require_budget()
+            except BudgetSpent as spent:
+                if not self._reports_budget:
+                    raise
+                # Recorded as the round's reply, or a replay could go on from here and take another path.
+                await self._show(str(spent), begins=True)
+                return {"content": str(spent), "response_metadata": {OVER_BUDGET: True}}
             bound = model.bind_tools([dict(tool) for tool in tools]) if tools else model
             chunks: list[AIMessage] = []
-            try:
+            with _accounted(model, chunks):
                 replies = cast(AsyncGenerator[AIMessage, None], bound.astream(list(messages)))
                 async with aclosing(replies):
                     has_begun = False
@@ -75,8 +89,6 @@ class Speaker:
                         if chunk.text:
                             await self._show(str(chunk.text), begins=not has_begun)
                             has_begun = True
-            finally:
-                _note_usage(model, chunks)
             return _recorded(chunks)
 
         return AIMessage(**await self._ctx.step(key, round, cancellable=True))
@@ -111,6 +123,7 @@ def _recorded(chunks: Sequence[AIMessage]) -> dict[str, Any]:
         "content": reply.content,
         "additional_kwargs": reply.additional_kwargs,
         "response_metadata": {**metadata, MALFORMED: [c["id"] for c in calls if c["args"] is None]},
+        "usage_metadata": usage_of(chunks),
         "tool_calls": [
             {"id": c["id"], "name": tool_name(c["name"] or "_"), "args": c["args"] or {}} for c in calls
         ],
@@ -127,16 +140,28 @@ def _whole_object(text: str | None) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _note_usage(model: BaseChatModel, chunks: Sequence[AIMessage]) -> None:
-    scope = current_turn.get()
-    usages = [chunk.usage_metadata for chunk in chunks if chunk.usage_metadata]
-    if scope is None or not usages:
-        return
-    names = (chunk.response_metadata.get("model_name") for chunk in chunks)
-    usage = {
-        "model": next(filter(None, names), type(model).__name__),
-        "input_tokens": sum(usage["input_tokens"] for usage in usages),
-        "output_tokens": sum(usage["output_tokens"] for usage in usages),
-    }
-    # Not the step's key: a round that is asked again is paid for again.
-    scope.note(f"usage:{uuid4().hex[:12]}", usage)
+def usage_of(messages: Iterable[BaseMessage]) -> UsageMetadata | None:
+    """The sum, or `None` if none of them reports any."""
+    usages = [each.usage_metadata for each in messages if isinstance(each, AIMessage) and each.usage_metadata]
+    return reduce(add_usage, usages) if usages else None
+
+
+@contextmanager
+def _accounted(model: BaseChatModel, chunks: Sequence[AIMessage]) -> Iterator[None]:
+    """Around a call, during which `chunks` fills. One that is cut off is paid for all the same."""
+    names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
+    call = ModelCall(next((name for name in names if isinstance(name, str)), type(model).__name__))
+
+    def end(error: BaseException | None) -> None:
+        about = {key: value for chunk in chunks for key, value in chunk.response_metadata.items() if value}
+        call.end(
+            usage_of(chunks), model=about.get("model_name"), provider=about.get("model_provider"), error=error
+        )
+
+    try:
+        with call.span.current():
+            yield
+    except BaseException as error:
+        end(error)
+        raise
+    end(None)

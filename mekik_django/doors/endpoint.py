@@ -17,6 +17,7 @@ from mekik_django.conf import mekik_settings
 from mekik_django.doors.door import Door, Envelope, HttpError, Policy, Stream, read_json
 from mekik_django.doors.guard import caller_of, leave_request_thread
 from mekik_django.engine.logs import about
+from mekik_django.engine.tracing import caused_by
 from mekik_django.engine.worker.serving import serve, worker_for
 from mekik_django.protocol.errors import RateLimited
 from mekik_django.protocol.ids import mint_reference
@@ -31,7 +32,7 @@ def endpoint_urls(route: str, door: Door, policy: Policy) -> list[URLPattern]:
     """The endpoint with and without a slash: clients add one or not, and a redirect would lose the POST."""
 
     async def endpoint(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
-        with about(door.app.name, ""):
+        with about(door.app.name, ""), caused_by(request.headers):
             return await _respond(request, door, policy)
 
     view = door_view(endpoint, door.app)

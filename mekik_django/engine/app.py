@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, partial
+from typing import Any, Literal, Self
 
 from mekik_django.catalogs.components import Component
 from mekik_django.catalogs.skills import SkillSource
+from mekik_django.engine.budget import BudgetOption, refusal_under
 from mekik_django.engine.ports import Backplane, Environment, Storage
+from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.engine.runtime import Runtime
 
 Callback = Callable[..., Any]
@@ -35,6 +37,7 @@ class Options:
     storage: Storage | None = None
     backplane: Backplane | None = None
     when_busy: Literal["refuse", "queue"] = "refuse"
+    budget: BudgetOption = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +65,30 @@ class App:
     def backplane(self) -> Backplane | None:
         return self.options.backplane or self.env.default_backplane()
 
+    async def over_budget(self, conversation: ConversationRecord) -> str | None:
+        """The sentence for the customer, if the conversation's owner has spent the budget."""
+        if callable(budget := self.options.budget):
+            budget = await self.env.call(budget, ConversationInfo.of(conversation))
+        if budget is None:
+            return None
+        return await self.storage.read(partial(refusal_under, budget, self.storage.usage, conversation))
+
+    def over_budget_now(self, conversation: ConversationRecord) -> str | None:
+        """The same, on the caller's thread and in the caller's transaction."""
+        if callable(budget := self.options.budget):
+            budget = self.env.call_now(budget, ConversationInfo.of(conversation))
+        return refusal_under(budget, self.storage.usage, conversation)
+
 
 @dataclass(frozen=True)
 class ConversationInfo:
     id: str
     user_id: str
+    tenant: str = ""
+
+    @classmethod
+    def of(cls, conversation: ConversationRecord) -> Self:
+        return cls(conversation.id, conversation.owner.id, conversation.owner.tenant)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,10 @@ class UserError(Exception):
     """An error whose text is meant for the user, and is shown even with `DEBUG` off."""
 
 
+class BudgetSpent(UserError):
+    """A model was not called, because the owner's budget is spent. The text is the budget's `message`."""
+
+
 class Misfit(Exception):
     """The stored run needs a node that this process's graph lacks. None of it has run."""
 

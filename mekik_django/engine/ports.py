@@ -103,6 +103,9 @@ class Environment(Protocol):
     async def call(self, fn: Callable[..., Any], *args: Any, pool: PoolName = "callbacks") -> Any:
         """Await an `async def`. Run anything else through `run_sync`, where it may block or use the ORM."""
 
+    def call_now(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Call a `def` or an `async def` from blocking code."""
+
     def full_pools(self) -> list[PoolName]:
         """It also logs them."""
 

@@ -24,6 +24,8 @@ class Run:
     emit: Callable[[Event], None]
     checkpointer: TurnCheckpointer
     turn: TurnRecord
+    #: Whether `require_budget` may ever refuse a call to a model.
+    has_budget: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from mekik_django.catalogs.skills import SkillSource
 from mekik_django.engine.ports import Forms, PoolName
 from mekik_django.engine.rules.questions import Pause
-from mekik_django.engine.rules.records import TaskRecord, TurnRecord
+from mekik_django.engine.rules.records import TaskRecord, TurnRecord, Usage
 from mekik_django.protocol.history import Said
 
 
@@ -54,6 +54,12 @@ class TurnScope(Protocol):
 
     def hand_off(self, reason: str) -> None:
         """Have the conversation wait for staff once this turn ends. Call it on the loop's thread."""
+
+    async def require_budget(self) -> None:
+        """Raise `BudgetSpent` if the owner has used all the tokens that the app allows."""
+
+    def record_usage(self, usage: Usage) -> None:
+        """Store what a call to a model used, from any thread. Without tokens, it reported none."""
 
     def note(self, key: str, value: Any) -> None:
         """Store a value with the turn, off the wire. A later value under the same key replaces it."""

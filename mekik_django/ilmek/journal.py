@@ -19,6 +19,7 @@ from typing import Any
 from . import codec
 from .checkpoint import Entry
 from .errors import InvalidStep, JournalMismatch, StepInDoubt, Unstorable
+from .observing import observer
 from .parts import is_async
 from .session import Pause, Session, StorageFailed, call_plain
 
@@ -32,6 +33,8 @@ _LOOKS_NESTED = re.compile(r"(#\d+%*)([/>])")
 @dataclass(slots=True)
 class _Step:
     journal: "Journal"
+    #: The key as it was given, and as it is numbered in the journal.
+    name: str
     key: str
     outer: "_Step | None"
     atomic: bool
@@ -124,13 +127,14 @@ class Journal:
             raise InvalidStep(f"the step {key!r} needs a function, not its result: pass `lambda: ...`")
         if atomic and is_async(fn):
             raise _not_plain(key)
-        key = self._claim(key, outer)
+        name, key = key, self._claim(key, outer)
         if key in self._entries:
             return self._replay(key)
         if asyncio.get_running_loop() is not session.loop:
             raise InvalidStep(f"the step {key!r} was called from another event loop: use an `async def` node")
         step = _Step(
             self,
+            name,
             key,
             outer,
             atomic=atomic,
@@ -255,10 +259,11 @@ class Journal:
                     if mark and not session.ended:
                         await self._write(step.key, None)  # It never began, so nothing is in doubt.
                     raise
-            if step.atomic:
-                await self._perform_atomically(step, fn)
-                return None
-            value = await session.call(fn)
+            with observer.get()("step", step.name):
+                if step.atomic:
+                    await self._perform_atomically(step, fn)
+                    return None
+                value = await session.call(fn)
             try:
                 text = _value_text(step, value)
             except Unstorable as error:

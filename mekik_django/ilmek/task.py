@@ -10,6 +10,7 @@ from .context import Context
 from .errors import IlmekError, NodeExited
 from .events import describe
 from .journal import Journal
+from .observing import observer
 from .parts import Command, Send
 from .plan import check_targets, check_update
 from .session import Session, Unwind
@@ -79,7 +80,8 @@ class TaskRun:
         )
         result = None
         try:
-            result = await session.call(session.shape.nodes[self.node].fn, state, ctx)
+            with observer.get()("node", self.node):
+                result = await session.call(session.shape.nodes[self.node].fn, state, ctx)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as raised:

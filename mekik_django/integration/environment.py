@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.contrib.auth import get_user_model
@@ -57,6 +57,9 @@ class DjangoEnvironment:
     @property
     def debug(self) -> bool:
         return settings.DEBUG
+
+    def call_now(self, fn: Callable[..., Any], *args: Any) -> Any:
+        return (async_to_sync(fn) if iscoroutinefunction(fn) else fn)(*args)
 
     def full_pools(self) -> list[PoolName]:
         return [name for name, pool in list(threads.pools.items()) if pool.load().is_full]

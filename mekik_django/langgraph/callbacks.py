@@ -9,14 +9,13 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp, GraphDrained
 from langgraph.types import Command
 
 from mekik_django.engine.rules.records import digest
-from mekik_django.engine.scope import current_turn
 from mekik_django.ilmek.errors import Unstorable
 from mekik_django.langgraph.context import Context, Stage
 from mekik_django.langgraph.history import streamed_key
@@ -72,7 +71,7 @@ class Nodes(BaseCallbackHandler):
 
 
 class Models(BaseCallbackHandler):
-    """Shows the text of each chat model call as a text chunk of its own, and notes its usage."""
+    """Shows the text of each chat model call as a text chunk of its own."""
 
     run_inline = raise_error = True
     ignore_chain = ignore_agent = True
@@ -80,14 +79,11 @@ class Models(BaseCallbackHandler):
     def __init__(self, stage: Stage, ledger: Ledger) -> None:
         self._session = stage.session
         self._ledger = ledger
-        self._scope = current_turn.get()
-        self._names: dict[UUID, str] = {}
         self._shown: dict[UUID, list[str]] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **details: Any) -> None:
         self._go_on()
         metadata = details.get("metadata") or {}
-        self._names[run_id] = metadata.get("ls_model_name", "")
         # The second is how middleware marks a call of its own, such as a summary of the history.
         if TAG_NOSTREAM not in (details.get("tags") or ()) and "lc_internal_call" not in metadata:
             self._shown[run_id] = []
@@ -102,12 +98,6 @@ class Models(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **details: Any) -> None:
         if texts := self._shown.pop(run_id, None):
             self._ledger.note(streamed_key("".join(texts)))
-        message = getattr(next((g for each in response.generations for g in each), None), "message", None)
-        name = self._names.pop(run_id, "")
-        if self._scope and isinstance(message, AIMessage) and (usage := message.usage_metadata):
-            model = message.response_metadata.get("model_name") or name
-            tokens = {"input_tokens": usage["input_tokens"], "output_tokens": usage["output_tokens"]}
-            self._scope.note(f"usage:{run_id.hex}", {"model": model, **tokens})
 
     def _go_on(self) -> None:
         # A cancellation reaches neither a thread nor a tool that is being left to finish.

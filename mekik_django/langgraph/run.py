@@ -20,6 +20,7 @@ from mekik_django.ilmek import GraphChanged, RecursionLimitError
 from mekik_django.ilmek.parts import Shape
 from mekik_django.ilmek.session import Session
 from mekik_django.langgraph import history
+from mekik_django.langgraph.accounting import Accounts, BudgetCheck
 from mekik_django.langgraph.approvals import pauses_for
 from mekik_django.langgraph.callbacks import Models, Nodes, Tools
 from mekik_django.langgraph.context import Stage, current_stage
@@ -85,10 +86,13 @@ class GraphRun:
     async def _carry_out(self) -> None:
         use_graph_pool()
         current_stage.set(self._stage)
+        callbacks = [self._nodes, Models(self._stage, self._ledger), Accounts(), self._tools]
+        if self._run.has_budget:
+            callbacks.append(BudgetCheck(self._session))
         config: RunnableConfig = {
             **self._thread,
             "recursion_limit": self._limit,
-            "callbacks": [self._nodes, Models(self._stage, self._ledger), self._tools],
+            "callbacks": callbacks,
         }
         stream = self._graph.astream(
             await self._undelivered(),

@@ -3,10 +3,9 @@
 from argparse import ArgumentTypeError
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from django.db.models import QuerySet
-
-from mekik_django.models import Conversation
 
 MAX_DAYS = 100_000
 
@@ -18,9 +17,9 @@ def days(text: str) -> float:
     raise ArgumentTypeError(f"{text!r} is not a number of days, such as 90 or 0.5")
 
 
-def in_batches(conversations: QuerySet[Conversation], size: int) -> Iterator[list[str]]:
+def in_batches(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
     """Their ids. No cursor stays open between batches, which on SQLite would lock the writer out."""
-    ids = conversations.order_by("id").values_list("id", flat=True)
+    ids = rows.order_by("id").values_list("id", flat=True)
     batch = list(ids[:size])
     while batch:
         yield batch

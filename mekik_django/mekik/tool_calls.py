@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from mekik_django.catalogs.components import emit_chunk, next_id, require_name, wire_object
 from mekik_django.engine.errors import UserError
+from mekik_django.engine.tracing import calling_tool
 from mekik_django.ilmek.session import Pause
 from mekik_django.mekik.context import Context, Tags, describe, drain, matching
 from mekik_django.protocol.wire import to_wire
@@ -103,7 +104,8 @@ async def tool(
     """
     trace = Trace(ctx, name)
     async with trace.running(params):
-        result = await ctx.step(key or name, fn, atomic=atomic, at_most_once=at_most_once)
+        with calling_tool(name):
+            result = await ctx.step(key or name, fn, atomic=atomic, at_most_once=at_most_once)
         await trace.complete(result)
     return result
 

@@ -10,6 +10,7 @@ from mekik_django.models.boxes import MailboxEntry, OutboxEntry
 from mekik_django.models.conversations import Conversation, FrameBatch, Turn
 from mekik_django.models.graph import Checkpoint, JournalEntry, LangGraphCheckpoint, LangGraphWrite
 from mekik_django.models.interrupts import Interrupt, Vote
+from mekik_django.models.usage import TokenUsage
 
 __all__ = [
     "A2aTask",
@@ -22,6 +23,7 @@ __all__ = [
     "LangGraphWrite",
     "MailboxEntry",
     "OutboxEntry",
+    "TokenUsage",
     "Turn",
     "Vote",
 ]

@@ -120,6 +120,12 @@ class RateLimited(Refusal):
     code = "rate_limited"
 
 
+class OverBudget(Refusal):
+    """The owner has used all the tokens that the app's budget allows for now."""
+
+    code = "over_budget"
+
+
 class NotFound(Refusal):
     """The conversation does not exist, or no longer does."""
 

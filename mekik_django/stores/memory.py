@@ -222,6 +222,21 @@ class InMemoryTaskStore:
                 self._tasks[task_id] = replace(self._tasks[task_id], status=status, updated=draft.now)
 
 
+class InMemoryUsageStore:
+    def __init__(self) -> None:
+        #: By key, the time and the tokens of each call.
+        self._calls: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def spent(self, usage_key: str, since: int) -> int:
+        return sum(tokens for time, tokens in self._calls.get(usage_key, ()) if time >= since)
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            for usage in draft.usage:
+                tokens = usage.input_tokens + usage.output_tokens
+                self._calls[draft.conversation.usage_key].append((draft.now, tokens))
+
+
 class InMemoryStorage:
     """Storage for tests and trials. An `atomic=True` step has no transaction here."""
 
@@ -232,6 +247,7 @@ class InMemoryStorage:
         self.conversations = InMemoryConversationStore(self.mailbox)
         self.checkpoints = InMemoryCheckpointStore()
         self.tasks = InMemoryTaskStore(self.conversations)
+        self.usage = InMemoryUsageStore()
         self.listeners: set[Callable[[Sequence[News]], None]] = set()
         self._lock = threading.RLock()
 
@@ -303,6 +319,7 @@ class InMemoryStorage:
                 self.tasks,
                 self.mailbox,
                 self.outbox,
+                self.usage,
                 self.conversations,
             ):
                 store.save([draft])

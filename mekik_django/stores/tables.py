@@ -8,6 +8,7 @@ from mekik_django.stores.checkpoints import OrmCheckpointStore
 from mekik_django.stores.conversations import OrmConversationStore
 from mekik_django.stores.tasks import OrmTaskStore
 from mekik_django.stores.transcript import OrmHistoryStore
+from mekik_django.stores.usage import OrmUsageStore
 
 
 class Tables:
@@ -19,6 +20,7 @@ class Tables:
         self.tasks = OrmTaskStore(alias)
         self.mailbox = OrmMailboxStore(alias)
         self.outbox = OrmOutboxStore(alias)
+        self.usage = OrmUsageStore(alias)
         self.listeners: set[Callable[[Sequence[News]], None]] = set()
 
     def save(self, drafts: Sequence[Draft]) -> None:
@@ -30,6 +32,7 @@ class Tables:
             self.tasks,
             self.mailbox,
             self.outbox,
+            self.usage,
         ):
             store.save(drafts)
 

@@ -9,6 +9,7 @@ their own.
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from queue import Empty, SimpleQueue
@@ -20,6 +21,7 @@ from mekik_django.engine.errors import ReadOnly, StorageError, StorageUnavailabl
 from mekik_django.engine.rules import hooks
 from mekik_django.engine.rules.draft import Append, Change, Draft, News
 from mekik_django.engine.rules.records import ConversationRecord
+from mekik_django.integration.metrics import record_commit
 from mekik_django.protocol.errors import NotFound
 from mekik_django.stores.tables import Tables
 from mekik_django.stores.threads import Threads, resolve
@@ -100,10 +102,17 @@ class Writer:
         if blocked and time.monotonic() >= self._retry_blocked_at:
             yield [min(blocked, key=lambda job: job.blocked_at)]
 
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        began = time.monotonic()
+        with connected(self._alias), writing(self._alias):
+            yield
+        record_commit(time.monotonic() - began)
+
     def _append(self, jobs: Sequence[AppendJob]) -> None:
         appends = [append for job in jobs for append in job.appends]
         try:
-            with connected(self._alias), writing(self._alias):
+            with self._transaction():
                 batches = self._storage.conversations.advance(appends)
                 stored = [(a.conversation_id, b) for a, b in zip(appends, batches, strict=True) if b]
                 self._storage.history.add(stored)
@@ -125,7 +134,7 @@ class Writer:
     def _attempt(self, batch: Sequence[Job], *, again: bool = True) -> Outcomes:
         committing, began = False, time.monotonic()
         try:
-            with connected(self._alias), writing(self._alias):
+            with self._transaction():
                 outcomes = self._decide(batch)
                 self._storage.save([outcome for outcome in outcomes.values() if isinstance(outcome, Draft)])
                 committing = True

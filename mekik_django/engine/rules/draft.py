@@ -6,7 +6,7 @@ so it changes nothing but its draft.
 """
 
 from asyncio import AbstractEventLoop
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from mekik_django.engine.rules.records import (
     Status,
     TaskRecord,
     TurnRecord,
+    Usage,
     numbered,
 )
 from mekik_django.ilmek.checkpoint import Entry
@@ -61,6 +62,8 @@ class Draft:
     #: The database's clock.
     now: int
     created: bool = False
+    #: The place in a trace of the request that this change serves. A turn that it begins is stored with it.
+    cause: Mapping[str, str] | None = None
 
     batches: list[Batch] = field(default_factory=list)
     new_turn: TurnRecord | None = None
@@ -78,6 +81,7 @@ class Draft:
     entries: list[Entry] = field(default_factory=list)
     #: Some entry's key is stored already. Without this, a key that is written twice breaks a constraint.
     replaces_entries: bool = False
+    usage: list[Usage] = field(default_factory=list)
     tasks: list[TaskRecord] = field(default_factory=list)
     task_statuses: dict[str, str] = field(default_factory=dict)
     #: By key, mail that joins the end of the mailbox in place of any with that key, or `None` to remove it.

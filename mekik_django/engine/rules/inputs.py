@@ -12,7 +12,7 @@ from mekik_django.engine.rules import mailbox, pauses, turns
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.questions import ASK, Pause, Vote
 from mekik_django.engine.rules.records import MAX_QUEUED, Mail, TurnRequest, digest, mail_key
-from mekik_django.protocol.errors import AlreadyPosted, RateLimited
+from mekik_django.protocol.errors import AlreadyPosted, OverBudget, RateLimited
 from mekik_django.protocol.frames import Frame, text_frame
 from mekik_django.protocol.history import words_in
 from mekik_django.protocol.ids import mint
@@ -26,11 +26,19 @@ When = timedelta | datetime
 
 
 def receive(
-    draft: Draft, frame: Frame, meta: Mapping[str, Any], *, door: str, client_id: str | None, queues: bool
+    draft: Draft,
+    frame: Frame,
+    meta: Mapping[str, Any],
+    *,
+    door: str,
+    client_id: str | None,
+    queues: bool,
+    over_budget: str | None,
 ) -> None:
     """Take a message from the customer, unless its client id was accepted before.
 
-    Without `queues`, it is refused while a turn runs or a pause is open.
+    Without `queues`, it is refused while a turn runs or a pause is open. With `over_budget`, the sentence
+    that says so, it is refused unless it answers an `ask` or goes to staff.
     """
     conversation, text = draft.conversation, frame["data"]["text"]
     client_key = digest(client_id) if client_id else None
@@ -44,6 +52,8 @@ def receive(
         vote = Vote(text, text, door, conversation.owner.user_pk, final=False)
         pauses.answer(draft, {question.id: vote}, meta, door=door, typed=frame)
         mailbox.spend(draft, key)
+    elif over_budget is not None:
+        raise OverBudget(over_budget)
     elif (queues and not conversation.is_free) or (conversation.queued and conversation.is_free):
         if conversation.queued >= MAX_QUEUED:
             raise RateLimited(f"{MAX_QUEUED} messages are waiting for their turn already")
@@ -90,7 +100,7 @@ def set_timer(
     else:
         due = int(after.timestamp() * 1000)
     key = mail_key(draft.conversation.id, "timer", mint("timer") if name is None else name)
-    mailbox.put(draft, key, kind, {**data, "key": name}, time=due)
+    mailbox.put_for_later(draft, key, kind, {**data, "key": name}, time=due)
     if len(mailbox.waiting(draft, "post", "send")) > MAX_TIMERS:
         raise RateLimited(f"the conversation has {MAX_TIMERS} timers already")
     mailbox.look_at(draft, due)
@@ -144,7 +154,7 @@ def _queue(
 ) -> None:
     turns.store_text(draft, frame, "queued")
     message = {"id": frame["id"], "text": frame["data"]["text"], "meta": meta}
-    mailbox.put(draft, key, "message", {**message, "door": door, "client_key": client_key})
+    mailbox.put_for_later(draft, key, "message", {**message, "door": door, "client_key": client_key})
     draft.conversation.queued += 1
 
 
@@ -152,7 +162,7 @@ def _begin_next(draft: Draft) -> None:
     first, *others = mailbox.waiting(draft, "message")
     mailbox.remove(draft, first.key)
     draft.conversation.queued = len(others)
-    message = first.data
+    message, draft.cause = first.data, first.data.get("cause")
     turns.begin_afresh(
         draft,
         TurnRequest(message["meta"], text=message["text"]),
@@ -173,7 +183,9 @@ def _fire(draft: Draft, timer: Mail) -> None:
         # It was accepted long ago and nobody is there to be refused, so it queues in any app, past any limit.
         frame = text_frame(mint("msg"), "user", timer.data["text"], draft.now)
         key = mail_key(draft.conversation.id, "message", frame["id"])
+        draft.cause = timer.data.get("cause")
         _queue(draft, key, frame, owners_meta(draft), TIMER, None)
+        draft.cause = None
 
 
 def _feed_waits(draft: Draft) -> None:

@@ -32,6 +32,11 @@ def put(draft: Draft, key: str, kind: MailKind, data: Mapping[str, Any], *, time
     draft.active = True
 
 
+def put_for_later(draft: Draft, key: str, kind: MailKind, data: Mapping[str, Any], **when: int) -> None:
+    """For mail that will begin a turn, which then belongs to the trace of the request that sent it."""
+    put(draft, key, kind, {**data, "cause": draft.cause} if draft.cause else data, **when)
+
+
 def remove(draft: Draft, key: str) -> None:
     draft.mail[key] = None
     draft.active = True

@@ -91,6 +91,11 @@ class OutboxStore(Protocol):
         """The oldest for each target."""
 
 
+class UsageStore(Protocol):
+    def spent(self, usage_key: str, since: int) -> int:
+        """The tokens, in and out, from that time on."""
+
+
 class Stores(Protocol):
     @property
     def history(self) -> HistoryStore: ...
@@ -109,6 +114,9 @@ class Stores(Protocol):
 
     @property
     def outbox(self) -> OutboxStore: ...
+
+    @property
+    def usage(self) -> UsageStore: ...
 
 
 def page_length(sizes: Iterable[int]) -> int:

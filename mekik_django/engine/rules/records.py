@@ -113,6 +113,11 @@ class ConversationRecord:
         return Cursor(self.last_seq, self.revision)
 
     @property
+    def usage_key(self) -> str:
+        """Equal for the conversations that share a budget."""
+        return digest(self.app, self.owner.key, self.owner.tenant)
+
+    @property
     def next_attempt(self) -> int:
         """See `Due.attempt`. An aborted turn is not run again."""
         return self.attempts + bool(self.holder) if self.state == "running" and not self.abort else 0
@@ -211,18 +216,20 @@ class TurnRequest:
     answers: Mapping[str, Any] | None = None
     #: What was said before `text` without the agent hearing it. Each has `id`, `role`, `text` and `author`.
     missed: Sequence[Mapping[str, str]] | None = None
+    #: The place in a trace of the request that caused the turn.
+    cause: Mapping[str, str] | None = None
     #: What a newer release stored beside the fields above. It is written back untouched.
     unknown: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         rest = dict(stored)
-        known = {key: rest.pop(key, None) for key in ("meta", "text", "input", "answers", "missed")}
+        known = {key: rest.pop(key, None) for key in ("meta", "text", "input", "answers", "missed", "cause")}
         return cls(**known, unknown=rest)
 
     def as_stored(self) -> dict[str, Any]:
         # The admin's search looks for `text` as the first key.
-        known = {key: getattr(self, key) for key in ("text", "input", "answers", "meta", "missed")}
+        known = {key: getattr(self, key) for key in ("text", "input", "answers", "meta", "missed", "cause")}
         return {**{key: value for key, value in known.items() if value is not None}, **self.unknown}
 
 
@@ -241,6 +248,15 @@ class TurnRecord:
     #: For staff: the full text of a failure.
     error: str = ""
     notes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Of one call to a model."""
+
+    model: str
+    input_tokens: int
+    output_tokens: int
 
 
 @dataclass(frozen=True, slots=True)

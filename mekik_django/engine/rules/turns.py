@@ -124,6 +124,7 @@ def begin(
     conversation.due = draft.now
     conversation.attempts = 0
     conversation.begun = False
+    request = replace(request, cause=draft.cause)
     draft.new_turn = TurnRecord(
         conversation.id, conversation.turn, door, request, start, client_key, conversation.task_id
     )

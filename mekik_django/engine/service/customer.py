@@ -12,9 +12,9 @@ from mekik_django.engine.rules import a2a_tasks, clock, inputs, outbox, pauses, 
 from mekik_django.engine.rules.draft import Change, Draft
 from mekik_django.engine.rules.questions import PauseRules
 from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner, has_seq
-from mekik_django.engine.service.shared import Commands, Snapshot, announce_start, bot_messages
+from mekik_django.engine.service.shared import Commands, Snapshot, announce_start, bot_messages, traced
 from mekik_django.engine.worker.serving import worker_for
-from mekik_django.protocol.errors import NotFound, RateLimited
+from mekik_django.protocol.errors import NotFound, OverBudget, RateLimited
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.ids import mint
 
@@ -86,21 +86,25 @@ class CustomerCommands(Commands):
         task_id: str = "",
         wrapper: Wrapper | None = None,
     ) -> Draft:
-        """Start a turn at once, with a frame from `user_message`. Raises `Busy` or `Interrupted`."""
+        """Start a turn on a frame from `user_message`, or raise `Busy`, `Interrupted` or `OverBudget`."""
         say = partial(turns.say, frame=frame, meta=meta, door=self.door, task_id=task_id)
-        return await self._commit_and_run(conversation_id, say, wrapper)
+        return await self._commit_and_run(
+            conversation_id, await self._in_budget(conversation_id, say), wrapper
+        )
 
     async def receive(
         self, conversation_id: str, frame: Frame, meta: Mapping[str, Any], client_id: str | None
     ) -> Draft:
         """As `say`, for a caller that stays: the message may also wait, answer an `ask`, or go to staff."""
         receive = partial(inputs.receive, door=self.door, client_id=client_id, queues=self.app.queues)
-        return await self._commit_and_run(conversation_id, partial(receive, frame=frame, meta=meta))
+        over_budget = await self._over_budget(conversation_id)
+        change = partial(receive, frame=frame, meta=meta, over_budget=over_budget)
+        return await self._commit_and_run(conversation_id, change)
 
     async def start(self, conversation_id: str, input: Any, meta: Mapping[str, Any]) -> Draft:
         """Start a turn on a graph input, with no message."""
         change = partial(turns.start, input=input, meta=meta, door=self.door)
-        return await self._commit_and_run(conversation_id, change)
+        return await self._commit_and_run(conversation_id, await self._in_budget(conversation_id, change))
 
     async def resume(
         self,
@@ -151,10 +155,23 @@ class CustomerCommands(Commands):
 
     async def _greeting(self, conversation: ConversationRecord) -> list[Frame]:
         if callable(greeting := self.app.options.greeting):
-            greeting = await self.app.env.call(
-                greeting, ConversationInfo(conversation.id, conversation.owner.id)
-            )
+            greeting = await self.app.env.call(greeting, ConversationInfo.of(conversation))
         return bot_messages(greeting)
+
+    async def _over_budget(self, conversation_id: str) -> str | None:
+        if self.app.options.budget is None:
+            return None
+        found = await self.app.storage.read(partial(self._get, conversation_id))
+        return await self.app.over_budget(found) if found else None
+
+    async def _in_budget(self, conversation_id: str, begin: Change) -> Change:
+        """The change that begins a turn, or one that refuses to. A door's wrapper may record the refusal."""
+        sentence = await self._over_budget(conversation_id)
+
+        def refuse(draft: Draft) -> None:
+            raise OverBudget(sentence or "")
+
+        return begin if sentence is None else refuse
 
     def _commit(self, id: str, change: Change, create: ConversationRecord | None = None) -> Awaitable[Draft]:
         # `worker_for` starts the hub, which must listen before the commit, or nobody would hear of it.
@@ -171,11 +188,8 @@ class CustomerCommands(Commands):
                         "too many of your turns are running already; try again when one has ended"
                     )
 
-            return await worker.commit_and_run(
-                self.app,
-                id,
-                within_limits if wrapper is None else lambda draft: wrapper(draft, within_limits),
-            )
+            wrapped = within_limits if wrapper is None else lambda draft: wrapper(draft, within_limits)
+            return await worker.commit_and_run(self.app, id, traced(wrapped))
 
 
 def _give_tenant(draft: Draft, tenant: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from mekik_django.engine.rules import inputs, outbox, pauses, takeover, turns
 from mekik_django.engine.rules.draft import Change, Draft
 from mekik_django.engine.rules.records import ConversationRecord, Owner
-from mekik_django.engine.service.shared import Commands, announce_start, bot_messages, user_message
+from mekik_django.engine.service.shared import Commands, announce_start, bot_messages, traced, user_message
 from mekik_django.ilmek import Unstorable
 from mekik_django.protocol.errors import BadRequest, NotFound
 from mekik_django.protocol.frames import posted_frame
@@ -74,10 +74,11 @@ class ServerCommands(Commands):
             raise BadRequest(f"text must be a string, not {type(text).__name__}")
         frame, conversation = user_message(text), self._existing(conversation_id)
         self.app.env.require_active(conversation.owner)
+        receive = partial(inputs.receive, door=self.door, client_id=None, queues=self.app.queues)
+        over_budget = self.app.over_budget_now(conversation) if after is None else None
 
         def send(draft: Draft) -> None:
-            meta = inputs.owners_meta(draft)
-            inputs.receive(draft, frame, meta, door=self.door, client_id=None, queues=self.app.queues)
+            receive(draft, frame, inputs.owners_meta(draft), over_budget=over_budget)
 
         self._commit_now(conversation, _now_or_later(send, "send", {"text": text}, after, key))
 
@@ -135,7 +136,7 @@ class ServerCommands(Commands):
     def _commit_now(
         self, conversation: ConversationRecord, change: Change, create: ConversationRecord | None = None
     ) -> Draft:
-        draft = self.app.storage.commit_now(conversation.id, change, create=create)
+        draft = self.app.storage.commit_now(conversation.id, traced(change), create=create)
         self.app.storage.on_commit(partial(self.app.env.announce, draft.notices, self.app.storage))
         return draft
 

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from mekik_django.engine import tracing
 from mekik_django.engine.app import App
 from mekik_django.engine.rules import pauses
-from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.draft import Change, Draft
 from mekik_django.engine.rules.questions import Pause, Vote
 from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.engine.worker.callers import Cap
@@ -77,6 +78,18 @@ class Commands:
     def _with_pauses(self, found: ConversationRecord) -> Snapshot:
         paused = found.state == "paused"
         return Snapshot(found, self.app.storage.conversations.pauses(found.id) if paused else ())
+
+
+def traced(change: Change) -> Change:
+    """The change, for the trace of the request that is being served now. It may run on another thread."""
+    if (cause := tracing.here()) is None:
+        return change
+
+    def with_cause(draft: Draft) -> None:
+        draft.cause = cause
+        change(draft)
+
+    return with_cause
 
 
 def user_message(text: str, id: str | None = None) -> Frame:

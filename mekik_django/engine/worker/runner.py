@@ -4,25 +4,28 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
+from dataclasses import asdict, replace
+from functools import cache, partial
 from typing import Any
 
+from mekik_django.engine import tracing
 from mekik_django.engine.app import App, ConversationInfo, TurnInfo
-from mekik_django.engine.errors import LeaseLost, Misfit, UserError
+from mekik_django.engine.errors import BudgetSpent, LeaseLost, Misfit, UserError
 from mekik_django.engine.logs import Subject, subject
 from mekik_django.engine.rules import inputs, pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
 from mekik_django.engine.rules.questions import Pause
-from mekik_django.engine.rules.records import TurnRequest, error_line
+from mekik_django.engine.rules.records import TurnRequest, Usage, error_line
 from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
 from mekik_django.engine.scope import current_turn
 from mekik_django.engine.worker.turn_reader import TurnReader
+from mekik_django.engine.worker.turn_span import NOTE, turn_span
 from mekik_django.engine.writing.checkpointer import TurnCheckpointer
 from mekik_django.ilmek import GraphChanged, RecursionLimitError, codec
 from mekik_django.ilmek.events import Event
+from mekik_django.ilmek.observing import observer
 from mekik_django.protocol.frames import Frame
-from mekik_django.protocol.ids import mint_reference, now_ms
+from mekik_django.protocol.ids import mint, mint_reference, now_ms
 from mekik_django.protocol.mapper import Mapper
 from mekik_django.protocol.wire import to_wire
 
@@ -62,15 +65,22 @@ class Runner(TurnReader):
     async def run(self) -> None:
         current_turn.set(self)
         subject.set(Subject(self._app.name, self.conversation_id, self._turn.number))
-        try:
+        span = await turn_span(self._conversation, self._turn, self._app.storage)
+        with span.around():
+            if place := tracing.here():
+                observer.set(tracing.observe)
+                self._note(NOTE, place)
             try:
-                await self.checkpointer.finish(*await self._run_in_time())
-            except LeaseLost:
-                raise
-            except Exception as error:
-                await self.checkpointer.finish(*self._failure(error))
-        except LeaseLost as error:
-            logger.warning("Stopped a turn of %s: %s", self.conversation_id, error)
+                try:
+                    await self.checkpointer.finish(*await self._run_in_time(span))
+                except LeaseLost:
+                    raise
+                except Exception as error:
+                    span.fail(error)
+                    await self.checkpointer.finish(*self._failure(error))
+            except LeaseLost as error:
+                span.fail(error)
+                logger.warning("Stopped a turn of %s: %s", self.conversation_id, error)
 
     def close(self) -> None:
         """Let go of all that is large. A timer that the turn set, even a cancelled one, keeps the runner."""
@@ -89,11 +99,14 @@ class Runner(TurnReader):
         if draft.conversation.holder == self.checkpointer.holder:
             turns.hand_over(draft)
 
-    async def _run_in_time(self) -> Ending:
+    async def _run_in_time(self, span: tracing.Span) -> Ending:
         seconds = self._env.settings.max_turn_seconds
         try:
             async with asyncio.timeout(seconds) as limit:
-                return await self._ending(await self._drive())
+                outcome = await self._drive()
+                span.set({"mekik.outcome": type(outcome).__name__.lower()})
+                span.fail(outcome.errors[0][1] if isinstance(outcome, Failed) and outcome.errors else None)
+                return await self._ending(outcome)
         except _AbortedInCallback:
             return await self._ending(Aborted())
         except TimeoutError:
@@ -114,6 +127,10 @@ class Runner(TurnReader):
                 logger.warning("Leaving a turn of %s to another process: %s", self.conversation_id, misfit)
                 self.passed = self._turn.number
                 return [], turns.hand_over
+            case Failed([(_, BudgetSpent() as spent), *_] as errors) if all(
+                isinstance(e, BudgetSpent) for _, e in errors
+            ):
+                return self._failure(spent)
             case Failed(errors):
                 message = self._mapper.failed([(node, self.describe(error)) for node, error in errors])
                 text = "; ".join(f"{node}: {self._for_staff(error)}" for node, error in errors)
@@ -151,8 +168,21 @@ class Runner(TurnReader):
             # `app.send` checked this when it set the timer, which may be long ago.
             owner = self._conversation.owner
             await self._patiently(partial(self.call, self._env.require_active, owner, pool="engine"))
+        if request.answers is None and not self._conversation.begun:
+            # The door has checked this, but a message may have been queued, or a timer set, long ago.
+            await self.require_budget()
         meta, limit = await self._meta_with_context(), options.recursion_limit
-        run = Run(self.conversation_id, meta, limit, self.abort, self._emit, self.checkpointer, self._turn)
+        has_budget = options.budget is not None
+        run = Run(
+            self.conversation_id,
+            meta,
+            limit,
+            self.abort,
+            self._emit,
+            self.checkpointer,
+            self._turn,
+            has_budget,
+        )
         if self._conversation.begun:
             return await runtime.proceed(run)
         if request.answers is not None:
@@ -166,7 +196,7 @@ class Runner(TurnReader):
         """The request's `meta`, with the app's context under the key `mekik`."""
         get_context, request = self._app.options.context, self._turn.request
         if get_context and "mekik" not in request.meta:
-            about = ConversationInfo(self.conversation_id, self._conversation.owner.id)
+            about = ConversationInfo.of(self._conversation)
             turn = TurnInfo(request.text or "", request.meta.get("client", {}))
             if context := await self._callback(get_context, about, turn):
                 # It is used as it will read back, so that a worker which takes over sees the same.
@@ -233,13 +263,36 @@ class Runner(TurnReader):
                 *(pause.id, self.conversation_id, result),
             )
 
+    async def require_budget(self) -> None:
+        if self._app.options.budget is not None:
+            await self.checkpointer.flush()  # The turn's own calls so far count too.
+            await super().require_budget()
+
+    def record_usage(self, usage: Usage) -> None:
+        if usage.input_tokens or usage.output_tokens:
+            self.note(f"usage:{mint('call')}", asdict(usage))
+            self._on_loop(self.checkpointer.record_usage, usage)
+        elif self._app.options.budget is not None:
+            _warn_of_no_usage(self._app.name, usage.model)
+
     def note(self, key: str, value: Any) -> None:
-        value = codec.copy(value)
+        self._on_loop(self._note, key, codec.copy(value))
+
+    def _on_loop(self, fn: Callable[..., None], *args: Any) -> None:
         if threading.get_ident() == self._thread:
-            self._note(key, value)
+            fn(*args)
         else:
-            self._loop.call_soon_threadsafe(self._note, key, value)
+            self._loop.call_soon_threadsafe(fn, *args)
 
     def _note(self, key: str, value: Any) -> None:
         self._notes = {**self._notes, key: value}
         self.checkpointer.change_turn(notes=self._notes)
+
+
+@cache
+def _warn_of_no_usage(app: str, model: str) -> None:
+    logger.warning(
+        "The app %r has a budget, but the model %r reports no token usage, so its calls do not count. "
+        "A model that streams may need an option such as stream_usage=True.",
+        *(app, model),
+    )

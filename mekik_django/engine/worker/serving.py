@@ -33,6 +33,11 @@ def serve(app: App) -> Worker:
     return worker
 
 
+def all_workers() -> list[Worker]:
+    """Of every loop. It may be called from any thread."""
+    return list(_workers.values())
+
+
 def serve_mounted() -> None:
     for app in list(mounted.values()):
         serve(app)

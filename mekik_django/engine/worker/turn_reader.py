@@ -9,10 +9,10 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from mekik_django.engine.app import App
-from mekik_django.engine.errors import StorageUnavailable
+from mekik_django.engine.errors import BudgetSpent, StorageUnavailable
 from mekik_django.engine.rules.questions import DECIDE, Pause, Use
 from mekik_django.engine.rules.reading import HistoryStore, frames_since
-from mekik_django.engine.rules.records import ConversationRecord, Cursor, TaskRecord, TurnRecord
+from mekik_django.engine.rules.records import ConversationRecord, Cursor, TaskRecord, TurnRecord, Usage
 from mekik_django.engine.writing.writes import PATIENCE_SECONDS, RETRY_SECONDS
 from mekik_django.ilmek import events
 from mekik_django.protocol.frames import Frame
@@ -24,6 +24,7 @@ T = TypeVar("T")
 class TurnReader:
     def __init__(self, app: App, conversation: ConversationRecord, turn: TurnRecord) -> None:
         self.conversation_id = conversation.id
+        self.app_name = app.name
         self.skills = app.skills
         self.call, self.forms = app.env.call, app.env.forms
         self._app = app
@@ -90,6 +91,15 @@ class TurnReader:
         """A reader keeps nothing."""
 
     def hand_off(self, reason: str) -> None:
+        """A reader keeps nothing."""
+
+    async def require_budget(self) -> None:
+        if (
+            sentence := await self._patiently(partial(self._app.over_budget, self._conversation))
+        ) is not None:
+            raise BudgetSpent(sentence)
+
+    def record_usage(self, usage: Usage) -> None:
         """A reader keeps nothing."""
 
     def note(self, key: str, value: Any) -> None:

@@ -16,7 +16,7 @@ from mekik_django.engine.ports import Environment
 from mekik_django.engine.rules import takeover, turns
 from mekik_django.engine.rules.draft import BATCH_CHARACTERS, Append, Change, Draft
 from mekik_django.engine.rules.questions import Pause
-from mekik_django.engine.rules.records import ConversationRecord
+from mekik_django.engine.rules.records import ConversationRecord, Usage
 from mekik_django.engine.writing.backlog import Backlog
 from mekik_django.engine.writing.batching import Batcher
 from mekik_django.ilmek import Abort
@@ -51,6 +51,7 @@ class Progress:
     replaces_entries: bool = False
     turn_changes: dict[str, Any] = field(default_factory=dict)
     used: list[Pause] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
     #: The reason that a node gave for wanting a person.
     hand_off: str | None = None
     last: Change | None = None
@@ -63,7 +64,7 @@ class Progress:
         draft.drop_journal = self.drop_journal
         draft.entries, draft.replaces_entries = self.entries, self.replaces_entries
         draft.turn_changes.update(self.turn_changes)
-        draft.amended = self.used
+        draft.amended, draft.usage = self.used, self.usage
         if self.hand_off is not None:
             takeover.ask_for_staff(draft, self.hand_off)
         if self.last:
@@ -128,6 +129,11 @@ class WriteQueue:
     def record_use(self, pause: Pause) -> None:
         """Store what became of a pause's answer, with the next write. That comes before any step runs."""
         self._progress().used.append(pause)
+
+    def record_usage(self, usage: Usage) -> None:
+        """Store it soon, since other processes hold the same owner to a budget."""
+        self._progress().usage.append(usage)
+        self._soon()
 
     def hand_off(self, reason: str) -> None:
         """Ask for a person, with the next write."""

@@ -99,7 +99,7 @@ def _document(conversation: Conversation) -> dict[str, Any]:
 
 def _mail(mail: Mail) -> dict[str, Any]:
     # A turn's `meta` holds the customer's claims, which the export leaves out of the turns too.
-    data = {key: value for key, value in mail.data.items() if key not in ("meta", "client_key")}
+    data = {key: value for key, value in mail.data.items() if key not in ("meta", "client_key", "cause")}
     return {"kind": mail.kind, "time": mail.time, "data": data}
 
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from mekik_django.conf import mekik_settings
 from mekik_django.management.selection import days, in_batches
-from mekik_django.models import Conversation, Interrupt, MailboxEntry, OutboxEntry, Vote
+from mekik_django.models import Conversation, Interrupt, MailboxEntry, OutboxEntry, TokenUsage, Vote
 from mekik_django.stores.transactions import writing
 
 #: SQLite's other writers poll for the lock at most this far apart, and get it only in a gap.
@@ -24,16 +24,15 @@ class Command(BaseCommand):
         parser.add_argument("--days", type=days, required=True, help="days since the last activity")
         parser.add_argument("--app", action="append", help="only this app; may be repeated")
         parser.add_argument("--empty", action="store_true", help="only those in which no turn ever ran")
+        parser.add_argument("--usage", action="store_true", help="also delete token usage of that age")
         parser.add_argument("--batch-size", type=int, default=200, help="conversations per transaction")
         parser.add_argument("--dry-run", action="store_true", help="count, and delete nothing")
 
     def handle(self, *args: Any, **options: Any) -> None:
         alias = mekik_settings().database
-        old = Conversation.objects.using(alias).filter(
-            updated_at__lt=timezone.now() - timedelta(days=options["days"])
-        )
-        if options["app"]:
-            old = old.filter(app__in=options["app"])
+        long_ago = timezone.now() - timedelta(days=options["days"])
+        of_the_apps = Q(app__in=options["app"]) if options["app"] else Q()
+        old = Conversation.objects.using(alias).filter(of_the_apps, updated_at__lt=long_ago)
         if options["empty"]:
             old = old.filter(turn_number=0)
         if options["batch_size"] < 1:
@@ -51,6 +50,19 @@ class Command(BaseCommand):
             if waiting := old.filter(at_rest).exclude(settled).count():
                 kept += f", and {waiting} that wait for staff, a timer or the delivery of an event"
             self.stdout.write(f"{done} conversation(s). {kept}.")
+        if options["usage"]:
+            usage = TokenUsage.objects.using(alias).filter(of_the_apps, created_at__lt=long_ago)
+            self._prune_usage(usage, options)
+
+    def _prune_usage(self, usage: QuerySet[TokenUsage], options: dict[str, Any]) -> None:
+        count = usage.count()
+        if not options["dry_run"]:
+            for ids in in_batches(usage, options["batch_size"]):
+                usage.filter(id__in=ids).delete()
+        if options["verbosity"]:
+            self.stdout.write(
+                f"{'Would delete' if options['dry_run'] else 'Deleted'} {count} row(s) of token usage."
+            )
 
     def _delete(self, doomed: QuerySet[Conversation], size: int) -> int:
         deleted = 0

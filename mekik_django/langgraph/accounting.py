@@ -1,0 +1,121 @@
+"""LangChain callbacks that give a run its spans, store its token usage, and hold it to the app's budget."""
+
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.outputs import LLMResult
+from langgraph.errors import GraphBubbleUp
+
+from mekik_django.engine import tracing
+from mekik_django.ilmek.session import Session
+from mekik_django.langgraph.threads import OwnCallbacks, on_loop, wait_on
+from mekik_django.mekik.model_calls import ModelCall, require_budget
+
+
+class Accounts(BaseCallbackHandler):
+    """A call that another callback refuses gets no end, so its span is never exported."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._turn = tracing.here()
+        self._calls: dict[UUID, ModelCall] = {}
+        #: The spans of the nodes and tools that are running.
+        self._spans: dict[UUID, tracing.Span] = {}
+        #: For each open LangChain run, the namespace of its node, and the nearest of those spans.
+        self._within: dict[UUID | None, tuple[str, tracing.Span]] = {}
+
+    @property
+    def ignore_chain(self) -> bool:
+        return self._turn is None
+
+    #: LangChain counts tools under this.
+    ignore_agent = ignore_chain
+
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
+    ) -> None:
+        metadata, around = details.get("metadata") or {}, self._within.get(parent_run_id)
+        namespace = metadata.get("langgraph_checkpoint_ns")
+        if namespace and (around is None or around[0] != namespace):
+            span = tracing.node_span(metadata.get("langgraph_node", ""), around[1] if around else self._turn)
+            # LangChain reports the end from another context, so this could not be undone there.
+            span.take_over_context()
+            self._spans[run_id], around = span, (namespace, span)
+        if around:
+            self._within[run_id] = around
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
+        self._end(run_id, None)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
+        self._end(run_id, error)
+
+    def on_tool_start(
+        self,
+        serialized: Any,
+        input_str: str,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        **details: Any,
+    ) -> None:
+        if around := self._within.get(parent_run_id):
+            self._spans[run_id] = span = tracing.tool_span(serialized["name"], around[1])
+            self._within[run_id] = around[0], span
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
+        self._end(run_id, None)
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
+        self._end(run_id, error)
+
+    def on_chat_model_start(
+        self,
+        serialized: Any,
+        messages: Any,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        **details: Any,
+    ) -> None:
+        around = self._within.get(parent_run_id)
+        name = (details.get("metadata") or {}).get("ls_model_name") or (serialized or {}).get("name", "")
+        self._calls[run_id] = ModelCall(name, around[1] if around else None)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **details: Any) -> None:
+        self._end_call(run_id, response, None)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
+        self._end_call(run_id, details.get("response"), error)
+
+    def _end_call(self, run_id: UUID, response: LLMResult | None, error: BaseException | None) -> None:
+        if call := self._calls.pop(run_id, None):
+            generations = (one for each in (response.generations if response else ()) for one in each)
+            message = getattr(next(generations, None), "message", None)
+            about, tokens = (
+                getattr(message, "response_metadata", {}),
+                getattr(message, "usage_metadata", None),
+            )
+            call.end(tokens, model=about.get("model_name"), provider=about.get("model_provider"), error=error)
+
+    def _end(self, run_id: UUID, error: BaseException | None) -> None:
+        self._within.pop(run_id, None)
+        if span := self._spans.pop(run_id, None):
+            span.end(None if isinstance(error, GraphBubbleUp) else error)
+
+
+class BudgetCheck(OwnCallbacks):
+    """Raises `BudgetSpent` before a call to a model. It is called on a thread."""
+
+    raise_error = True
+    ignore_llm = ignore_chain = ignore_agent = ignore_retriever = ignore_custom_event = True
+
+    def __init__(self, session: Session) -> None:
+        self._loop = session.loop
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
+        # A sync call from an async node blocks the loop, so nothing can be asked of the database.
+        if not on_loop(self._loop):
+            wait_on(self._loop, require_budget(), "")
