@@ -30,7 +30,7 @@ WATCH_SECONDS = 0.25
 LOG_EVERY_SECONDS = 10
 _SERVERS = ("postgresql", "mysql")
 #: Besides queries, these methods of a connection wait for the server.
-_ROUND_TRIPS = ("_commit", "_rollback", "_set_autocommit", "is_usable")
+_ROUND_TRIPS = ("init_connection_state", "_commit", "_rollback", "_set_autocommit", "is_usable")
 
 
 class _ThisThread(threading.local):
@@ -60,7 +60,7 @@ def cuts() -> int:
     return _this_thread.cuts
 
 
-def set_options(alias: str, *, leave_pool: bool) -> None:
+def limit_connecting(alias: str, *, leave_pool: bool) -> None:
     """Have this thread give up on a server that takes a new connection and then says nothing.
 
     With `leave_pool`, it connects past Django's pool, which slow tools can empty.
@@ -68,6 +68,7 @@ def set_options(alias: str, *, leave_pool: bool) -> None:
     if alias not in connections or connections[alias].vendor not in _SERVERS:
         return
     connection: Any = connections[alias]
+    _time_round_trips(connection)
     options = {"connect_timeout": ceil(mekik_settings().query_seconds), **connection.settings_dict["OPTIONS"]}
     # A pool makes its connections itself, with the options of whichever thread comes first.
     if not options.pop("pool", None) or leave_pool:
@@ -77,9 +78,12 @@ def set_options(alias: str, *, leave_pool: bool) -> None:
 
 def watch(sender: Any, connection: Any, **kwargs: Any) -> None:
     """Receives `connection_created`. It changes nothing for a query outside `deadlines`."""
-    is_new = not hasattr(connection, "mekik_opened")
     connection.mekik_opened = time.monotonic()
-    if is_new and connection.vendor in _SERVERS:
+    _time_round_trips(connection)
+
+
+def _time_round_trips(connection: Any) -> None:
+    if connection.vendor in _SERVERS and "is_usable" not in vars(connection):
         # Not at the end, from where `connection.execute_wrapper` removes its own.
         connection.execute_wrappers.insert(0, partial(_in_time, connection))
         for name in _ROUND_TRIPS:
@@ -91,9 +95,11 @@ def _in_time(connection: Any, round_trip: Callable[..., T], *args: Any) -> T:
         return round_trip(*args)
     watchdog = _watchdog()
     watchdog.begin(connection.connection)
+    _this_thread.has_deadlines = False  # A query that this call makes is under the same deadline.
     try:
         return round_trip(*args)
     finally:
+        _this_thread.has_deadlines = True
         _this_thread.cuts += not watchdog.end()
 
 

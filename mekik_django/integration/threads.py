@@ -18,7 +18,7 @@ from mekik_django.integration.connections import (
     deadlines,
     discard_if_suspect,
     leave_test_database,
-    set_options,
+    limit_connecting,
 )
 from mekik_django.integration.pools import Pool
 
@@ -34,7 +34,7 @@ pools: dict[PoolName, Pool] = {}
 
 def take_role(role: Role, alias: str = "") -> None:
     _this_thread.role = role
-    set_options(alias or mekik_settings().database, leave_pool=role in ("writer", "reader"))
+    limit_connecting(alias or mekik_settings().database, leave_pool=role in ("writer", "reader"))
 
 
 def current_role() -> Role | None:

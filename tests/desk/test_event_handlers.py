@@ -10,6 +10,7 @@ from django.db import transaction
 
 from mekik_django import MekikApp
 from mekik_django.engine.rules.outbox import MAX_ATTEMPTS
+from mekik_django.engine.rules.records import Due
 from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.models import OutboxEntry
 from mekik_django.stores import InMemoryStorage
@@ -195,7 +196,7 @@ async def test_a_conversation_whose_row_is_locked_takes_up_one_place_however_oft
     monkeypatch.setattr(storage, "commit", lambda *arguments: asyncio.Future())
     courier = worker_of(MekikApp(graph, storage=storage)).courier
     for _ in range(20):
-        courier.visit("locked")
+        courier.visit(Due("locked", "desk", "outbox_due"))
         await asyncio.sleep(0)
     assert len(courier.tasks) == 1
     await stop_workers(grace=0)

@@ -101,7 +101,7 @@ def test_a_transcript_takes_a_fixed_number_of_queries(admin_client, admin_user, 
 def test_paging_shows_every_frame_and_turn_once(admin_client, admin_user, monkeypatch, per_turn, start, link):
     monkeypatch.setattr("mekik_django.admin.transcript.PAGE_FRAMES", 40)
     monkeypatch.setattr("mekik_django.admin.transcript.PAGE_LINES", 25)
-    monkeypatch.setattr("mekik_django.stores.transcript.MAX_CHARACTERS", 3000)
+    monkeypatch.setattr("mekik_django.engine.rules.reading.PAGE_CHARACTERS", 3000)
     long_conversation(100, per_turn, admin_user)
     pages, queue = [], [start]
     while queue:

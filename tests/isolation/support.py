@@ -86,7 +86,8 @@ class Proxy:
     def __init__(self, port):
         self._port = port
         self._tasks, self._writers = [], []
-        self.is_silent = False
+        #: If set, a connection also goes silent at these bytes.
+        self.last_words = None
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._connect, "127.0.0.1", 0)
@@ -105,15 +106,16 @@ class Proxy:
             task.cancel()
 
     async def _connect(self, reader, writer):
-        self._writers.append(writer)
-        if not self.is_silent:
-            from_server, to_server = await asyncio.open_connection("127.0.0.1", self._port)
-            self._writers.append(to_server)
-            self._tasks += map(asyncio.create_task, [_pipe(reader, to_server), _pipe(from_server, writer)])
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", self._port)
+        self._writers += writer, to_server
+        self._tasks += map(
+            asyncio.create_task, [self._pipe(reader, to_server), self._pipe(from_server, writer)]
+        )
 
-
-async def _pipe(reader, writer):
-    with suppress(ConnectionError):
-        while data := await reader.read(65536):
-            writer.write(data)
-    writer.close()
+    async def _pipe(self, reader, writer):
+        with suppress(ConnectionError):
+            while data := await reader.read(65536):
+                if self.last_words is not None and self.last_words in data:
+                    return
+                writer.write(data)
+        writer.close()

@@ -77,11 +77,20 @@ async def test_connections_that_go_silent_are_cut_and_replaced(site, monkeypatch
             assert (site.payments("silent"), attempts(site, tab)) == (1, 0)
             assert "did not answer in QUERY_SECONDS" in node.log.read_text()
 
-            proxy.is_silent = True  # Now to new connections too.
-            proxy.silence()
-            assert await health(node) == (503, "unavailable\n")
-            proxy.is_silent = False
-            await until_health(node, 200)
+
+@pytest.mark.parametrize("last_words", [b"", pytest.param(b"set_config", marks=pytest.mark.slow)])
+async def test_a_database_that_does_not_answer_fails_the_health_check_until_it_does(
+    site, monkeypatch, last_words
+):
+    """New connections go silent too: at once, or when Django sets their time zone."""
+    async with Proxy(site.server.port) as proxy:
+        monkeypatch.setitem(site.entry, "PORT", proxy.port)
+        monkeypatch.setitem(site.entry, "TIME_ZONE", "Europe/Istanbul")
+        proxy.last_words = last_words
+        (node,) = await asyncio.to_thread(site.nodes, "uvicorn", QUERY_SECONDS=2)
+        assert await health(node) == (503, "unavailable\n")
+        proxy.last_words = None
+        await until_health(node, 200)
 
 
 @on_each_server

@@ -24,6 +24,8 @@ from mekik_django.usage import Budget
 from tests.agents.support import APPROVED, agent_app, call, node_app, states
 from tests.doors.callers import message, request, state, status_text
 
+pytestmark = pytest.mark.every_database
+
 DAY = timedelta(days=1)
 SPENT = "No more today."
 FIVE = Budget(tokens=5, per=DAY, message=SPENT)

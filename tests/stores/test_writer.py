@@ -53,8 +53,13 @@ async def test_a_write_that_breaks_a_constraint_fails_alone(orm):
 
 @only_on("mysql")
 async def test_a_row_above_the_packet_limit_fails_alone_and_for_good(orm):
+    def packet_limit():
+        with connections["default"].cursor() as cursor:
+            cursor.execute("SELECT @@max_allowed_packet")
+            return cursor.fetchone()[0]
+
     await asyncio.gather(*(create(orm, id) for id in "abc"))
-    huge = partial(write_entry, "x" * 17_000_000)
+    huge = partial(write_entry, "x" * (await orm.read(packet_limit) + 1_000_000))
     _, failed, _ = await in_one_batch(orm, {"a": post("a"), "b": huge, "c": post("c")})
     assert isinstance(failed, StorageError)
     assert not isinstance(failed, StorageUnavailable)
