@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from datetime import timedelta
 from pathlib import Path
 
 from channels.routing import ProtocolTypeRouter, URLRouter
@@ -12,6 +13,7 @@ from demo_project.asgi import application as demo
 from mekik_django import mekik
 from mekik_django.consumers import MekikConsumer
 from mekik_django.ilmek import END, START, Graph, channel
+from mekik_django.usage import Budget
 
 
 class ReturnForm(forms.Form):
@@ -61,5 +63,10 @@ graph = (
     .edge("extra", END)
     .compile()
 )
-sockets = [path("ws/extra/", MekikConsumer.as_asgi(graph=graph)), re_path("", demo)]
+spent = Budget(0, timedelta(days=1), "That is <b>all</b> for today.")
+sockets = [
+    path("ws/extra/", MekikConsumer.as_asgi(graph=graph)),
+    path("ws/spent/", MekikConsumer.as_asgi(graph=graph, name="spent", budget=spent)),
+    re_path("", demo),
+]
 application = ProtocolTypeRouter({"http": demo, "websocket": URLRouter(sockets)})

@@ -24,14 +24,15 @@ async def visit(page, url):
     await expect(page.locator(".status")).to_have_text("Online")
 
 
-async def visit_extra(page, daphne):
+async def visit_extra(page, daphne, url="/ws/extra/"):
     await visit(page, daphne.url)
     await page.locator("mekik-chat").evaluate(
-        """old => {
+        """(old, url) => {
             const chat = document.createElement("mekik-chat");
-            chat.setAttribute("url", "/ws/extra/");
+            chat.setAttribute("url", url);
             old.replaceWith(chat);
-        }"""
+        }""",
+        url,
     )
     await expect(page.locator(".status")).to_have_text("Online")
 
@@ -126,6 +127,12 @@ async def test_without_a_queue_a_message_during_a_pause_is_refused(page, daphne)
     await expect(button(page, "Approve")).to_be_visible()
     await say(page, "approve")
     await expect(page.locator(".user .note")).to_contain_text("Not sent. An open request has to be answered")
+
+
+async def test_a_customer_over_budget_is_shown_the_sentence(page, daphne):
+    await visit_extra(page, daphne, "/ws/spent/")
+    await say(page, "hello")
+    await expect(page.locator(".user .note")).to_contain_text("Not sent. That is <b>all</b> for today.")
 
 
 async def test_a_django_form_shows_its_errors_and_keeps_what_was_typed(page, daphne):
