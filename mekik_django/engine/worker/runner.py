@@ -15,24 +15,22 @@ from mekik_django.engine.logs import Subject, subject
 from mekik_django.engine.rules import inputs, pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
 from mekik_django.engine.rules.questions import Pause
-from mekik_django.engine.rules.records import TurnRequest, Usage, error_line
+from mekik_django.engine.rules.records import TurnRequest, Usage
 from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
 from mekik_django.engine.scope import current_turn
+from mekik_django.engine.worker.failures import Errors, RunningTools
 from mekik_django.engine.worker.turn_reader import TurnReader
 from mekik_django.engine.worker.turn_span import NOTE, turn_span
 from mekik_django.engine.writing.checkpointer import TurnCheckpointer
-from mekik_django.ilmek import GraphChanged, RecursionLimitError, codec
+from mekik_django.ilmek import codec
 from mekik_django.ilmek.events import Event
 from mekik_django.ilmek.observing import observer
 from mekik_django.protocol.frames import Frame
-from mekik_django.protocol.ids import mint, mint_reference, now_ms
+from mekik_django.protocol.ids import mint, now_ms
 from mekik_django.protocol.mapper import Mapper
 from mekik_django.protocol.wire import to_wire
 
 logger = logging.getLogger("mekik_django")
-
-#: These errors are shown to the user even with `DEBUG` off, because their texts hold no secrets.
-ALWAYS_SHOWN = (UserError, GraphChanged, RecursionLimitError)
 
 #: The frames and the change that make up a turn's last write.
 Ending = tuple[list[Frame], Change]
@@ -58,9 +56,8 @@ class Runner(TurnReader):
         self._thread = threading.get_ident()
         self._mapper = Mapper()
         self._notes = dict(grant.turn.notes)
-        #: The name of each tool that is still running, by the id of its trace.
-        self._running_tools: dict[Any, Any] = {}
-        self._references: dict[int, tuple[BaseException, str]] = {}
+        self._tools = RunningTools()
+        self._errors = Errors(self.conversation_id)
 
     async def run(self) -> None:
         current_turn.set(self)
@@ -85,7 +82,8 @@ class Runner(TurnReader):
     def close(self) -> None:
         """Let go of all that is large. A timer that the turn set, even a cancelled one, keeps the runner."""
         self.checkpointer.close()
-        self._references, self._notes = {}, {}
+        self._errors.forget()
+        self._notes = {}
         self._turn = replace(self._turn, request=TurnRequest({}), notes={})
 
     async def hand_over(self, task: asyncio.Task[None]) -> None:
@@ -122,7 +120,7 @@ class Runner(TurnReader):
                 opened = [await self._pause(id, payload) for id, payload in questions.items()]
                 return [], partial(pauses.open_all, pauses=opened)
             case Aborted():
-                return self._close_tools("aborted"), partial(turns.end, status="aborted")
+                return self._tools.close("aborted"), partial(turns.end, status="aborted")
             case Failed([(_, Misfit() as misfit)]) if self._may_pass:
                 logger.warning("Leaving a turn of %s to another process: %s", self.conversation_id, misfit)
                 self.passed = self._turn.number
@@ -133,8 +131,8 @@ class Runner(TurnReader):
                 return self._failure(spent)
             case Failed(errors):
                 message = self._mapper.failed([(node, self.describe(error)) for node, error in errors])
-                text = "; ".join(f"{node}: {self._for_staff(error)}" for node, error in errors)
-                frames = [*self._close_tools("the run failed"), message]
+                text = "; ".join(f"{node}: {self._errors.for_staff(error)}" for node, error in errors)
+                frames = [*self._tools.close("the run failed"), message]
                 return frames, partial(turns.end, status="error", error=text)
             case Finished(state, reply):
                 if self._app.options.reply:
@@ -158,8 +156,8 @@ class Runner(TurnReader):
             raise _AbortedInCallback from None
 
     def _failure(self, error: Exception) -> Ending:
-        frames = [*self._close_tools("the run failed"), turns.warning(self.describe(error), now_ms())]
-        return frames, partial(turns.end, status="error", error=self._for_staff(error))
+        frames = [*self._tools.close("the run failed"), turns.warning(self.describe(error), now_ms())]
+        return frames, partial(turns.end, status="error", error=self._errors.for_staff(error))
 
     async def _drive(self) -> Outcome:
         runtime, options, request = self._app.runtime, self._app.options, self._turn.request
@@ -214,39 +212,12 @@ class Runner(TurnReader):
             for frame in self._mapper.map(event):
                 self.checkpointer.add(frame)
                 if frame["type"] == "tool_call":
-                    self._track(frame["data"])
+                    self._tools.track(frame["data"])
         except Exception as error:
             self.checkpointer.fail(error)
 
-    def _track(self, trace: Frame) -> None:
-        if trace.get("status") == "running":
-            self._running_tools[trace.get("id")] = trace.get("name")
-        else:
-            self._running_tools.pop(trace.get("id"), None)
-
-    def _close_tools(self, reason: str) -> list[Frame]:
-        """A last trace for each tool that is still shown as running."""
-        ended = {"status": "error", "error": reason}
-        running = self._running_tools.items()
-        return [{"type": "tool_call", "data": {"id": id, "name": name, **ended}} for id, name in running]
-
-    def _reference(self, error: BaseException) -> str:
-        """Log the error, once, under a reference that the user and staff are shown."""
-        if id(error) not in self._references:
-            reference = mint_reference()
-            self._references[id(error)] = error, reference
-            level = logging.INFO if isinstance(error, UserError) else logging.ERROR
-            logger.log(level, "Error %s in %s", reference, self.conversation_id, exc_info=error)
-        return self._references[id(error)][1]
-
-    def _for_staff(self, error: BaseException) -> str:
-        return f"{error_line(error)} (reference {self._reference(error)})"
-
     def describe(self, error: BaseException) -> str:
-        reference = self._reference(error)
-        if self._env.debug or isinstance(error, ALWAYS_SHOWN):
-            return super().describe(error)
-        return f"something went wrong (reference {reference})"
+        return self._errors.for_customer(error, debug=self._env.debug)
 
     async def drain(self) -> None:
         await self.checkpointer.drain()

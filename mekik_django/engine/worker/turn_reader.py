@@ -94,9 +94,8 @@ class TurnReader:
         """A reader keeps nothing."""
 
     async def require_budget(self) -> None:
-        if (
-            sentence := await self._patiently(partial(self._app.over_budget, self._conversation))
-        ) is not None:
+        sentence = await self._patiently(partial(self._app.over_budget, self._conversation))
+        if sentence is not None:
             raise BudgetSpent(sentence)
 
     def record_usage(self, usage: Usage) -> None:
