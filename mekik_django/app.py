@@ -23,6 +23,7 @@ from mekik_django.engine.logs import about
 from mekik_django.engine.service import Service, When
 from mekik_django.engine.worker.serving import mounted
 from mekik_django.integration.environment import DjangoEnvironment
+from mekik_django.integration.threads import run_server_call
 from mekik_django.protocol.errors import BadRequest
 from mekik_django.protocol.wire import clean_id
 from mekik_django.runtimes.registry import runtime_for
@@ -52,7 +53,7 @@ def _async_twin(
         call: Callable[P, T] = getattr(app, method.__name__)
         conversation_id = clean_id(args[0] if args else kwargs.get("conversation_id"))
         with about(app.name, conversation_id or ""):
-            return await environment.run_command(partial(call, *args, **kwargs))
+            return await run_server_call(partial(call, *args, **kwargs))
 
     return twin
 

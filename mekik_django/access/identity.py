@@ -66,7 +66,7 @@ async def identify(authenticator: Authenticator | None, credential: Credential) 
     if authenticator is None:
         return require_login(credential)
     try:
-        identity = await call(authenticator, credential)
+        identity = await call(authenticator, credential, pool="logins")
     except (RateLimited, Unauthorized):
         raise
     except (Refusal, PermissionDenied) as refusal:

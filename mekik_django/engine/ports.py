@@ -12,10 +12,9 @@ from mekik_django.engine.rules.records import ConversationRecord, Delivery, Noti
 from mekik_django.engine.settings import Settings
 
 T = TypeVar("T")
-#: The pools of threads. "engine" is for the package's own queries. The others are for users' code: "nodes"
-#: for what a graph runs outside a step, "tools" for steps, "receivers" for signals, "handlers" for events,
-#: and "callbacks" for the rest, such as an authenticator or a form.
-PoolName = Literal["engine", "nodes", "tools", "receivers", "handlers", "callbacks"]
+#: The pools of threads. "engine" is for the package's own queries, and the others run users' code.
+#: docs/deployment.md says what each is for.
+PoolName = Literal["engine", "nodes", "tools", "callbacks", "logins", "calls", "receivers", "handlers"]
 
 
 class Storage(Stores, Protocol):

@@ -1,11 +1,8 @@
 """Django behind the engine's `Environment` port, which describes each method."""
 
-import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.apps import apps
@@ -31,10 +28,6 @@ from mekik_django.integration import answers, forms, threads
 from mekik_django.integration.connections import close_broken_connections
 from mekik_django.protocol.errors import Forbidden
 from mekik_django.stores.transactions import connected
-
-T = TypeVar("T")
-
-_receiving: ContextVar[list[Future[None]]] = ContextVar("receiving")
 
 
 class DjangoEnvironment:
@@ -105,25 +98,9 @@ class DjangoEnvironment:
         return notice.name in signals.__all__ and bool(getattr(signals, notice.name).receivers)
 
     def announce(self, notices: Sequence[Notice], storage: Storage) -> None:
-        heard = list(filter(self.listens, notices))
-        if heard and threads.current_role() == "engine":
-            _receiving.get().append(threads.submit(partial(self.announce, heard, storage), "receivers"))
-            return
-        for notice in heard:
+        for notice in filter(self.listens, notices):
             details = _with_admin_url(notice, storage)
             getattr(signals, notice.name).send_robust(self._signal_sender, **details)
-
-    async def run_command(self, command: Callable[[], T]) -> T:
-        """Run a server-side call on the engine's pool, and wait for its receivers, which run on theirs."""
-        receiving: list[Future[None]] = []
-        token = _receiving.set(receiving)
-        try:
-            result = await threads.run_sync(command, "engine")
-        finally:
-            _receiving.reset(token)
-        for each in receiving:
-            await asyncio.shield(asyncio.wrap_future(each))
-        return result
 
     async def deliver(self, delivery: Delivery, storage: Storage) -> None:
         call = partial(threads.call, pool="handlers")

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Literal, TypeVar
 
+from asgiref.sync import sync_to_async
 from django.db import close_old_connections, connections, reset_queries
 
 from mekik_django.conf import mekik_settings
@@ -28,6 +29,7 @@ Role = PoolName | Literal["writer", "reader"]
 MIN_THREADS = 4
 
 _this_thread = threading.local()
+_in_server_call = contextvars.ContextVar("in_server_call", default=False)
 #: Those that have been used.
 pools: dict[PoolName, Pool] = {}
 
@@ -45,7 +47,7 @@ def current_role() -> Role | None:
 def pool(name: PoolName) -> Pool:
     if name not in pools:
         threads = mekik_settings().threads
-        size = threads if name in ("nodes", "tools") else max(MIN_THREADS, threads // 4)
+        size = threads if name in ("nodes", "tools", "callbacks") else max(MIN_THREADS, threads // 4)
         pools.setdefault(name, Pool(name, size, partial(take_role, name)))
     return pools[name]
 
@@ -64,6 +66,20 @@ async def call(fn: Callable[..., Any], *args: Any, pool: PoolName = "callbacks")
         return await fn(*args)
     result = await run_sync(lambda: fn(*args), pool)
     return await result if inspect.isawaitable(result) else result
+
+
+async def run_server_call(fn: Callable[[], T]) -> T:
+    """Run a call such as `app.answer`, with the receivers of its signals."""
+    if _in_server_call.get():
+        # An async receiver makes this call. It goes to the thread that waits for that receiver, because
+        # with all of the pool's threads so waiting, it would never get another.
+        return await sync_to_async(fn)()
+
+    def marked() -> T:
+        _in_server_call.set(True)
+        return fn()
+
+    return await run_sync(marked, "calls")
 
 
 def like_a_request(fn: Callable[[], T]) -> T:

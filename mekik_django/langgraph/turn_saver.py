@@ -82,7 +82,8 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         self._loaded: dict[str, tuple[ChannelVersions, dict[str, Any]]] = {}
         self._inner = inner
         self._run = run
-        self._run_sync = partial(run.checkpointer.run_sync, pool="engine")
+        # Not "nodes": a sync node holds its thread while it waits for its subgraph's checkpoints.
+        self._run_sync = partial(run.checkpointer.run_sync, pool="callbacks")
         self._ledger = ledger
         self._written = written
         self._loop = asyncio.get_running_loop()

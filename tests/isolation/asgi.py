@@ -9,6 +9,7 @@ import resource
 import signal
 import time
 import uuid
+from collections import Counter
 from pathlib import Path
 
 from channels.auth import AuthMiddlewareStack
@@ -52,6 +53,11 @@ def pay(name):
     Order.objects.create(id=uuid.uuid4().hex[:20], item=name, total=1)
 
 
+def pay_on_the_replica(name):
+    begin(f"replica {name}")
+    Order.objects.using("replica").create(id=name, item=name, total=1)
+
+
 async def act(state, ctx):
     verb, _, name = state["input"].partition(" ")
     match verb:
@@ -71,6 +77,15 @@ async def act(state, ctx):
             await mekik.tool(ctx, "count", {}, Order.objects.count)
         case "ask":
             await mekik.approve(ctx, name)
+        case "replica":
+            await mekik.tool(ctx, "pay", {}, lambda: pay_on_the_replica(name), atomic=True)
+        case "auto":
+            await hold(name)
+            await mekik.approve(ctx, "automatically")
+        case "notify":
+            user = await get_user_model().objects.aget(username=name)
+            begin(f"notify {name}")
+            await app.astart(user)
         case "grow":
             return {"notes": "x" * int(name), "reply": "grown"}
     return {"reply": f"{verb} done"}
@@ -81,7 +96,35 @@ def slow_receiver(payload, **kwargs):
         block("receivers")
 
 
+async def answer_at_once(conversation_id, interrupt_id, payload, **kwargs):
+    if payload.get("title") == "automatically":
+        await app.aanswer(conversation_id, {interrupt_id: "automatic"})
+
+
+async def post_the_answer(conversation_id, answer, **kwargs):
+    if answer == "automatic":
+        await app.apost(conversation_id, "It was answered.")
+        begin("posted")
+
+
 signals.interrupt_opened.connect(slow_receiver)
+if os.environ.get("WITH_CALLING_RECEIVERS"):
+    signals.interrupt_opened.connect(answer_at_once)
+    signals.interrupt_resolved.connect(post_the_answer)
+
+
+def slow_context(conversation, turn):
+    block("context")
+
+
+def slow_budget(conversation):
+    """The third time is just before the call to the model."""
+    budget_calls[conversation.id] += 1
+    if budget_calls[conversation.id] == 3:
+        block("budget")
+
+
+budget_calls = Counter()
 
 
 def by_name(credential):
@@ -103,11 +146,15 @@ app = MekikApp(graph, input=lambda text: {"input": text})
 routes = [
     path("ws/", MekikConsumer.as_asgi(app=app)),
     path("login/", MekikConsumer.as_asgi(graph=graph, name="login", authenticator=by_name)),
+    path("context/", MekikConsumer.as_asgi(graph=graph, name="context", context=slow_context)),
 ]
 if os.environ.get("WITH_LANGGRAPH"):
     from tests.isolation.agent import agent
 
     routes.append(path("agent/", MekikConsumer.as_asgi(graph=agent(block), name="agent")))
+    routes.append(
+        path("budget/", MekikConsumer.as_asgi(graph=agent(block), name="budget", budget=slow_budget))
+    )
 application = ProtocolTypeRouter(
     {"http": django_application, "websocket": AuthMiddlewareStack(URLRouter(routes)), "lifespan": lifespan}
 )

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import threading
 import uuid
+from contextlib import closing
 
 import psutil
 import pytest
@@ -51,13 +52,46 @@ async def test_hung_tools_stop_no_login_checkpoint_or_shutdown_and_fail_the_heal
 @pytest.mark.parametrize("program", ["uvicorn", pytest.param("daphne", marks=pytest.mark.slow)])
 async def test_slow_receivers_hold_up_no_turn_and_no_shutdown(site, program):
     (node,) = site.nodes(program, SHUTDOWN_SECONDS=1, LEASE_SECONDS=15)
+    add_user(site, program)
     before = site.states("ask slowly")
     await start_and_leave(node, "ask slowly", 200)
     await eventually(lambda: site.states("ask slowly") == before + ["paused"] * 200)
     assert await reply(node, "pay beside") == ["pay done"]
+    assert await reply(node, f"notify {program}") == ["notify done"]
     await until_health(node, 503)
     assert "The pool 'receivers' is full" in node.log.read_text()
     await stops(node)
+
+
+async def test_receivers_that_make_calls_whose_receivers_do_too_never_wait_for_each_other(site, monkeypatch):
+    monkeypatch.setitem(site.extra_env, "WITH_CALLING_RECEIVERS", "1")
+    (node,) = site.nodes("uvicorn", LEASE_SECONDS=15, THREADS=4)
+    await start_and_leave(node, "auto together", 20)
+    await site.until_begun("hold together", 20)
+    site.release("together")
+    await site.until_begun("posted", 20)
+    await eventually(lambda: site.states("auto together") == ["idle"] * 20)
+
+
+async def test_hung_callbacks_and_server_calls_stop_no_login_or_checkpoint(site, monkeypatch):
+    add_user(site, "busy")
+    add_user(site, "free")
+    monkeypatch.setitem(site.extra_env, "WITH_LANGGRAPH", "1")
+    (node,) = site.nodes("uvicorn", LEASE_SECONDS=15, THREADS=16)
+    await start_and_leave(node, "look around", 4, "/budget/")
+    await site.until_begun("block budget", 4)
+    await start_and_leave(node, "hello", 4, "/context/")
+    await site.until_begun("block context", 4)
+    with closing(site.server.connect(site.entry["NAME"])) as other, closing(other.cursor()) as cursor:
+        cursor.execute("BEGIN")
+        cursor.execute("SELECT id FROM auth_user WHERE username = 'busy' FOR UPDATE")
+        await start_and_leave(node, "notify busy", 4)
+        await site.until_begun("notify busy", 4)
+        assert await reply(node, "hello", "/login/", token="free") == ["hello done"]
+        async with asyncio.timeout(20), node.tab("/agent/") as tab:
+            assert streamed(await tab.say("look around")) == "agent done"
+        assert site.states("notify busy") == ["running"] * 4
+    await eventually(lambda: site.states("notify busy") == ["idle"] * 4)
 
 
 @pytest.mark.parametrize("method", ["message/send", "message/stream"])
