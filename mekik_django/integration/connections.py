@@ -153,6 +153,9 @@ def replace_all(alias: str, reason: Exception) -> None:
     What happened to one has as a rule happened to all: the server restarted, or another took its place.
     """
     discard(connections[alias])
+    # This thread's own connection may bypass Django's pool. psycopg_pool can drain one since 3.3.
+    if drain := getattr(getattr(connections.create_connection(alias), "pool", None), "drain", None):
+        drain()
     last, _suspect_before[alias] = _suspect_before.get(alias), time.monotonic()
     if last is None or time.monotonic() - last > LOG_EVERY_SECONDS:
         logger.warning("Replacing the connections to the database %r: %s", alias, reason)

@@ -55,7 +55,8 @@ def connected(alias: str) -> Iterator[None]:
         yield
     except Error as error:
         lost: StorageUnavailable
-        if _code(error) in READ_ONLY:
+        # A step's own queries may have gone to another database, such as a replica.
+        if _code(error) in READ_ONLY and (current_role() != "tools" or _refuses_writes(connection)):
             lost = ReadOnly(str(error))
         # When its rollback fails, `atomic` reconnects at once, so a usable connection proves nothing.
         elif connection.connection is before and connection.is_usable():
@@ -75,9 +76,21 @@ def writing(alias: str) -> Iterator[None]:
     with transaction.atomic(using=alias):
         if connection.vendor == "sqlite" and connection.transaction_mode != "IMMEDIATE":
             # SQLite waits for the write lock only in a transaction that has not read yet.
-            with connection.cursor() as cursor:
-                cursor.execute("UPDATE mekik_django_conversation SET revision = 0 WHERE 0")
+            _write_nothing(connection)
         yield
+
+
+def _write_nothing(connection: BaseDatabaseWrapper) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE mekik_django_conversation SET revision = 0 WHERE 1 = 0")
+
+
+def _refuses_writes(connection: BaseDatabaseWrapper) -> bool:
+    try:
+        _write_nothing(connection)
+    except Error:
+        return True
+    return False
 
 
 def log_hook_errors(connection: Any) -> None:

@@ -63,6 +63,23 @@ async def test_connections_are_replaced_after_the_database_was_read_only(site, m
     assert "Replacing the connections" in node.log.read_text()
 
 
+async def test_a_step_that_writes_to_a_replica_fails_once(site, monkeypatch):
+    replica = {**site.entry, "OPTIONS": {"options": "-c default_transaction_read_only=on"}}
+    monkeypatch.setitem(site.settings["DATABASES"], "replica", replica)
+    (node,) = site.nodes("uvicorn", LEASE_SECONDS=15)
+    async with asyncio.timeout(20), node.tab() as tab:
+        assert (outcome(await tab.say("replica once")), len(site.began("replica once"))) == ("error", 1)
+    assert "Replacing the connections" not in node.log.read_text()
+
+
+async def test_the_connections_in_djangos_pool_are_replaced_too(site, monkeypatch):
+    monkeypatch.setitem(site.entry, "OPTIONS", {"pool": {"min_size": 4}})
+    (node,) = site.nodes("uvicorn", LEASE_SECONDS=15)
+    assert await reply(node, "count") == ["count done"]
+    await asyncio.to_thread(site.server.restart)
+    assert await reply(node, "count") == ["count done"]
+
+
 @on_each_server
 async def test_connections_that_go_silent_are_cut_and_replaced(site, monkeypatch):
     async with Proxy(site.server.port) as proxy:

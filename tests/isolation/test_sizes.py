@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
 from langchain_core.tools import tool
@@ -11,7 +12,10 @@ from websockets.asyncio.client import connect
 
 from mekik_django import MekikApp, mekik
 from mekik_django.doors import sockets
+from mekik_django.engine.rules import reading
+from mekik_django.stores import transcript
 from mekik_django.testing import AsyncChat
+from tests.agents.support import node_app
 from tests.engine.conftest import ilmek_graph, langgraph_graph
 from tests.engine.test_turns import again
 from tests.isolation.support import megabytes, reply
@@ -127,3 +131,18 @@ async def test_a_wide_fan_out_of_large_tool_calls_waits_for_the_writer(build, no
         if turn.pending:  # On the replay too, each call must get its own result.
             turn = await chat.answer("yes")
     assert (turn.status, [call["status"] for call in turn.tool_calls]) == ("finished", ["completed"] * 1000)
+
+
+@pytest.mark.django_db(transaction=True)
+async def test_history_reads_back_through_many_pages(monkeypatch):
+    monkeypatch.setattr(reading, "PAGE_CHARACTERS", 1)
+    monkeypatch.setattr(transcript, "PAGE_CHARACTERS", 1)
+
+    async def node(state, ctx):
+        for number in range(70 if state["input"] == "work" else 0):
+            await mekik.tool(ctx, "count", {}, partial(int, number))
+        return {"reply": " ".join(said.text for said in await mekik.history(ctx))}
+
+    async with AsyncChat(node_app(node, orm=True), timeout=60) as chat:
+        await chat.say("work")
+        assert (await chat.say("more")).reply == "work work more"

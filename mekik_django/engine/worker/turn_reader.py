@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from mekik_django.engine.app import App
 from mekik_django.engine.errors import BudgetSpent, StorageUnavailable
 from mekik_django.engine.rules.questions import DECIDE, Pause, Use
-from mekik_django.engine.rules.reading import HistoryStore, frames_since
+from mekik_django.engine.rules.reading import HistoryStore, frames_since, next_limit
 from mekik_django.engine.rules.records import ConversationRecord, Cursor, TaskRecord, TurnRecord, Usage
 from mekik_django.engine.writing.writes import PATIENCE_SECONDS, RETRY_SECONDS
 from mekik_django.ilmek import events
@@ -117,11 +117,11 @@ def _said_before(store: HistoryStore, turn: TurnRecord, limit: int) -> list[Said
         frames.append(frame)
         if frame["type"] == "run":
             break
-    # It reads backwards, ever more at a time. The first one found may be cut, so one too many is needed.
+    # It reads backwards, a page at a time. The first one found may be cut, so one too many is needed.
     cursor, size = turn.start, 4 * limit
     while len(said := said_in(frames)) <= limit or lacks_a_message(frames):
         if not (batches := store.up_to(turn.conversation_id, cursor, size)):
             break
         frames[:0] = [json.loads(line) for batch in batches for line in batch.lines]
-        cursor, size = Cursor(batches[0].last_seq, batches[0].revision - 1), 2 * size
+        cursor, size = Cursor(batches[0].last_seq, batches[0].revision - 1), next_limit(batches)
     return said[-limit:]
