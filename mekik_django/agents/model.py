@@ -80,7 +80,7 @@ class Speaker:
                 return {"content": str(spent), "response_metadata": {OVER_BUDGET: True}}
             bound = model.bind_tools([dict(tool) for tool in tools]) if tools else model
             chunks: list[AIMessage] = []
-            with _accounted(model, chunks):
+            with _accounted(model, messages, chunks):
                 replies = cast(AsyncGenerator[AIMessage, None], bound.astream(list(messages)))
                 async with aclosing(replies):
                     has_begun = False
@@ -147,13 +147,17 @@ def usage_of(messages: Iterable[BaseMessage]) -> UsageMetadata | None:
 
 
 @contextmanager
-def _accounted(model: BaseChatModel, chunks: Sequence[AIMessage]) -> Iterator[None]:
+def _accounted(
+    model: BaseChatModel, prompt: Sequence[BaseMessage], chunks: Sequence[AIMessage]
+) -> Iterator[None]:
     """Around a call, during which `chunks` fills. One that is cut off is paid for all the same."""
     names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
-    call = ModelCall(next((name for name in names if isinstance(name, str)), type(model).__name__))
+    name = next((name for name in names if isinstance(name, str)), type(model).__name__)
+    call = ModelCall(name, prompt=(each.text for each in prompt))
 
     def end(error: BaseException | None) -> None:
         about = {key: value for chunk in chunks for key, value in chunk.response_metadata.items() if value}
+        call.received("".join(chunk.text for chunk in chunks))
         call.end(
             usage_of(chunks), model=about.get("model_name"), provider=about.get("model_provider"), error=error
         )

@@ -1,5 +1,8 @@
 """LangChain callbacks that give a run its spans, store its token usage, and hold it to the app's budget."""
 
+from asyncio import CancelledError
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 from uuid import UUID
 
@@ -9,13 +12,11 @@ from langgraph.errors import GraphBubbleUp
 
 from mekik_django.engine import tracing
 from mekik_django.ilmek.session import Session
-from mekik_django.langgraph.threads import OwnCallbacks, on_loop, wait_on
+from mekik_django.langgraph.threads import on_loop, wait_on
 from mekik_django.mekik.model_calls import ModelCall, require_budget
 
 
 class Accounts(BaseCallbackHandler):
-    """A call that another callback refuses gets no end, so its span is never exported."""
-
     run_inline = True
 
     def __init__(self) -> None:
@@ -82,7 +83,17 @@ class Accounts(BaseCallbackHandler):
     ) -> None:
         around = self._within.get(parent_run_id)
         name = (details.get("metadata") or {}).get("ls_model_name") or (serialized or {}).get("name", "")
-        self._calls[run_id] = ModelCall(name, around[1] if around else None)
+        prompt = (each.text for each in messages[0])
+        self._calls[run_id] = ModelCall(name, around[1] if around else None, prompt=prompt)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
+        if call := self._calls.get(run_id):
+            call.received(str(token))
+
+    def close(self) -> None:
+        """LangChain reports no end for some calls that are cancelled."""
+        for run_id in list(self._calls):
+            self._end_call(run_id, None, CancelledError())
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **details: Any) -> None:
         self._end_call(run_id, response, None)
@@ -94,10 +105,8 @@ class Accounts(BaseCallbackHandler):
         if call := self._calls.pop(run_id, None):
             generations = (one for each in (response.generations if response else ()) for one in each)
             message = getattr(next(generations, None), "message", None)
-            about, tokens = (
-                getattr(message, "response_metadata", {}),
-                getattr(message, "usage_metadata", None),
-            )
+            about = getattr(message, "response_metadata", {})
+            tokens = getattr(message, "usage_metadata", None)
             call.end(tokens, model=about.get("model_name"), provider=about.get("model_provider"), error=error)
 
     def _end(self, run_id: UUID, error: BaseException | None) -> None:
@@ -106,16 +115,33 @@ class Accounts(BaseCallbackHandler):
             span.end(None if isinstance(error, GraphBubbleUp) else error)
 
 
-class BudgetCheck(OwnCallbacks):
-    """Raises `BudgetSpent` before a call to a model. It is called on a thread."""
+class BudgetCheck(BaseCallbackHandler):
+    """Raises `BudgetSpent` before a call to a model.
+
+    LangGraph runs a paused node again from its start. The calls that it made before it asked are let through
+    then, or it could not reach its answer.
+    """
 
     raise_error = True
     ignore_llm = ignore_chain = ignore_agent = ignore_retriever = ignore_custom_event = True
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, calls_before_pause: Mapping[str, int]) -> None:
+        #: How many each task has made in this run, by its namespace.
+        self.calls: Counter[str] = Counter()
+        self._calls_before_pause = calls_before_pause
         self._loop = session.loop
 
-    def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
-        # A sync call from an async node blocks the loop, so nothing can be asked of the database.
-        if not on_loop(self._loop):
-            wait_on(self._loop, require_budget(), "")
+    @property
+    def on_chat_model_start(self) -> Callable[..., Any]:
+        """An async call must wait without a thread, and a sync one would ignore a coroutine's error."""
+        return self._before_async_call if on_loop(self._loop) else self._before_sync_call
+
+    def _before_sync_call(self, *args: Any, **details: Any) -> None:
+        wait_on(self._loop, self._before_async_call(**details), "")
+
+    async def _before_async_call(self, *args: Any, **details: Any) -> None:
+        task = (details.get("metadata") or {}).get("langgraph_checkpoint_ns", "")
+        self.calls[task] += 1
+        # A sync call from an async node blocks the turn's loop, so nothing can be asked of the database.
+        if on_loop(self._loop) and self.calls[task] > self._calls_before_pause.get(task, 0):
+            await require_budget()

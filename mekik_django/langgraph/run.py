@@ -60,6 +60,8 @@ class GraphRun:
         self._graph = graph.copy({"checkpointer": self._saver})
         self._thread: RunnableConfig = {"configurable": {"thread_id": run.thread_id}}
         self._control = RunControl()
+        self._accounts = Accounts()
+        self._budget = BudgetCheck(self._session, ledger.notes.get("model_calls", {}))
 
     async def drive(self) -> Outcome:
         session = self._session
@@ -82,13 +84,14 @@ class GraphRun:
             session.close()
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
+            self._accounts.close()
 
     async def _carry_out(self) -> None:
         use_graph_pool()
         current_stage.set(self._stage)
-        callbacks = [self._nodes, Models(self._stage, self._ledger), Accounts(), self._tools]
+        callbacks = [self._nodes, Models(self._stage, self._ledger), self._accounts, self._tools]
         if self._run.has_budget:
-            callbacks.append(BudgetCheck(self._session))
+            callbacks.append(self._budget)
         config: RunnableConfig = {
             **self._thread,
             "recursion_limit": self._limit,
@@ -188,6 +191,8 @@ class GraphRun:
             "namespaces", sorted({each[0] for id in interrupts for each in self._saver.askers[id]})
         )
         self._ledger.note("paused", [task.name for task in state.tasks if task.interrupts])
+        if self._budget.calls:
+            self._ledger.note("model_calls", dict(self._budget.calls))
         await self._ledger.save()
         return Paused(pending)
 

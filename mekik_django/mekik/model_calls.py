@@ -1,6 +1,7 @@
 """One call to a model, whichever framework makes it: the budget before it, its span, and its usage."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from math import ceil
 from typing import Any
 
 from mekik_django.engine.rules.records import Usage, one_line
@@ -8,6 +9,8 @@ from mekik_django.engine.scope import current_turn
 from mekik_django.engine.tracing import Span
 
 MAX_NAME_LENGTH = 200
+#: The usual rule of thumb for English.
+CHARACTERS_PER_TOKEN = 4
 
 
 async def require_budget() -> None:
@@ -19,11 +22,17 @@ async def require_budget() -> None:
 class ModelCall:
     """Make it just before the call. `end` may be called from any thread."""
 
-    def __init__(self, model: str, parent: Span | None = None) -> None:
+    def __init__(self, model: str, parent: Span | None = None, *, prompt: Iterable[str] = ()) -> None:
+        """`prompt` has the text of each message, and is read only for an estimate."""
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model}
         self.span = Span(f"chat {model}".strip(), attributes, parent=parent, is_client=True)
         self._model = model
         self._scope = current_turn.get()
+        self._prompt = prompt
+        self._characters = 0
+
+    def received(self, text: str) -> None:
+        self._characters += len(text)
 
     def end(
         self,
@@ -34,12 +43,18 @@ class ModelCall:
         error: BaseException | None = None,
     ) -> None:
         """With what the model reported. `tokens` has `input_tokens` and `output_tokens`."""
-        counts = [int((tokens or {}).get(kind) or 0) for kind in ("input_tokens", "output_tokens")]
-        usage = Usage(one_line(str(model or self._model), MAX_NAME_LENGTH), *counts)
+        given, got = (int((tokens or {}).get(kind) or 0) for kind in ("input_tokens", "output_tokens"))
         self.span.set({"gen_ai.response.model": model, "gen_ai.provider.name": provider})
-        if any(counts):
-            self.span.set({"gen_ai.usage.input_tokens": counts[0], "gen_ai.usage.output_tokens": counts[1]})
+        if given or got:
+            self.span.set({"gen_ai.usage.input_tokens": given, "gen_ai.usage.output_tokens": got})
         self.span.end(error)
-        # A call that was cut off is not expected to have reported anything.
-        if self._scope and (any(counts) or error is None):
-            self._scope.record_usage(usage)
+        if self._scope is None:
+            return
+        name = one_line(str(model or self._model), MAX_NAME_LENGTH)
+        if given or got or error is None:
+            self._scope.record_usage(Usage(name, given, got))
+        elif self._characters:
+            # Providers report usage last, so a customer who stopped each reply near its end would use none.
+            sizes = sum(map(len, self._prompt)), self._characters
+            given, got = (ceil(size / CHARACTERS_PER_TOKEN) for size in sizes)
+            self._scope.record_usage(Usage(name, given, got, is_estimate=True))

@@ -42,6 +42,7 @@ class Migration(migrations.Migration):
                 ("model", models.CharField(blank=True, max_length=200)),
                 ("input_tokens", models.BigIntegerField()),
                 ("output_tokens", models.BigIntegerField()),
+                ("is_estimate", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("day", models.DateField(db_index=True)),
                 ("usage_key", models.CharField(max_length=64)),

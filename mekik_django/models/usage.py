@@ -28,6 +28,7 @@ class TokenUsage(models.Model):
     model = models.CharField(max_length=200, blank=True)
     input_tokens = models.BigIntegerField()
     output_tokens = models.BigIntegerField()
+    is_estimate = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
     #: The date of `created_at` in `TIME_ZONE`.
     day = models.DateField(db_index=True)

@@ -1,5 +1,6 @@
 """A word counts as one token. "pay the bill" and the call that it gets come to five."""
 
+import asyncio
 import io
 from datetime import timedelta
 
@@ -9,9 +10,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db.models import F, Sum
 from django.utils import timezone
-from langchain_core.language_models import FakeListChatModel
+from langchain_core.language_models import BaseChatModel, FakeListChatModel
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
 
-from mekik_django import mekik
+from mekik_django import MekikApp, mekik
 from mekik_django.a2a import a2a_urls
 from mekik_django.agents import ask_model, run_agent
 from mekik_django.auth import Identity
@@ -198,3 +203,63 @@ def test_a_budget_that_makes_no_sense_is_named():
         Budget(tokens="5", per=DAY)
     with pytest.raises(ImproperlyConfigured, match="budget takes a Budget"):
         agent_app(ScriptedChatModel(echo), app={"budget": 5})
+
+
+class ReportsUsageLast(BaseChatModel):
+    """As OpenAI's does. It never gets that far."""
+
+    _llm_type = "unfinished"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, *args, **options):
+        raise NotImplementedError
+
+    async def _astream(self, *args, **options):
+        yield ChatGenerationChunk(message=AIMessageChunk("Twenty-four characters.."))
+        await asyncio.Event().wait()
+
+
+def test_a_reply_that_is_stopped_before_its_usage_counts_as_an_estimate(make_agent):
+    with Chat(make_agent(ReportsUsageLast(), budget=FIVE)) as chat:
+        chat.send_frame({"type": "text", "data": {"text": "12 letters.."}})
+        while chat.receive()["type"] != "genui":
+            pass
+        chat.send_frame({"type": "abort"})
+        assert chat.wait().status == "aborted"
+        rows = TokenUsage.objects.values_list("input_tokens", "output_tokens", "is_estimate")
+        assert list(rows) == [(3, 6, True)]
+        assert chat.say("again").frames[0]["data"]["code"] == "over_budget"
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+def test_a_langgraph_node_repeats_its_call_to_reach_its_answer_and_makes_no_further_one(is_async):
+    model, paid = ScriptedChatModel(echo), []
+
+    def node(state):
+        model.invoke("one two three four five")
+        paid.append(interrupt({"title": "Pay?"}))
+        model.invoke("and now?")
+
+    async def async_node(state):
+        await model.ainvoke("one two three four five")
+        paid.append(interrupt({"title": "Pay?"}))
+        await model.ainvoke("and now?")
+
+    graph = StateGraph(MessagesState).add_node("pay", async_node if is_async else node).add_edge(START, "pay")
+    with Chat(MekikApp(graph.compile(), budget=FIVE)) as chat:
+        assert chat.say("go").status == "interrupted"
+        assert (chat.answer("yes").reply, paid, len(model.requests)) == (f"ok\n⚠️ {SPENT}", ["yes"], 2)
+
+
+async def test_a_budget_function_that_fails_blocks_no_answer_and_fails_a_new_turn():
+    plans = [None, None]
+
+    async def node(state, ctx):
+        return {"reply": await mekik.ask(ctx, "Which city?")}
+
+    async with AsyncChat(node_app(node, budget=lambda conversation: plans.pop())) as chat:
+        await chat.say("weather")
+        assert (await chat.say("Ankara")).reply == "Ankara"
+        assert (await chat.say("weather")).status == "error"

@@ -257,6 +257,8 @@ class Usage:
     model: str
     input_tokens: int
     output_tokens: int
+    #: It was cut off before the model reported any.
+    is_estimate: bool = False
 
 
 @dataclass(frozen=True, slots=True)

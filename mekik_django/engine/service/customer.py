@@ -1,7 +1,7 @@
 """The customer's commands. The commit that begins a turn takes its lease, so the turn runs here."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -162,7 +162,10 @@ class CustomerCommands(Commands):
         if self.app.options.budget is None:
             return None
         found = await self.app.storage.read(partial(self._get, conversation_id))
-        return await self.app.over_budget(found) if found else None
+        # A budget function that fails must not block an answer. A new turn calls it again, and reports that.
+        with suppress(Exception):
+            return await self.app.over_budget(found) if found else None
+        return None
 
     async def _in_budget(self, conversation_id: str, begin: Change) -> Change:
         """The change that begins a turn, or one that refuses to. A door's wrapper may record the refusal."""

@@ -241,7 +241,9 @@ class Runner(TurnReader):
 
     def record_usage(self, usage: Usage) -> None:
         if usage.input_tokens or usage.output_tokens:
-            self.note(f"usage:{mint('call')}", asdict(usage))
+            reported = asdict(usage)
+            if not reported.pop("is_estimate"):
+                self.note(f"usage:{mint('call')}", reported)
             self._on_loop(self.checkpointer.record_usage, usage)
         elif self._app.options.budget is not None:
             _warn_of_no_usage(self._app.name, usage.model)
