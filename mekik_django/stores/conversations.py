@@ -108,9 +108,11 @@ class OrmConversationStore(OrmPauseStore):
                 no_key=features.has_select_for_no_key_update,
             )
         guarding = freeze_guard(connection) if guard else "0"
-        return table.select(
-            f"SELECT {columns}, {guarding} FROM {table.name} WHERE {condition} {locking}", params
-        )
+        query = f"SELECT {columns}, {guarding} FROM {table.name} WHERE {condition} {locking}"
+        if not wait and getattr(connection, "mysql_is_mariadb", False):
+            # Under the writer's timeout of 0, MariaDB fails at a locked row instead of skipping it.
+            query = f"SET STATEMENT innodb_lock_wait_timeout = 1 FOR {query}"
+        return table.select(query, params)
 
     def now(self, *, guard: bool) -> int:
         """For a transaction that has locked no row. `guard` is as for `lock`."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 from contextlib import AsyncExitStack
 from functools import partial
@@ -48,7 +49,9 @@ class Ledger:
     def _note(self, execute, sql, *args):
         if not sql.startswith("BEGIN"):
             writer = threading.current_thread().name == "mekik-writer"
-            (self._open if writer else self.reads).append(sql.split()[0])
+            # On MariaDB, a statement may begin with a setting that holds for it alone.
+            verb = re.sub("^SET STATEMENT .*? FOR ", "", sql).split()[0]
+            (self._open if writer else self.reads).append(verb)
         return execute(sql, *args)
 
     def take(self):
