@@ -148,3 +148,17 @@ async def test_the_health_check_alone_starts_the_poller_under_daphne(site):
     site.release("orphan")
     assert await health(node) == (200, "ok\n")
     await eventually(lambda: site.states("hold orphan") == ["idle"])
+
+
+async def test_an_idle_poller_whose_query_fails_is_logged_once_and_fails_the_health_check(site):
+    (node,) = site.nodes("uvicorn")
+    site.sql("ALTER TABLE mekik_django_conversation RENAME outbox_due TO renamed")
+    try:
+        async with asyncio.timeout(20):
+            while "the poller has not got through" not in node.log.read_text():
+                await health(node)
+                await asyncio.sleep(0.2)
+        assert node.log.read_text().count("Cannot poll the database") == 1
+    finally:
+        site.sql("ALTER TABLE mekik_django_conversation RENAME renamed TO outbox_due")
+    await until_health(node, 200)

@@ -61,7 +61,8 @@ class Poller:
         # These are listed before the read, because its result says nothing of a feed or a turn that is newer.
         followed, runners, uses = worker.hub.followed(), list(worker.runners), worker.callers.committed()
         running = {each.conversation_id for each in runners} | {use.conversation_id for use in uses}
-        apps = [] if worker.stopping or monotonic() < self._claim_after else list(worker.apps)
+        apps = [] if worker.stopping else list(worker.apps)
+        may_claim = monotonic() >= self._claim_after
         if not followed and not running and not apps:
             return
         store, limit = worker.storage.conversations, CLAIMS_PER_POLL + self._passed_over
@@ -75,7 +76,8 @@ class Poller:
         worker.hub.catch_up(moved)
         worker.callers.drop_finished(uses, heads)
         _check_runners(runners, heads)
-        self._take(due, more=len(due) >= limit)
+        if may_claim:
+            self._take(due, more=len(due) >= limit)
 
     def _take(self, due: Sequence[Due], *, more: bool) -> None:
         worker = self._worker
