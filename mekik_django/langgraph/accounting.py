@@ -86,9 +86,9 @@ class Accounts(BaseCallbackHandler):
         prompt = (each.text for each in messages[0])
         self._calls[run_id] = ModelCall(name, around[1] if around else None, prompt=prompt)
 
-    def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
-        if call := self._calls.get(run_id):
-            call.received(str(token))
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **details: Any) -> None:
+        if chunk is not None and (call := self._calls.get(run_id)):
+            call.received(chunk.message.text)
 
     def close(self) -> None:
         """LangChain reports no end for some calls that are cancelled."""

@@ -209,6 +209,7 @@ class ReportsUsageLast(BaseChatModel):
     """As OpenAI's does. It never gets that far."""
 
     _llm_type = "unfinished"
+    content: str | list
 
     def bind_tools(self, tools, **options):
         return self
@@ -217,12 +218,15 @@ class ReportsUsageLast(BaseChatModel):
         raise NotImplementedError
 
     async def _astream(self, *args, **options):
-        yield ChatGenerationChunk(message=AIMessageChunk("Twenty-four characters.."))
+        yield ChatGenerationChunk(message=AIMessageChunk(self.content))
         await asyncio.Event().wait()
 
 
-def test_a_reply_that_is_stopped_before_its_usage_counts_as_an_estimate(make_agent):
-    with Chat(make_agent(ReportsUsageLast(), budget=FIVE)) as chat:
+@pytest.mark.parametrize(
+    "content", ["Twenty-four characters..", [{"type": "text", "text": "Twenty-four characters.."}]]
+)
+def test_a_reply_that_is_stopped_before_its_usage_counts_as_an_estimate(make_agent, content):
+    with Chat(make_agent(ReportsUsageLast(content=content), budget=FIVE)) as chat:
         chat.send_frame({"type": "text", "data": {"text": "12 letters.."}})
         while chat.receive()["type"] != "genui":
             pass
