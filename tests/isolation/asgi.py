@@ -108,6 +108,8 @@ async def post_the_answer(conversation_id, answer, **kwargs):
 
 
 signals.interrupt_opened.connect(slow_receiver)
+if os.environ.get("WITH_A_QUICK_RECEIVER"):
+    signals.conversation_started.connect(lambda **kwargs: None, weak=False)
 if os.environ.get("WITH_CALLING_RECEIVERS"):
     signals.interrupt_opened.connect(answer_at_once)
     signals.interrupt_resolved.connect(post_the_answer)

@@ -94,6 +94,12 @@ async def test_connections_that_go_silent_are_cut_and_replaced(site, monkeypatch
             assert (site.payments("silent"), attempts(site, tab)) == (1, 0)
             assert "did not answer in QUERY_SECONDS" in node.log.read_text()
 
+            proxy.last_words = b""  # Now to new connections too.
+            proxy.silence()
+            assert await health(node) == (503, "unavailable\n")
+            proxy.last_words = None
+            await until_health(node, 200)
+
 
 @pytest.mark.parametrize("last_words", [b"", pytest.param(b"set_config", marks=pytest.mark.slow)])
 async def test_a_database_that_does_not_answer_fails_the_health_check_until_it_does(
@@ -158,6 +164,7 @@ async def test_an_idle_poller_whose_query_fails_is_logged_once_and_fails_the_hea
             while "the poller has not got through" not in node.log.read_text():
                 await health(node)
                 await asyncio.sleep(0.2)
+        assert await health(node) == (503, "unavailable\n")
         assert node.log.read_text().count("Cannot poll the database") == 1
     finally:
         site.sql("ALTER TABLE mekik_django_conversation RENAME renamed TO outbox_due")

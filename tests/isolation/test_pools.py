@@ -50,7 +50,8 @@ async def test_hung_tools_stop_no_login_checkpoint_or_shutdown_and_fail_the_heal
 
 
 @pytest.mark.parametrize("program", ["uvicorn", pytest.param("daphne", marks=pytest.mark.slow)])
-async def test_slow_receivers_hold_up_no_turn_and_no_shutdown(site, program):
+async def test_slow_receivers_hold_up_no_turn_and_no_shutdown(site, monkeypatch, program):
+    monkeypatch.setitem(site.extra_env, "WITH_A_QUICK_RECEIVER", "1")
     (node,) = site.nodes(program, SHUTDOWN_SECONDS=1, LEASE_SECONDS=15)
     add_user(site, program)
     before = site.states("ask slowly")

@@ -33,9 +33,9 @@ async def test_finished_turns_do_not_keep_their_state_in_memory(site):
         for _ in range(3):
             await tab.say("hello")
         before = megabytes(node)
-        for _ in range(20):
+        for _ in range(30):
             await tab.say("hello")
-        assert megabytes(node) - before < 50
+        assert megabytes(node) - before < 60
 
 
 async def test_readers_that_stall_in_a_replay_hold_a_bounded_page_each(site):
