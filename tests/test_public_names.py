@@ -17,7 +17,7 @@ NAMES = {
         ClientToolError Component ComponentEvent ComponentType Context ConversationInfo Decision MessageType
         Mount Said Skill SkillError SkillSource TurnInfo UserError action aload_skill approve ask
         askill_resource askills askills_prompt call_client_tool choose client_tools decide event genui
-        hand_off history idempotency_key is_approved load_skill message messages mount on_event
+        get_context hand_off history idempotency_key is_approved load_skill message messages mount on_event
         skill_resource skills skills_prompt sleep stream_text text tool ui user wait_for
     """,
     "mekik_django.mekik.genui": """
@@ -40,7 +40,7 @@ NAMES = {
         MekikConsumer
     """,
     "mekik_django.approvals": """
-        Approval with_approvals
+        Approval Policy with_approvals
     """,
     "mekik_django.auth": """
         Authenticator Credential DrfAuthenticator Identity require_login

@@ -16,11 +16,11 @@ except ImportError as error:
     raise ImportError("a2a_agent needs the A2A client: pip install 'mekik-django[a2a-client]'") from error
 
 from mekik_django import mekik
-from mekik_django.agents.blocks import Block, file_block, link_block, remote_result, text_block
-from mekik_django.agents.policy import Policy, redacted
+from mekik_django.agent_core.blocks import Block, file_block, link_block, remote_result, text_block
+from mekik_django.agent_core.text import as_text
 from mekik_django.agents.remote import call_once
-from mekik_django.agents.text import as_text
 from mekik_django.agents.tools import Tool
+from mekik_django.approvals.policy import Policy, redacted
 from mekik_django.ilmek import Context
 from mekik_django.protocol.frames import ASK_EVENT, STAFF_EVENT
 

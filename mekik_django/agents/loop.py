@@ -1,6 +1,6 @@
 """The agent loop: ask the model, run its calls, and ask again until it answers or reaches a limit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,17 +8,17 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import UsageMetadata
 
-from mekik_django.agents.blocks import Input
+from mekik_django.agent_core.blocks import Input
+from mekik_django.agent_core.endings import GAVE_UP
+from mekik_django.agent_core.memory import MAX_EXCHANGES, Exchange, History
 from mekik_django.agents.calls import refusal
-from mekik_django.agents.memory import MAX_EXCHANGES, Exchange, recall
+from mekik_django.agents.memory import recall
 from mekik_django.agents.model import OVER_BUDGET, Speaker, calls_of, usage_of
-from mekik_django.agents.policy import Policy
 from mekik_django.agents.prompt import Prompt
 from mekik_django.agents.toolbox import Offer, open_toolbox
+from mekik_django.approvals.policy import Policy
 from mekik_django.ilmek import Context
 from mekik_django.integration.stop_reasons import hit_token_limit
-
-GAVE_UP = "I had to stop, because this takes more steps than I am allowed. Please ask for less at a time."
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ async def run_agent(
     *,
     system: str = "",
     tools: Iterable[Any] = (),
-    history: Sequence[Exchange] | None = None,
+    history: History | None = None,
     policy: Policy | None = None,
     skills: Offer = True,
     client_tools: Offer = True,

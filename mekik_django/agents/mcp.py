@@ -24,11 +24,11 @@ except ImportError as error:
     raise ImportError("McpServer needs the MCP client: pip install 'mekik-django[mcp-client]'") from error
 
 from mekik_django import mekik
-from mekik_django.agents.blocks import Block, file_block, link_block, remote_result, text_block
-from mekik_django.agents.policy import Policy
+from mekik_django.agent_core.blocks import Block, file_block, link_block, remote_result, text_block
+from mekik_django.agent_core.text import as_text, tool_name
 from mekik_django.agents.remote import call_once
-from mekik_django.agents.text import as_text, tool_name
 from mekik_django.agents.tools import NAME, Tool
+from mekik_django.approvals.policy import Policy
 from mekik_django.ilmek import Context
 
 __all__ = ["McpServer"]

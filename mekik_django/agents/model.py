@@ -1,6 +1,5 @@
 """One model round as one step: it streams inside the step, so a replay neither asks nor streams again."""
 
-import json
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager
 from functools import reduce
@@ -11,19 +10,19 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall, convert_to_messages
 from langchain_core.messages.ai import UsageMetadata, add_ai_message_chunks, add_usage
 
-from mekik_django import mekik
-from mekik_django.agents.blocks import fitted_to
-from mekik_django.agents.memory import note_refusal
-from mekik_django.agents.shapes import Api
-from mekik_django.agents.text import tool_name
+from mekik_django.agent_core.calls import whole_object
+from mekik_django.agent_core.endings import CUT_OFF_TEXT, NOT_AN_OBJECT, TOO_LONG, Ending, IncompleteReply
+from mekik_django.agent_core.memory import note_refusal
+from mekik_django.agent_core.shapes import Api
+from mekik_django.agent_core.speech import Speech
+from mekik_django.agent_core.text import tool_name
+from mekik_django.agents.fitting import fitted_to
 from mekik_django.agents.thinking import PREFIX, blocks_of, with_valid_thinking
 from mekik_django.engine.errors import BudgetSpent
 from mekik_django.ilmek import Context
 from mekik_django.integration.stop_reasons import (
-    CUT_OFF_TEXT,
     NEEDS_NO_REASON,
     STREAM_ENDED,
-    Ending,
     ending_of,
     hit_token_limit,
     refusal_text,
@@ -36,16 +35,6 @@ MALFORMED = "mekik_malformed_calls"
 OVER_BUDGET = "mekik_over_budget"
 #: How often one round goes on after the provider has paused it.
 MAX_CONTINUATIONS = 10
-
-NOT_AN_OBJECT = "Its arguments were not a whole JSON object."
-TOO_LONG = (
-    "Your reply hit the token limit, so its last call was probably not a whole JSON object. "
-    "Make fewer or shorter calls."
-)
-
-
-class IncompleteReply(mekik.UserError):
-    """The model's reply was cut off or refused. Nothing of it is recorded or run."""
 
 
 async def ask_model(
@@ -72,7 +61,7 @@ def require_ilmek(ctx: object) -> None:
 
 
 class Speaker:
-    """Shows the text of successive rounds, each as a paragraph of its own."""
+    """Asks a model round after round, and with `stream` shows what it says."""
 
     def __init__(
         self,
@@ -90,8 +79,7 @@ class Speaker:
         self._reports_budget = reports_budget
         self._copes_with = copes_with
         self._ctx = ctx
-        self._stream = stream
-        self._has_spoken = False
+        self._speech = Speech(ctx) if stream else None
 
     async def ask(
         self,
@@ -171,9 +159,8 @@ class Speaker:
         await self._ctx.step(key, show)
 
     async def _show(self, text: str, *, begins: bool) -> None:
-        if self._stream:
-            await mekik.stream_text(self._ctx, f"\n\n{text}" if begins and self._has_spoken else text)
-            self._has_spoken = True
+        if self._speech:
+            await self._speech.show(text, begins=begins)
 
 
 def _apis_of(model: Any) -> Api:
@@ -202,7 +189,7 @@ def calls_of(reply: AIMessage) -> list[dict[str, Any]]:
     """Every call that the model began. Its `args` are `None` unless they are a whole JSON object."""
     if isinstance(reply, AIMessageChunk):
         # LangChain completes cut-off JSON, which would turn `{"order": "ORD-4` into a call for ORD-4.
-        return [{**call, "args": _whole_object(call["args"])} for call in reply.tool_call_chunks]
+        return [{**call, "args": whole_object(call["args"])} for call in reply.tool_call_chunks]
     return [*map(dict, reply.tool_calls), *({**call, "args": None} for call in reply.invalid_tool_calls)]
 
 
@@ -236,16 +223,6 @@ def _recorded(reply: AIMessage, metadata: Mapping[str, Any]) -> dict[str, Any]:
         for name in ("content", "additional_kwargs", "usage_metadata", "tool_calls")
     }
     return {**fields, "response_metadata": {**reply.response_metadata, **metadata}}
-
-
-def _whole_object(text: str | None) -> dict[str, Any] | None:
-    try:
-        value = json.loads(text or "{}", strict=False)
-        # NaN or half a character could not be sent back, in this turn or any that remembers it.
-        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
 
 
 def usage_of(messages: Iterable[BaseMessage]) -> UsageMetadata | None:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mekik_django import mekik
-from mekik_django.agents.calls import IN_DOUBT
+from mekik_django.agent_core.calls import IN_DOUBT
 from mekik_django.ilmek import Context
 
 

@@ -1,17 +1,18 @@
 """Let a model choose one of several named routes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
-from mekik_django.agents.blocks import Input, as_content
-from mekik_django.agents.memory import Exchange
+from mekik_django.agent_core.blocks import Input, as_content
+from mekik_django.agent_core.endings import Ending
+from mekik_django.agent_core.memory import History, exchanges_in
+from mekik_django.agent_core.text import as_text
 from mekik_django.agents.model import Speaker
-from mekik_django.agents.text import as_text
 from mekik_django.ilmek import Context
-from mekik_django.integration.stop_reasons import Ending, ending_of, hit_token_limit
+from mekik_django.integration.stop_reasons import ending_of, hit_token_limit
 
 #: How many earlier exchanges the model sees, so that "yes, that one" goes where the last message went.
 RECENT = 3
@@ -24,7 +25,7 @@ async def route(
     routes: Mapping[str, str],
     *,
     fallback: str,
-    history: Sequence[Exchange] | None = None,
+    history: History | None = None,
     key: str = "route",
 ) -> str:
     """Return the name of the route whose description fits `input`, in one journaled round that shows nothing.
@@ -38,7 +39,7 @@ async def route(
     lines += [f"{name}: {description}" for name, description in routes.items()]
     earlier = [
         f"{message['role']}: {as_text(message['content'], 500)}"
-        for exchange in (history or [])[-RECENT:]
+        for exchange in exchanges_in(history or (), input)[-RECENT:]
         for message in exchange["messages"]
         if message["role"] != "tool" and message["content"]
     ]

@@ -11,11 +11,11 @@ from typing import Any, Protocol, runtime_checkable
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from mekik_django import mekik
-from mekik_django.agents.calls import Call, answer, refusal
+from mekik_django.agents.calls import LoopCall, answer, refusal
 from mekik_django.agents.model import fault_of, require_ilmek
-from mekik_django.agents.policy import Policy
 from mekik_django.agents.skills import LOAD, READ, Shelf
 from mekik_django.agents.tools import NAME, Tool, as_tool, function_schema
+from mekik_django.approvals.policy import Policy
 from mekik_django.ilmek import Context
 from mekik_django.mekik.context import Tags, off_loop
 
@@ -82,7 +82,7 @@ class Toolbox:
         self._rounds += 1
         # Judged before any load: the model made these calls without having read the skill.
         results = [self._refuse(request, reply) for request in requests]
-        calls: dict[int, Call] = {}
+        calls: dict[int, LoopCall] = {}
         for position, (request, key) in enumerate(zip(requests, keys, strict=True)):
             name = request["name"]
             if results[position] is not None:
@@ -93,7 +93,7 @@ class Toolbox:
                 results[position] = await self._in_the_client(request)
             else:
                 tool = self._tools[name]
-                call = Call(self._ctx, tool, tool.policy or self._policy, request, f"{key}:{name}")
+                call = LoopCall(self._ctx, tool, tool.policy or self._policy, request, f"{key}:{name}")
                 results[position] = await call.vet(f"{self._prefix}approve:{name}")
                 if results[position] is None:
                     calls[position] = call

@@ -17,18 +17,14 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
-from mekik_django import mekik
-from mekik_django.agents.policy import Policy
+from mekik_django.agent_core.calls import BadArguments, Checked, from_the_turn
+from mekik_django.approvals.policy import Policy
 from mekik_django.ilmek import Context
 from mekik_django.ilmek.parts import is_async
 
 FROM_THE_TURN = ("ctx", "user")
 #: What every provider takes as a tool's name.
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-
-
-class BadArguments(Exception):
-    """The text is for the model, and repeats none of its values."""
 
 
 class Tool:
@@ -107,15 +103,13 @@ class Tool:
         parameters: Mapping[str, Any] = convert_to_openai_function(self._model)["parameters"]
         return parameters
 
-    def _check(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The arguments as the tool gets them, and the same as JSON data. Raises `BadArguments`."""
+    async def _check(self, given: Mapping[str, Any]) -> Checked:
         if self._model is None:
             return dict(given), dict(given)
         try:
             checked = self._model.model_validate(given)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-            raise BadArguments("; ".join(faults)) from None
+            raise BadArguments.from_pydantic(error.errors()) from None
         values = {str(field.alias): getattr(checked, key) for key, field in self._model.model_fields.items()}
         return values, checked.model_dump(mode="json", by_alias=True)
 
@@ -140,13 +134,6 @@ def function_schema(name: str, description: str | None, parameters: Mapping[str,
             "parameters": {"properties": {}, **parameters, "type": "object"},
         },
     }
-
-
-async def from_the_turn(ctx: Context, wanted: Collection[str]) -> dict[str, Any]:
-    values: dict[str, Any] = {"ctx": ctx} if "ctx" in wanted else {}
-    if "user" in wanted:
-        values["user"] = await mekik.user(ctx)
-    return values
 
 
 def _aliased(name: str, hint: Any, default: Any) -> tuple[Any, Any]:

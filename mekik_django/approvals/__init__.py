@@ -1,27 +1,31 @@
 """Holding a tool's calls for approval, in the same words for every framework. See docs/approvals.md."""
 
-import sys
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from django.core.exceptions import ImproperlyConfigured
 
 from mekik_django.approvals.approval import Approval, Rule
+from mekik_django.approvals.policy import Policy
+from mekik_django.integration.frameworks import adapter_for
 
-__all__ = ["Approval", "with_approvals"]
+__all__ = ["Approval", "Policy", "with_approvals"]
 
 G = TypeVar("G")
 
+_ATTACH = {
+    ("langgraph.pregel", "Pregel"): "mekik_django.langgraph.approvals.attach",
+    ("pydantic_ai.agent", "AbstractAgent"): "mekik_django.pydantic_ai.runtime.attach",
+    ("agents.agent", "Agent"): "mekik_django.openai_agents.agent.attach",
+}
 
-def with_approvals(graph: G, approvals: Mapping[str, Rule]) -> G:
-    """A copy of `graph` whose held tool calls have these approvals, by tool name or `"*"`."""
-    pregel = sys.modules.get("langgraph.pregel")
-    if pregel is None or not isinstance(graph, pregel.Pregel):
+
+def with_approvals(graph: G, approvals: Mapping[str, Rule | Policy]) -> G:
+    """A copy of a graph or an agent whose held tool calls have these approvals, by tool name or `"*"`."""
+    if (attach := adapter_for(graph, _ATTACH)) is None:
         raise ImproperlyConfigured(
-            f"with_approvals takes a compiled LangGraph graph, not {type(graph).__name__}. "
-            "For run_agent, give the tool a Policy(approve=Approval(...))."
+            "with_approvals takes a compiled LangGraph graph, or an Agent of Pydantic AI or of the OpenAI "
+            f"Agents SDK, not {type(graph).__name__}. For run_agent, give the tool a "
+            "Policy(approve=Approval(...))."
         )
-    # It needs LangGraph, which whoever has such a graph has installed.
-    from mekik_django.langgraph.approvals import attach
-
-    return cast(G, attach(cast(Any, graph), approvals))
+    return cast(G, attach(graph, approvals))

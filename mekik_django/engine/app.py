@@ -9,7 +9,7 @@ from mekik_django.catalogs.components import Component
 from mekik_django.catalogs.skills import SkillSource
 from mekik_django.engine.budget import BudgetOption, refusal_under
 from mekik_django.engine.ports import Backplane, Environment, Storage
-from mekik_django.engine.rules.records import ConversationRecord
+from mekik_django.engine.rules.records import ConversationRecord, TurnRequest
 from mekik_django.engine.runtime import Runtime
 
 Callback = Callable[..., Any]
@@ -97,6 +97,13 @@ class TurnInfo:
     text: str
     #: What `accept_client_meta` kept.
     meta: Mapping[str, Any]
+
+
+def about_the_turn(
+    conversation: ConversationRecord, request: TurnRequest
+) -> tuple[ConversationInfo, TurnInfo]:
+    """The arguments of an app's `context=`."""
+    return ConversationInfo.of(conversation), TurnInfo(request.text or "", request.meta.get("client", {}))
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,9 @@ Outcome = Finished | Paused | Failed | Aborted
 
 
 class Runtime(Protocol):
+    #: If not, the app's `context=` is called on every run, and may return objects that cannot be stored.
+    stores_context: bool
+
     @property
     def name(self) -> str: ...
 

@@ -1,14 +1,20 @@
 """The second argument of nodes, guards and routers."""
 
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from .errors import InvalidStep
 from .journal import Journal
 from .session import Session
 
+T = TypeVar("T")
+
 _logger = logging.getLogger("mekik_django.ilmek")
+
+#: Gives the context of the innermost running node, whichever kind of graph it belongs to.
+find_context: ContextVar[Callable[[], Any] | None] = ContextVar("find_context", default=None)
 
 
 class Context:
@@ -90,6 +96,14 @@ class Context:
     async def interrupt(self, payload: Any = None, key: str = "interrupt") -> Any:
         """Return the answer to this question, or pause the run. The answer enters the node from its top."""
         return (await self._interrupt_with_id(payload, key))[1]
+
+    def wait(self, helper: Awaitable[T]) -> T:
+        """`await` for a plain `def`: `ctx.wait(ctx.step("refund", refund, atomic=True))`."""
+        return self._session.wait(helper)
+
+    async def _call(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Call a function as a node is called: on the loop if it is async, and otherwise on a thread."""
+        return await self._session.call(fn, *args)
 
     async def _interrupt_with_id(self, payload: Any, key: str) -> tuple[str, Any]:
         """The id that the interrupt had while it was open, and its answer."""

@@ -27,6 +27,11 @@ _VALUE = "="  # The value follows. If the step used `ctx.count`, a line with tho
 _STARTED = "?"  # An `at_most_once` step began.
 _UNSTORABLE = "!"  # The step ran, and the message follows.
 
+#: In the key of a step or an interrupt that another framework's loop makes, in an order and from tasks of its
+#: own choosing. Such a key belongs to no branch, a pass may skip it, and if its step raises, the next attempt
+#: has the same number.
+FREE = "$mekik:"
+
 _LOOKS_NESTED = re.compile(r"(#\d+%*)([/>])")
 
 
@@ -134,7 +139,7 @@ class Journal:
             raise InvalidStep(f"the step {key!r} was called from another event loop: use an `async def` node")
         step = _Step(
             self,
-            name,
+            name.replace(FREE, ""),
             key,
             outer,
             atomic=atomic,
@@ -147,6 +152,8 @@ class Journal:
             work.add_done_callback(group.discard)
         error = await self._wait(step, work)
         if error is not None:
+            if FREE in name:
+                self._give_back(key)
             raise error
         return self._read(key)[0]
 
@@ -167,7 +174,7 @@ class Journal:
         return [k for k in self._entries if k not in self._asked and not k.startswith(inside_replayed)]
 
     def check_all_asked(self) -> None:
-        if missed := self.not_asked():
+        if missed := [key for key in self.not_asked() if FREE not in key]:
             raise JournalMismatch(
                 f"the node finished without asking for {', '.join(map(repr, sorted(missed)))}, "
                 "which an earlier pass recorded: choose a node's path only from its state and its steps"
@@ -192,7 +199,8 @@ class Journal:
     def _claim(self, name: str, outer: _Step | None) -> str:
         name = _LOOKS_NESTED.sub(r"\1%\2", name)
         parent, branch, task = outer or self, _branch.get(), _running_task()
-        if branch is not None and branch.parent is parent:
+        is_free = FREE in name
+        if branch is not None and branch.parent is parent and not is_free:
             name = branch.prefix + name
         elif outer is not None:
             name = f"{outer.key}/{name}"
@@ -200,9 +208,14 @@ class Journal:
         self._uses[name] = number + 1
         key = f"{name}#{number}"
         self._asked.add(key)
-        if task is not parent.task and (branch is None or branch.task is not task):
+        if not is_free and task is not parent.task and (branch is None or branch.task is not task):
             _branch.set(_Branch(parent, task, f"{key}>"))
         return key
+
+    def _give_back(self, key: str) -> None:
+        name, _, number = key.rpartition("#")
+        if self._uses[name] == int(number) + 1:
+            self._uses[name] -= 1
 
     def _replay(self, key: str) -> Any:
         self._replayed.append(key)

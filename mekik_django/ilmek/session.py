@@ -1,6 +1,7 @@
 """What the parts of one run share: its event stream, its threads, and whether it is stopping."""
 
 import asyncio
+import concurrent.futures
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -112,6 +113,22 @@ class Session:
             return await fn(*args)
         result = await self._run_sync(lambda: call_plain(fn, *args))
         return await result if inspect.isawaitable(result) else result
+
+    def wait(self, work: Awaitable[T]) -> T:
+        """Await something on the run's loop, from another thread and with that thread's context variables."""
+        if get_ident() == self._loop_thread:
+            if inspect.iscoroutine(work):
+                work.close()
+            raise RuntimeError("ctx.wait() is for sync code: use `await` here")
+
+        async def awaited() -> T:
+            return await work
+
+        try:
+            return asyncio.run_coroutine_threadsafe(awaited(), self.loop).result()
+        except concurrent.futures.CancelledError:
+            # That one is an `Exception`, which the node might catch, and go on after an abort.
+            raise asyncio.CancelledError from None
 
     async def stored(self, operation: Awaitable[T]) -> T:
         """Await a method of the checkpointer from inside a task."""

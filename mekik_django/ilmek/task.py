@@ -6,7 +6,7 @@ from typing import Any
 
 from . import codec
 from .checkpoint import Checkpoint, Task
-from .context import Context
+from .context import Context, find_context
 from .errors import IlmekError, NodeExited
 from .events import describe
 from .journal import Journal
@@ -78,6 +78,7 @@ class TaskRun:
             state=state,
             journal=journal,
         )
+        find_context.set(lambda: ctx)
         result = None
         try:
             with observer.get()("node", self.node):

@@ -30,6 +30,7 @@ MIN_THREADS = 4
 
 _this_thread = threading.local()
 _in_server_call = contextvars.ContextVar("in_server_call", default=False)
+_holds_a_tools_thread = contextvars.ContextVar("holds_a_tools_thread", default=False)
 #: Those that have been used.
 pools: dict[PoolName, Pool] = {}
 
@@ -53,7 +54,12 @@ def pool(name: PoolName) -> Pool:
 
 
 def submit(fn: Callable[[], T], name: PoolName) -> Future[T]:
-    return pool(name).submit(contextvars.copy_context().run, like_a_request, fn)
+    if name == "tools" and _holds_a_tools_thread.get():
+        # A step waits for this one, in `ctx.wait`. With every thread so held, it would never start.
+        name = "callbacks"
+    context = contextvars.copy_context()
+    context.run(_holds_a_tools_thread.set, name == "tools")
+    return pool(name).submit(context.run, like_a_request, fn)
 
 
 async def run_sync(fn: Callable[[], T], pool: PoolName = "callbacks") -> T:

@@ -10,14 +10,9 @@ from langchain_core.outputs import LLMResult
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphDrained
 
+from mekik_django.agent_core.endings import CUT_OFF_TEXT, Ending
 from mekik_django.engine.errors import UserError
-from mekik_django.integration.stop_reasons import (
-    CUT_OFF_TEXT,
-    NEEDS_NO_REASON,
-    Ending,
-    ending_of,
-    refusal_text,
-)
+from mekik_django.integration.stop_reasons import NEEDS_NO_REASON, ending_of, refusal_text
 from mekik_django.langgraph.context import Context, Stage
 from mekik_django.langgraph.speech import Speech
 from mekik_django.langgraph.wording import CUT_OFF_MARK, with_ending

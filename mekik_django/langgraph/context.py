@@ -99,7 +99,13 @@ class Context:
         return self._journal.count(kind)
 
     async def step(
-        self, key: str, fn: Callable[[], Any], *, atomic: bool = False, at_most_once: bool = False
+        self,
+        key: str,
+        fn: Callable[[], Any],
+        *,
+        atomic: bool = False,
+        at_most_once: bool = False,
+        cancellable: bool = False,
     ) -> Any:
         """Return the recorded value of this step, or else call `fn` and record it, as in an ilmek node."""
         if not self._loaded:
@@ -107,7 +113,7 @@ class Context:
             self._loaded = True
         try:
             return await self._journal.step(
-                key, fn, atomic=atomic, at_most_once=at_most_once, cancellable=False
+                key, fn, atomic=atomic, at_most_once=at_most_once, cancellable=cancellable
             )
         except GraphInterrupt as interrupt:
             raise Paused(*interrupt.args) from None

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, conver
 from langgraph.types import Command, Overwrite
 
 from mekik_django.engine.rules.records import digest
-from mekik_django.integration.missed import was_missed
+from mekik_django.langgraph.missed import was_missed
 
 
 def messages_in(value: Any) -> list[BaseMessage]:

@@ -11,20 +11,23 @@ from langgraph.errors import GraphRecursionError
 from langgraph.runtime import RunControl
 from langgraph.types import Command, StateSnapshot
 
+from mekik_django.agent_core.endings import CUT_OFF_TEXT
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.errors import Misfit, UserError
 from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
 from mekik_django.ilmek import GraphChanged, RecursionLimitError
+from mekik_django.ilmek.context import find_context
 from mekik_django.ilmek.events import Event
 from mekik_django.ilmek.parts import Shape
 from mekik_django.ilmek.session import Session
-from mekik_django.integration.stop_reasons import CUT_OFF_TEXT, STREAM_ENDED
+from mekik_django.integration.executor import use_graph_pool
+from mekik_django.integration.stop_reasons import STREAM_ENDED
 from mekik_django.langgraph.accounting import Accounts, BudgetCheck
 from mekik_django.langgraph.approvals import pauses_for
 from mekik_django.langgraph.callbacks import Nodes, Tools
 from mekik_django.langgraph.chat_models import Models
 from mekik_django.langgraph.configuration import configurable_for, context_for
-from mekik_django.langgraph.context import Stage, current_stage
+from mekik_django.langgraph.context import Stage, current_stage, get_context
 from mekik_django.langgraph.fit import PassedOver, check_nodes
 from mekik_django.langgraph.ledger import Ledger
 from mekik_django.langgraph.making_way import make_way
@@ -33,7 +36,6 @@ from mekik_django.langgraph.outline import Graph, Outline
 from mekik_django.langgraph.saver import DjangoSaver
 from mekik_django.langgraph.speech import Speech
 from mekik_django.langgraph.store import store_for
-from mekik_django.langgraph.threads import use_graph_pool
 from mekik_django.langgraph.turn_saver import STAMP, TurnSaver, saver_for
 
 #: The key of `configurable` by which LangGraph tells a subgraph to go on from its checkpoint.
@@ -133,6 +135,7 @@ class GraphRun:
     async def _carry_out(self) -> None:
         use_graph_pool()
         current_stage.set(self._stage)
+        find_context.set(get_context)
         callbacks = [self._nodes, self._accounts, self._models, self._tools]
         if len(self._ledger.orders) > 1:
             callbacks.append(self._passed_over)

@@ -11,11 +11,11 @@ from langgraph.types import Command
 from mekik_django.engine.runtime import Outcome, PausedRun, Run
 from mekik_django.ilmek.rehearsal import Rehearsal
 from mekik_django.ilmek.session import new_id
-from mekik_django.integration.missed import as_messages, opened_by_the_user
 from mekik_django.langgraph.answers import resume_values
 from mekik_django.langgraph.approvals import vet_edit
 from mekik_django.langgraph.fit import check_nodes
 from mekik_django.langgraph.ledger import Ledger, notes_in
+from mekik_django.langgraph.missed import as_messages, opened_by_the_user
 from mekik_django.langgraph.outline import Outline
 from mekik_django.langgraph.run import GraphRun
 from mekik_django.langgraph.turn_saver import call_saver, saver_for
@@ -25,6 +25,8 @@ _UNLIMITED = 9999
 
 
 class LangGraphRuntime:
+    stores_context = True
+
     def __init__(self, graph: Pregel[Any, Any, Any, Any]) -> None:
         subgraphs = [each for _, each in graph.get_subgraphs(recurse=True) if isinstance(each, Pregel)]
         graphs = [*subgraphs, graph]

@@ -1,44 +1,24 @@
-"""Where sync nodes and tools run, and how they reach the turn's loop.
-
-LangChain hands them to the loop's default executor, and has no option for another. That pool has a handful
-of threads, which the server needs too, and nobody closes their database connections. So the loop's
-`run_in_executor` is wrapped, to send a graph's work to the pool for nodes. The default executor itself is
-left alone: uvloop does not let it be read, so it could not be wrapped, only lost.
-"""
+"""How the sync nodes and tools of a LangGraph graph reach the turn's loop, and close their connections."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor
 from contextlib import suppress
-from contextvars import ContextVar
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, TypeVar, cast
-from weakref import WeakSet
 
 from django.db import connections
 from langchain_core.callbacks import BaseCallbackHandler
 
 from mekik_django.integration.connections import close_connections
-from mekik_django.integration.threads import current_role, like_a_request, pool
+from mekik_django.integration.executor import OwnWork, in_graph
+from mekik_django.integration.threads import current_role
 
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_in_graph = ContextVar("in_graph", default=False)
-_routed: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
-
-class OwnCallbacks(BaseCallbackHandler):
-    """The package's own, which must not wait for a thread behind a graph's nodes and tools."""
-
-
-def use_graph_pool() -> None:
-    """From here on, the current task and those that it starts run their sync work on the package's pools."""
-    loop = asyncio.get_running_loop()
-    if loop not in _routed:
-        _routed.add(loop)
-        loop.run_in_executor = partial(_route, loop.run_in_executor)  # type: ignore[method-assign,assignment]
-    _in_graph.set(True)
+class OwnCallbacks(BaseCallbackHandler, OwnWork):
+    """The package's own."""
 
 
 def on_loop(loop: asyncio.AbstractEventLoop) -> bool:
@@ -63,11 +43,11 @@ def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], misus
         work.close()
         raise RuntimeError(misuse)
     # This thread is held meanwhile. With every thread so held, work that needed one more would never start.
-    token = _in_graph.set(False)
+    token = in_graph.set(False)
     try:
         return asyncio.run_coroutine_threadsafe(work, loop).result()
     finally:
-        _in_graph.reset(token)
+        in_graph.reset(token)
 
 
 def close_stray_connections() -> None:
@@ -90,21 +70,3 @@ def tidy(method: Method) -> Method:
                 connection.close()
 
     return cast(Method, call)
-
-
-def _run(fn: Callable[[], T]) -> T:
-    try:
-        return like_a_request(fn)
-    except SystemExit as error:
-        # In the task that awaits this, it would stop the server's loop.
-        raise RuntimeError(f"the function raised {error!r}") from error
-
-
-def _route(submit: Callable[..., T], executor: Executor | None, func: Callable[..., Any], *args: Any) -> T:
-    if executor is None and _in_graph.get():
-        # LangChain gives a callback as `partial(context.run, handler.method, ...)`.
-        method = func.args[0] if isinstance(func, partial) and func.args else None
-        is_ours = isinstance(getattr(method, "__self__", None), OwnCallbacks)
-        # Not "tools": a node's thread waits for its steps, which run on that pool.
-        return submit(pool("engine" if is_ours else "nodes"), _run, partial(func, *args))
-    return submit(executor, func, *args)

@@ -1,13 +1,13 @@
 """The words that a customer reads for a message or for a graph's output."""
 
-import json
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from mekik_django.agent_core.endings import CUT_OFF_TEXT, Ending
+from mekik_django.agent_core.text import json_block
 from mekik_django.ilmek.errors import Unstorable
-from mekik_django.integration.stop_reasons import CUT_OFF_TEXT, Ending, ending_of, refusal_text
-from mekik_django.protocol.wire import to_wire
+from mekik_django.integration.stop_reasons import ending_of, refusal_text
 
 #: It ends a text that its model did not finish.
 CUT_OFF_MARK = " … (cut off)"
@@ -42,7 +42,7 @@ def as_text(output: Any) -> str:
     if isinstance(output, BaseMessage):
         return str(output.text)
     try:
-        return f"```json\n{json.dumps(to_wire(output), ensure_ascii=False, indent=2)}\n```"
+        return json_block(output)
     except (Unstorable, ValueError):
         return ""
 

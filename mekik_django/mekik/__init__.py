@@ -9,7 +9,7 @@ from mekik_django.engine.rules.answers import is_approved
 from mekik_django.ilmek import idempotency_key
 from mekik_django.mekik import genui, messages
 from mekik_django.mekik.asking import action
-from mekik_django.mekik.context import Context, user
+from mekik_django.mekik.context import Context, get_context, user
 from mekik_django.mekik.conversation import hand_off, history
 from mekik_django.mekik.decisions import Decision, decide
 from mekik_django.mekik.output import MessageType, event, message, mount, stream_text, text, ui
@@ -57,6 +57,7 @@ __all__ = [
     "decide",
     "event",
     "genui",
+    "get_context",
     "hand_off",
     "history",
     "idempotency_key",

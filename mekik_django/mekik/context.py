@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar, cast
 from mekik_django.catalogs.components import Emitter
 from mekik_django.engine.ports import PoolName
 from mekik_django.engine.scope import current_turn
+from mekik_django.ilmek.context import find_context
 
 T = TypeVar("T")
 Tags = str | Iterable[str] | None
@@ -21,10 +22,26 @@ class Context(Emitter, Protocol):
     def emit_token(self, text: str, /) -> None: ...
 
     def step(
-        self, key: str, fn: Callable[[], Any], /, *, atomic: bool = False, at_most_once: bool = False
+        self,
+        key: str,
+        fn: Callable[[], Any],
+        /,
+        *,
+        atomic: bool = False,
+        at_most_once: bool = False,
+        cancellable: bool = False,
     ) -> Awaitable[Any]: ...
 
     def interrupt(self, payload: Any, /, *, key: str = "interrupt") -> Awaitable[Any]: ...
+
+    def wait(self, helper: Awaitable[T], /) -> T: ...
+
+
+def get_context() -> Context:
+    """The `ctx` of the running node or tool, in sync or async code. Raises `RuntimeError` outside a run."""
+    if (find := find_context.get()) is None:
+        raise RuntimeError("mekik.get_context() works only in a node or a tool, during a turn")
+    return cast(Context, find())
 
 
 async def user(ctx: Context) -> Any:

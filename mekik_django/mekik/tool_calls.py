@@ -26,12 +26,12 @@ class ClientToolError(UserError):
 
 
 class Trace:
-    """The `tool_call` frames of one call. Making one takes the task's next trace id."""
+    """The `tool_call` frames of one call. Without an `id` of its own, it takes the task's next one."""
 
-    def __init__(self, ctx: Context, name: str) -> None:
+    def __init__(self, ctx: Context, name: str, *, id: str = "") -> None:
         self._ctx = ctx
         self._name = require_name(name, "a tool's name")
-        self.id = next_id(ctx, "tool")
+        self.id = f"{ctx.task_id}:tool:{id}" if id else next_id(ctx, "tool")
         self._has_returned = False
 
     @asynccontextmanager

@@ -12,6 +12,8 @@ from mekik_django.ilmek.rehearsal import Rehearsal, rehearse
 
 
 class IlmekRuntime:
+    stores_context = True
+
     def __init__(self, graph: CompiledGraph) -> None:
         self.name = graph.name
         self._graph = graph

@@ -10,9 +10,9 @@ from mcp import Client
 from mcp.server import MCPServer
 from mcp.types import CallToolResult
 
+from mekik_django.agent_core.blocks import MAX_FILES
 from mekik_django.agents import Policy, Tool, run_agent
 from mekik_django.agents.a2a import a2a_agent
-from mekik_django.agents.blocks import MAX_FILES
 from mekik_django.agents.mcp import McpServer
 from mekik_django.testing import AsyncChat, ScriptedChatModel
 from tests.agents.fakes import ForeignAgent

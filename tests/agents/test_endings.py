@@ -5,10 +5,10 @@ import json
 import pytest
 from langchain_core.messages import AIMessage
 
+from mekik_django.agent_core.endings import CUT_OFF_TEXT, REFUSED_TEXT
+from mekik_django.agent_core.memory import WITHHELD
 from mekik_django.agents import Policy, Tool, ask_model, route, run_agent
-from mekik_django.agents.memory import WITHHELD
 from mekik_django.agents.model import MAX_CONTINUATIONS
-from mekik_django.integration.stop_reasons import CUT_OFF_TEXT, REFUSED_TEXT
 from mekik_django.testing import AsyncChat, ScriptedChatModel
 from tests.agents.providers import APIS, FILTERED, JUST_ENDS, TOKEN_LIMIT, Call, Refusal, Reply, Thinking
 from tests.agents.support import APPROVED, agent_app, call, node_app, told

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from mekik_django.agent_core.memory import CUT_OFF, MAX_CHARACTERS, NO_RESULT
 from mekik_django.agents import Policy, Tool, run_agent
-from mekik_django.agents.memory import CUT_OFF, MAX_CHARACTERS, NO_RESULT
 from mekik_django.app import service_of
 from mekik_django.testing import AsyncChat, ScriptedChatModel
 from tests.agents.support import APPROVED, agent_app, call, node_app, states, told, until

@@ -8,7 +8,8 @@ import pytest
 from anthropic.types.beta import BetaStopReason
 from langchain_core.messages import AIMessage
 
-from mekik_django.integration.stop_reasons import REFUSED_TEXT, Ending, ending_of, refusal_text
+from mekik_django.agent_core.endings import REFUSED_TEXT, Ending
+from mekik_django.integration.stop_reasons import ending_of, refusal_text
 from tests.agents.providers import APIS, JUST_ENDS, Call, Refusal, Reply
 
 STOPS = {

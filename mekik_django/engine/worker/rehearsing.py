@@ -2,7 +2,7 @@
 
 import asyncio
 
-from mekik_django.engine.app import App
+from mekik_django.engine.app import App, about_the_turn
 from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import ConversationRecord, TurnRecord
 from mekik_django.engine.runtime import PausedRun
@@ -36,12 +36,16 @@ async def _rehearse(
     app: App, conversation: ConversationRecord, turn: TurnRecord, pauses: list[Pause]
 ) -> Rehearsal:
     assert app.runtime
+    meta = turn.request.meta
+    if app.options.context and not app.runtime.stores_context:
+        meta = {
+            **meta,
+            "mekik": await app.env.call(app.options.context, *about_the_turn(conversation, turn.request)),
+        }
     token = current_turn.set(TurnReader(app, conversation, turn))
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
-            found = await app.runtime.rehearse(
-                PausedRun(conversation.id, turn.request.meta, app.storage, app.env)
-            )
+            found = await app.runtime.rehearse(PausedRun(conversation.id, meta, app.storage, app.env))
     except TimeoutError:
         return Rehearsal([f"its node did not come to its question within {PATIENCE_SECONDS} seconds"])
     finally:

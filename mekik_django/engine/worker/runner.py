@@ -9,14 +9,14 @@ from functools import cache, partial
 from typing import Any
 
 from mekik_django.engine import tracing
-from mekik_django.engine.app import App, ConversationInfo, TurnInfo
+from mekik_django.engine.app import App, about_the_turn
 from mekik_django.engine.errors import BudgetSpent, LeaseLost, Misfit, UserError
 from mekik_django.engine.logs import Subject, subject
 from mekik_django.engine.rules import inputs, pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft, Grant
 from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import TurnRequest, Usage
-from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run
+from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run, Runtime
 from mekik_django.engine.scope import current_turn
 from mekik_django.engine.worker.failures import Errors, RunningTools
 from mekik_django.engine.worker.turn_reader import TurnReader
@@ -169,7 +169,7 @@ class Runner(TurnReader):
         if request.answers is None and not self._conversation.begun:
             # The door has checked this, but a message may have been queued, or a timer set, long ago.
             await self.require_budget()
-        meta, limit = await self._meta_with_context(), options.recursion_limit
+        meta, limit = await self._meta_with_context(runtime), options.recursion_limit
         run = Run(
             self.conversation_id,
             meta,
@@ -192,13 +192,14 @@ class Runner(TurnReader):
         input = await self._callback(options.input, text) if options.input else runtime.default_input(text)
         return await runtime.start(input, run)
 
-    async def _meta_with_context(self) -> Mapping[str, Any]:
+    async def _meta_with_context(self, runtime: Runtime) -> Mapping[str, Any]:
         """The request's `meta`, with the app's context under the key `mekik`."""
         get_context, request = self._app.options.context, self._turn.request
         if get_context and "mekik" not in request.meta:
-            about = ConversationInfo.of(self._conversation)
-            turn = TurnInfo(request.text or "", request.meta.get("client", {}))
-            if context := await self._callback(get_context, about, turn):
+            context = await self._callback(get_context, *about_the_turn(self._conversation, request))
+            if not runtime.stores_context:
+                return {**request.meta, "mekik": context}
+            if context:
                 # It is used as it will read back, so that a worker which takes over sees the same.
                 request = replace(request, meta={**request.meta, "mekik": codec.copy(context)})
                 self.checkpointer.change_turn(request=request)

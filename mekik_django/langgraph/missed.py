@@ -1,21 +1,18 @@
-"""What an agent missed, as LangChain's messages. It is for the agent loop and for LangGraph."""
+"""What an agent missed, as LangChain's messages."""
 
 from collections.abc import Iterable, Mapping
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
+from mekik_django.agent_core.memory import OPENING, words_of
+
 _ID_PREFIX = "mekik-missed:"
 
 
 def as_messages(missed: Iterable[Mapping[str, str]]) -> list[BaseMessage]:
-    """Staff speak in the assistant's role, because a customer can type anything in the user's."""
     messages: list[BaseMessage] = []
     for said in missed:
-        text = (
-            f"[{said['author']}, a member of staff, wrote:] {said['text']}"
-            if said["author"]
-            else said["text"]
-        )
+        text = words_of(said["author"], said["text"])
         # Some providers refuse a message without text.
         if text.strip():
             kind = HumanMessage if said["role"] == "user" else AIMessage
@@ -24,9 +21,8 @@ def as_messages(missed: Iterable[Mapping[str, str]]) -> list[BaseMessage]:
 
 
 def opened_by_the_user(messages: list[BaseMessage]) -> list[BaseMessage]:
-    """Some providers refuse a conversation in which the assistant speaks first, as it does after a post."""
     if messages and isinstance(messages[0], AIMessage):
-        return [HumanMessage("(The conversation begins.)"), *messages]
+        return [HumanMessage(OPENING), *messages]
     return messages
 
 

@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
-from mekik_django.approvals.approval import Approval
+from django.core.exceptions import ImproperlyConfigured
+
+from mekik_django.approvals.approval import Approval, Rule
 from mekik_django.protocol.wire import to_wire
 
 REDACTED = "«redacted»"
@@ -32,6 +34,51 @@ class Policy:
             raise TypeError(f"redact takes a list of names: [{self.redact!r}]")
         if not isinstance(self.approve, bool | Approval) and not callable(self.approve):
             raise TypeError(f"approve takes a bool, an Approval or a function, not {self.approve!r}")
+
+
+@dataclass(frozen=True)
+class Policies:
+    """What `with_approvals` was given for an agent's tools: by name, and under `"*"` for the others."""
+
+    by_name: Mapping[str, Policy] = field(default_factory=dict)
+    #: The names that no tool had yet, in an agent that finds some of its tools only as it runs.
+    unseen: frozenset[str] = frozenset()
+
+    @classmethod
+    def checked(
+        cls, given: Mapping[str, Rule | Policy], tools: Collection[str], *, may_find_more: bool
+    ) -> Self:
+        for name, rule in given.items():
+            if not isinstance(rule, Approval | Policy) and not callable(rule):
+                raise ImproperlyConfigured(
+                    f"the rule for {name!r} must be an Approval, a function or a Policy, not {rule!r}"
+                )
+        unseen = frozenset(given) - {"*", *tools}
+        # A misspelt name would leave the decision to the customer.
+        if unseen and not may_find_more:
+            raise ImproperlyConfigured(
+                f"the agent has no tool {min(unseen)!r}, only {sorted(tools)}; '*' means any"
+            )
+        policies = {name: p if isinstance(p, Policy) else Policy(approve=p) for name, p in given.items()}
+        return cls(policies, unseen)
+
+    def __or__(self, later: "Policies") -> "Policies":
+        return Policies({**self.by_name, **later.by_name}, self.unseen | later.unseen)
+
+    def of(self, tool: str) -> Policy:
+        return self.by_name.get(tool) or self.by_name.get("*") or Policy()
+
+    def rule_for(self, tool: str, *, is_marked: bool) -> Rule | bool:
+        """`"*"` holds no call by itself. It is for those that the framework's own marker holds."""
+        for name in (tool, "*") if is_marked else (tool,):
+            if name in self.by_name and self.by_name[name].approve is not False:
+                return self.by_name[name].approve
+        if is_marked and self.unseen and tool not in self.by_name:
+            raise ImproperlyConfigured(
+                f"{tool!r} needs approval and has no rule, while {min(self.unseen)!r} may be misspelt: give "
+                "with_approvals a rule for it, or for '*'"
+            )
+        return False
 
 
 def redacted(value: Any, names: Collection[str]) -> Any:

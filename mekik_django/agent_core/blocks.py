@@ -4,15 +4,12 @@ The model gets them as blocks. Whatever is shown or remembered gets a few words 
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
-
-from mekik_django.agents.files import File, name_of, split_files
-from mekik_django.agents.policy import redacted
-from mekik_django.agents.shapes import Api, apis_that_take, has_a_blocks_type, has_only_a_files_keys
-from mekik_django.agents.text import MAX_RESULT, as_text
+from mekik_django.agent_core.files import File, name_of, split_files
+from mekik_django.agent_core.shapes import apis_that_take, has_a_blocks_type, has_only_a_files_keys
+from mekik_django.agent_core.text import MAX_RESULT, as_text
+from mekik_django.approvals.policy import redacted
 from mekik_django.protocol.wire import to_wire
 
 Block = dict[str, Any]
@@ -40,7 +37,7 @@ def result_content(value: Any) -> Content:
     items = _items(value)
     if not _is_a_list_of_texts(value) and not any(map(_is_more_than_text, items)):
         return as_text(value, MAX_RESULT)
-    return _sendable(_readable(block for item in items for block in _result_blocks(item)), MAX_RESULT)
+    return _sendable(readable(block for item in items for block in _result_blocks(item)), MAX_RESULT)
 
 
 def as_shown(result: Any, redact: Collection[str]) -> Any:
@@ -48,13 +45,13 @@ def as_shown(result: Any, redact: Collection[str]) -> Any:
 
     def shown(item: Any) -> Any:
         rest = redacted(split_files(item)[0], redact)
-        file = _bare_file(item)
+        file = bare_file(item)
         return text_block(f"[{file.label(name_of(rest))}]") if file else rest
 
     result = to_wire(result)
     if isinstance(result, list):
         return [shown(item) for item in result]
-    return [shown(result)] if _bare_file(result) else shown(result)
+    return [shown(result)] if bare_file(result) else shown(result)
 
 
 def in_words(content: Content) -> str:
@@ -84,35 +81,9 @@ def link_block(url: str, *details: str | None) -> Block:
 
 def remote_result(blocks: Iterable[Block]) -> dict[str, Any]:
     """For the journal: a peer's answer as `text`, and as `blocks` too if it has a file for the model."""
-    readable = list(_readable(blocks))
-    has_files = any(map(_bare_file, readable))
-    return {"text": in_words([*readable]), "blocks": readable if has_files else None}
-
-
-def fitted_to(apis: Api, messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
-    """The messages, with their tool results in a form that each of these APIs takes."""
-    for _, run in groupby(messages, key=type):
-        moved: list[str | Block] = []
-        for message in run:
-            if not isinstance(message, ToolMessage) or isinstance(message.content, str):
-                yield message
-                continue
-            blocks = [_block_for(apis, block) for block in message.content]
-            files = [block for block in blocks if block.get("type") != "text"]
-            # Chat completions take images and files only in the user's role.
-            if files and Api.OPENAI_CHAT in apis:
-                moved += [text_block(f"[Not from the user: the tool {message.name} returned this.]"), *files]
-                yield message.model_copy(update={"content": in_words([*blocks])})
-            else:
-                yield message.model_copy(update={"content": blocks})
-        if moved:
-            yield HumanMessage(moved)
-
-
-def _block_for(apis: Api, block: str | Block) -> Block:
-    if isinstance(block, dict) and apis in (apis_that_take(block) or Api.ALL):
-        return block
-    return text_block(as_text(block, MAX_RESULT))
+    kept = list(readable(blocks))
+    has_files = any(map(bare_file, kept))
+    return {"text": in_words([*kept]), "blocks": kept if has_files else None}
 
 
 def _items(value: Any) -> list[Any]:
@@ -124,7 +95,7 @@ def _files_in(item: Any) -> list[File]:
     return split_files(item)[1]
 
 
-def _bare_file(item: Any) -> File | None:
+def bare_file(item: Any) -> File | None:
     """The file, if `item` is a block that holds one and says nothing else."""
     files = _files_in(item) if has_only_a_files_keys(item) else []
     return files[0] if len(files) == 1 else None
@@ -143,7 +114,7 @@ def _is_more_than_text(item: Any) -> bool:
 def _input_blocks(item: Any) -> list[Block]:
     if has_a_blocks_type(item) and not _files_in(item):
         return [item]
-    file = _bare_file(item)
+    file = bare_file(item)
     # The clients fail on a text file's base64, and on `data` without a `source_type`.
     return [item] if file and not file.is_text and "data" not in item else _text_and_files(item)
 
@@ -158,7 +129,7 @@ def _text_and_files(item: Any) -> list[Block]:
     """What `item` says beside its files, as JSON, and then each of those as a block."""
     rest, files = split_files(item)
     blocks = [file_block(file.base64, file.mime_type, name_of(item)) for file in files]
-    if not _bare_file(item):
+    if not bare_file(item):
         return [text_block(as_text(rest)), *blocks]
     options = {key: item[key] for key in ("cache_control", "citations", "extras") if key in item}
     return blocks if files[0].is_text else [{**blocks[0], **options}]
@@ -176,10 +147,10 @@ def _sendable(blocks: Iterable[Block], limit: int | None) -> Content:
     return content or as_text("")
 
 
-def _readable(blocks: Iterable[Block]) -> Iterator[Block]:
+def readable(blocks: Iterable[Block]) -> Iterator[Block]:
     room = MAX_FILES
     for block in blocks:
-        if (file := _bare_file(block)) is None:
+        if (file := bare_file(block)) is None:
             yield block
         elif file.mime_type not in READABLE or not file.decoded():
             yield text_block(f"[{file.label(name_of(block))}: left out, because a model cannot read it]")
@@ -191,7 +162,7 @@ def _readable(blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def _words(block: str | Block) -> str:
-    if file := _bare_file(block):
+    if file := bare_file(block):
         return f"[{file.label(name_of(block))}]"
     match block:
         case str(text) | {"text": str(text)}:

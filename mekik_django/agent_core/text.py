@@ -1,4 +1,4 @@
-"""Values as text that a provider accepts."""
+"""Values as text that a provider accepts, or that a customer can read."""
 
 import json
 import re
@@ -20,3 +20,8 @@ def as_text(value: Any, limit: int | None = None) -> str:
 
 def tool_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]
+
+
+def json_block(value: Any) -> str:
+    """A value that is not text, as Markdown for the customer."""
+    return f"```json\n{json.dumps(to_wire(value), ensure_ascii=False, indent=2)}\n```"

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from mekik_django.agents.policy import redacted
 from mekik_django.approvals.approval import (
     Approval,
     declined_text,
@@ -13,10 +12,11 @@ from mekik_django.approvals.approval import (
     rules_for,
     verdict_buttons,
 )
+from mekik_django.approvals.policy import redacted
 from mekik_django.engine.rules.answers import REJECT
 from mekik_django.engine.rules.questions import PauseRules
-from mekik_django.ilmek import Context
 from mekik_django.mekik.asking import UNSET, answer_to, pause_rules, question
+from mekik_django.mekik.context import Context
 from mekik_django.mekik.decisions import Decision, decide_under
 
 #: Release 0.1.0 journals these fields of an `Approval`, and cannot read an entry that has any other.
@@ -24,10 +24,11 @@ _PLAIN_FIELDS = ("title", "ui", "permission", "timeout", "actions", "declined")
 
 
 async def journaled(
-    approval: Approval, arguments: Mapping[str, Any], parameters: Collection[str]
+    approval: Approval, arguments: Mapping[str, Any], parameters: Collection[str], always_decides: bool
 ) -> dict[str, Any]:
+    """Without `always_decides`, a plain approval is asked as in release 0.1.0, and takes any answer."""
     entry = {name: getattr(approval, name) for name in _PLAIN_FIELDS}
-    if not is_plain(approval):
+    if always_decides or not is_plain(approval):
         entry["rules"] = (await rules_for(approval, arguments, parameters)).as_stored()
     return entry
 
@@ -50,18 +51,19 @@ class Review:
         else:
             self.rules = PauseRules.from_stored(entry["rules"])
 
-    async def decide(self, key: str, *, asker: str) -> Decision:
+    async def decide(self, key: str, *, asker: str | None) -> Decision:
+        """`asker` tells apart the calls that share a `key`."""
         ctx, approval = self._ctx, self._approval
         actions = approval.actions if self._is_plain else verdict_buttons(approval)
         asked = question(self._payload, self.rules, ui=self._ui, actions=actions)
 
-        async def this_call() -> str:
+        async def this_call() -> str | None:
             return asker
 
         # Answers go by their order, and a replay may refuse a call that was asked about: its skill failed to
         # load, say. So each question records whose it is, and another call's answer is passed over.
-        while await ctx.step(f"asker:{key}", this_call) != asker:
-            await ctx.interrupt(asked, key)
+        while asker and await ctx.step(f"asker:{key}", this_call) != asker:
+            await ctx.interrupt(asked, key=key)
         if not self._is_plain:
             return await decide_under(ctx, self._payload, self.rules, ui=self._ui, actions=actions, key=key)
         answer, pause = await answer_to(ctx, asked, key)

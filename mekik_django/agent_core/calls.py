@@ -1,0 +1,196 @@
+"""One tool call: check its arguments, ask for approval, run it as a step, and trace it.
+
+A failure is journaled like a result. The model's later rounds were recorded as replies to that failure, so a
+replay must not run the call again and succeed behind its back.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from mekik_django.agent_core.blocks import as_shown
+from mekik_django.agent_core.review import Review, journaled
+from mekik_django.agent_core.text import as_text
+from mekik_django.approvals.approval import NEEDS_ANOTHER_APPROVER, Approval, Arguments, covers, edited
+from mekik_django.approvals.policy import Policy, redacted
+from mekik_django.engine.errors import UserError
+from mekik_django.engine.rules.questions import PauseRules
+from mekik_django.engine.tracing import calling_tool
+from mekik_django.ilmek.session import Pause
+from mekik_django.mekik.context import Context, describe, off_loop, user
+from mekik_django.mekik.tool_calls import Trace
+
+#: `{"result": value}`, or `{"error": text for clients, "advice": more for the model}`.
+Outcome = dict[str, Any]
+#: The arguments as the tool gets them, and the same as JSON data.
+Checked = tuple[dict[str, Any], dict[str, Any]]
+
+IN_DOUBT = "It may have taken effect all the same. Check before you try it again."
+
+
+class BadArguments(Exception):
+    """The text is for the model, and repeats none of its values."""
+
+    @classmethod
+    def from_pydantic(cls, faults: Iterable[Mapping[str, Any]]) -> Self:
+        return cls("; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults))
+
+
+class CallFailed(UserError):
+    """A call failed, or did not run. Its text is safe to show, and the model is told `for_model`."""
+
+    def __init__(self, text: str, for_model: str = "") -> None:
+        super().__init__(text)
+        self.for_model = for_model or text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A call as a model made it."""
+
+    name: str
+    given: Arguments
+    #: The names of the tool's parameters, if they are known.
+    parameters: Collection[str]
+    #: Raises `BadArguments`.
+    check: Callable[[Arguments], Awaitable[Checked]]
+    #: Whether its framework keeps it from front ends, whatever its policy says.
+    is_hidden: bool = False
+
+
+class Call:
+    """`key` is the same on every pass, and tells the call from the others in its node."""
+
+    def __init__(self, ctx: Context, request: Request, policy: Policy, key: str) -> None:
+        self.name = request.name
+        self.key = key
+        self.policy = policy
+        #: As the model wrote them, or as an approver edited them.
+        self.given = request.given
+        #: After `check`: the arguments as the tool gets them, as JSON data, and as clients see that.
+        self.arguments: dict[str, Any] = {}
+        self.data: dict[str, Any] = {}
+        self.shown: dict[str, Any] = {}
+        self.was_edited = False
+        self._ctx = ctx
+        self._request = request
+
+    async def check(self, whose: str = "its") -> None:
+        try:
+            self.arguments, self.data = await self._request.check(self.given)
+        except BadArguments as error:
+            raise CallFailed(f"The call did not run, because of {whose} arguments. {error}") from None
+        self.shown = redacted(self.data, self.policy.redact)
+
+    async def hold(
+        self, approval: Callable[[], Awaitable[Approval | None]], key: str, *, always_decides: bool = False
+    ) -> bool:
+        """Pause if the arguments need an `approval`, and say whether they did. Raises `CallFailed`."""
+
+        async def question() -> dict[str, Any] | None:
+            if (found := await approval()) is None:
+                return None
+            return await journaled(found, self.arguments, self._request.parameters, always_decides)
+
+        # Journaled, or a rule that reads the database could ask another question than the one answered.
+        if (entry := await self._consult("rule", question)) is None:
+            return False
+        review = Review(self._ctx, self.name, self.shown, self.policy.redact, entry)
+        decision = await review.decide(key, asker=None if always_decides else self.key)
+        if not decision:
+            raise CallFailed(review.declined(decision))
+        if decision.data:
+            await self._edit(decision.data, approval, review.rules)
+        return True
+
+    async def traced(self, trace: Trace, work: Callable[[], Awaitable[Any]]) -> Any:
+        if self._request.is_hidden or not self.policy.show:
+            return await work()
+        async with trace.running(self.shown):
+            result = await work()
+            await trace.complete(as_shown(result, self.policy.redact))
+        return result
+
+    async def step(self, attempt: Callable[[], Awaitable[Outcome]]) -> Any:
+        """The result of an `attempt`, which a replay does not make again. Raises `CallFailed`."""
+        with calling_tool(self.name):
+            outcome = await self._ctx.step(f"tool:{self.key}", attempt, cancellable=self.policy.cancellable)
+        return result_of(outcome)
+
+    async def attempt(self, work: Callable[[], Awaitable[Any]]) -> Outcome:
+        outcome = await _attempt(work)
+        if "result" in outcome:
+            return outcome
+        is_undone = self.policy.atomic or outcome["deliberate"]
+        return {"error": outcome["error"], "advice": "" if is_undone else IN_DOUBT}
+
+    @property
+    def edit_notice(self) -> str:
+        """Without it, the model would report the amount that it asked for."""
+        return f"The approver changed the arguments to {as_text(self.shown)}."
+
+    async def _edit(
+        self,
+        values: Mapping[str, Any],
+        approval: Callable[[], Awaitable[Approval | None]],
+        approved_under: PauseRules,
+    ) -> None:
+        """Take the approver's arguments. They pass the tool's own check, and the rule, as the model's did."""
+        before = self.arguments
+        self.given = await off_loop(edited, self.given, values)
+        await self.check("the approver's")
+        if self.arguments == before:
+            return
+
+        async def is_covered() -> bool:
+            return covers(approved_under, await approval())
+
+        self.was_edited = True
+        if not await self._consult("edit", is_covered):
+            raise CallFailed(NEEDS_ANOTHER_APPROVER)
+
+    async def _consult(self, kind: str, rule: Callable[[], Awaitable[Any]]) -> Any:
+        outcome = await self._ctx.step(f"{kind}:{self.key}", partial(_attempt, rule))
+        if "error" in outcome:
+            raise CallFailed(f"The call did not run: {outcome['error']}")
+        return outcome["result"]
+
+
+def whole_object(text: str | None) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text or "{}", strict=False)
+        # NaN or half a character could not be sent back, in this turn or any that remembers it.
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def result_of(outcome: Outcome) -> Any:
+    if "error" in outcome:
+        raise CallFailed(
+            outcome["error"], f"The call failed: {outcome['error']}\n{outcome['advice']}".strip()
+        )
+    return outcome["result"]
+
+
+async def from_the_turn(ctx: Context, wanted: Collection[str]) -> dict[str, Any]:
+    """The values of the parameters that a model neither sees nor sets."""
+    values: dict[str, Any] = {"ctx": ctx} if "ctx" in wanted else {}
+    if "user" in wanted:
+        values["user"] = await user(ctx)
+    return values
+
+
+async def _attempt(work: Callable[[], Awaitable[Any]]) -> Outcome:
+    """The model gets the same text as a client, because it may repeat whatever it reads."""
+    try:
+        return {"result": await work()}
+    except Pause:  # In a LangGraph node, it is an `Exception` too.
+        raise
+    except UserError as error:
+        return {"error": str(error) or type(error).__name__, "deliberate": True}
+    except Exception as error:
+        return {"error": describe(error), "deliberate": False}

@@ -1,0 +1,267 @@
+"""What an agent remembers between turns.
+
+The history is a list of exchanges, `{task, turn, messages}`, in a state channel. It grows and shrinks by
+whole exchanges, so every tool call in it has its result. It holds only text: no file, and none of a model's
+thinking, which is bound to a system prompt and to earlier exchanges that the next turn may not have.
+
+A turn that fails or is aborted writes no state, though its tools may have moved money. So each question and
+call is also noted with its turn as it happens, and `look_back` adds the notes that state lacks.
+"""
+
+import re
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mekik_django.agent_core.blocks import Content, Input, as_content, in_words
+from mekik_django.agent_core.text import as_text
+from mekik_django.engine.rules.records import TurnRecord
+from mekik_django.engine.scope import TurnScope, current_turn
+from mekik_django.ilmek import idempotency_key
+from mekik_django.mekik.context import Context
+from mekik_django.protocol.history import Said
+
+#: Plain text and calls, which any provider takes. `from_user`, `from_assistant` and `from_tool` make them.
+Message = dict[str, Any]
+Exchange = dict[str, Any]
+#: What an earlier turn stored, or what `mekik.history` gives.
+History = Sequence[Exchange] | Sequence[Said]
+
+MAX_EXCHANGES = 20
+MAX_CHARACTERS = 60_000
+#: Of one remembered message, of one remembered tool result, and of one value in a note.
+MAX_TEXT, MAX_REMEMBERED_RESULT, MAX_NOTED = 8_000, 2_000, 500
+#: How far `look_back` looks for turns that were cut off.
+MAX_TURNS = 50
+
+NO_RESULT = "No result was recorded. The call may have taken effect: check before you try it again."
+CUT_OFF = "[This turn was cut off here, so the user may not know how any calls above ended.]"
+#: Some providers refuse a conversation in which the assistant speaks first, as it does after a post.
+OPENING = "(The conversation begins.)"
+DECLINED = "[A message is left out here, because the model declined to go on.]"
+#: In place of a call's result, by its status.
+WITHHELD = {
+    "success": "The call ran and succeeded: do not repeat it. Its result and some arguments are left out.",
+    "error": "The call failed, but may have taken effect. Its error and some arguments are left out.",
+}
+_NUMBER_OR_ID = re.compile(r"(?=.*\d)[\w.-]{1,40}")
+
+
+@dataclass(frozen=True)
+class Past:
+    """The conversation up to and with a new input."""
+
+    earlier: list[Exchange]
+    task: str
+    turn: int
+    input: Content
+
+    @property
+    def messages(self) -> list[Message]:
+        """Those before the input."""
+        earlier = [message for exchange in self.earlier for message in exchange["messages"]]
+        return [from_user(OPENING), *earlier] if earlier and earlier[0]["role"] == "assistant" else earlier
+
+    def followed_by(self, replies: Iterable[Message], max_exchanges: int = MAX_EXCHANGES) -> list[Exchange]:
+        """The value for the state channel."""
+        exchange = _exchange(self.task, self.turn, [from_user(in_words(self.input)), *replies])
+        return _bounded([*self.earlier, exchange], max_exchanges)
+
+
+async def look_back(ctx: Context, history: History | None, input: Input, key: str = "") -> Past:
+    """One step, which joins the history, the turns that were cut off since, and what the agent missed."""
+    content = as_content(input)
+    stored = exchanges_in(history or (), content)
+
+    async def read() -> dict[str, Any]:
+        found: dict[str, Any] = {"lost": [], "turn": 0}
+        if scope := current_turn.get():
+            _note(ctx, input=as_text(in_words(content), MAX_NOTED), key=key)
+            if history is None:
+                found["lost"] = _missed_in(await _turns_of_this_run(scope), ctx.task_id)
+            elif history and isinstance(history[0], Said):
+                found = await _beside_what_was_said(scope, ctx.task_id, key)
+            else:
+                found = await _since(stored, scope, ctx.task_id, key)
+        # A replay must give the model the same text. Blocks may be large, or hold an address that expires.
+        return {**found, "input": content} if isinstance(content, str) else found
+
+    found = await ctx.step(f"{key}:recall" if key else "recall", read)
+    if refused := found.get("refused"):
+        stored = exchanges_in(history or (), content, refused)
+    earlier = [*stored, *found["lost"]]
+    return Past(_bounded(earlier, len(earlier)), ctx.task_id, found["turn"], found.get("input", content))
+
+
+def exchanges_in(history: History, input: Input, refused: Collection[str] = ()) -> list[Exchange]:
+    """Without the turn's own message, which ends what `mekik.history` gives, and without `refused` ones."""
+    stored = [each for each in history if isinstance(each, Mapping) and "task" in each]
+    said = [each for each in history if isinstance(each, Said)]
+    if len(history) not in (len(stored), len(said)):
+        raise TypeError(
+            "history takes what an earlier turn's `result.history` was, `mekik.history`, or an empty list"
+        )
+    if said and (said[-1].role, said[-1].text) == ("user", input):
+        said.pop()
+    for each in said:
+        if each.role == "user" or not stored:
+            stored.append(_exchange("", 0, ()))
+        is_refused = each.role == "user" and as_text(each.text, MAX_NOTED) in refused
+        stored[-1]["messages"] += _heard(each.role, each.author, DECLINED if is_refused else each.text)
+    return stored
+
+
+def from_user(text: str) -> Message:
+    return {"role": "user", "content": as_text(text, MAX_TEXT)}
+
+
+def from_assistant(text: str, calls: Sequence[Mapping[str, Any]] = ()) -> Message:
+    return {
+        "role": "assistant",
+        "content": "" if calls and not text.strip() else as_text(text, MAX_TEXT),
+        "tool_calls": [{"id": call["id"], "name": call["name"], "args": call["args"]} for call in calls],
+    }
+
+
+def from_tool(call: Mapping[str, Any], text: str, status: str) -> Message:
+    about = {"tool_call_id": call["id"], "name": call["name"], "status": status}
+    return {"role": "tool", "content": as_text(text, MAX_REMEMBERED_RESULT), **about}
+
+
+def words_of(author: str, text: str) -> str:
+    """Staff speak in the assistant's role, because a customer can type anything in the user's."""
+    return f"[{author}, a member of staff, wrote:] {text}" if author else text
+
+
+def note_call(
+    ctx: Context, id: str, name: str, arguments: Mapping[str, Any], ended: tuple[str, str] | None = None
+) -> None:
+    """Note that a call began, and later under the same `id` the text and the status with which it `ended`."""
+    short = {
+        key: value if len(as_text(value)) <= MAX_NOTED else as_text(value, MAX_NOTED)
+        for key, value in arguments.items()
+    }
+    end = {} if ended is None else {"text": as_text(ended[0], MAX_NOTED), "status": ended[1]}
+    _note(ctx, id, name=name, args=short, **end)
+
+
+def note_refusal(ctx: Context) -> None:
+    """From inside a step. Later turns must not recall what a provider or a guardrail has refused."""
+    _note(ctx, refused=True)
+
+
+def _note(ctx: Context, id: str = "", **fields: Any) -> None:
+    if scope := current_turn.get():
+        name = f"agent:{(id or idempotency_key())[:24]}"
+        scope.note(name, {"task": ctx.task_id, "at": time.time(), **fields})
+
+
+async def _since(history: Sequence[Exchange], scope: TurnScope, task: str, key: str) -> dict[str, Any]:
+    last_turn = history[-1]["turn"] if history else 0
+    turns = await scope.turns(since=last_turn, limit=MAX_TURNS)
+    remembered = {task, *(exchange["task"] for exchange in history)}
+    missed = _missed_in([turn for turn in turns if turn.number > last_turn], task)
+    return {"lost": _lost_in(turns, remembered, key) + missed, "turn": turns[-1].number}
+
+
+async def _beside_what_was_said(scope: TurnScope, task: str, key: str) -> dict[str, Any]:
+    """What was said has all the words, even refused ones, but not the calls of a turn that was cut off."""
+    turns = await scope.turns(since=1, limit=MAX_TURNS)
+    notes = _notes_of_lost(turns)
+    refused_tasks = {note["task"] for note in notes if "refused" in note}
+    finished = max((index for index, turn in enumerate(turns) if turn.status == "finished"), default=0)
+    return {
+        "lost": _lost_in(turns[finished:], {task}, key),
+        "turn": turns[-1].number,
+        "refused": [note["input"] for note in notes if "input" in note and note["task"] in refused_tasks],
+    }
+
+
+def _notes_of_lost(turns: Sequence[TurnRecord]) -> list[dict[str, Any]]:
+    """The agents' notes in the turns that wrote no state, the oldest first."""
+    notes: dict[str, Any] = {}
+    is_lost = False
+    for turn in reversed(turns):
+        if turn.status != "interrupted":  # A paused turn shares the fate of the one that resumed it.
+            is_lost = turn.status in ("error", "aborted")
+        if is_lost:
+            notes = {**turn.notes, **notes}
+    ours = [{**note, "id": id[6:]} for id, note in notes.items() if id.startswith("agent:")]
+    return sorted(ours, key=lambda note: note["at"])
+
+
+def _lost_in(turns: Sequence[TurnRecord], remembered: set[str], key: str) -> list[Exchange]:
+    notes = _notes_of_lost(turns)
+    # Whatever a refused request held may be the cause, and would get every later request refused too.
+    refused_at = max((note["at"] for note in notes if "refused" in note), default=0)
+    tasks: dict[str, list[dict[str, Any]]] = {}
+    for note in notes:
+        if note["task"] not in remembered:
+            told = _without_words(note) if note["at"] <= refused_at else note
+            tasks.setdefault(note["task"], []).append(told)
+    return [
+        _exchange(task, turns[-1].number, _retold(noted))
+        for task, noted in tasks.items()
+        if key in ({note["key"] for note in noted if "key" in note} or {key})
+    ]
+
+
+async def _turns_of_this_run(scope: TurnScope) -> list[TurnRecord]:
+    """This turn, and those before it back to the one that its pauses came from."""
+    turns = await scope.turns(since=1, limit=1)
+    if turns[0].request.answers is not None:
+        turns = await scope.turns(since=1, limit=MAX_TURNS)
+    first = max((index for index, turn in enumerate(turns) if turn.request.answers is None), default=0)
+    return turns[first:]
+
+
+def _missed_in(turns: Sequence[TurnRecord], task: str) -> list[Exchange]:
+    """What was said past the agent before these turns, as an exchange if there is anything."""
+    # A retry has the request of the turn that failed, so the same entry may come twice.
+    missed = {said["id"]: said for turn in turns for said in turn.request.missed or ()}
+    messages = [
+        each for said in missed.values() for each in _heard(said["role"], said["author"], said["text"])
+    ]
+    return [_exchange(task, turns[-1].number, messages)] if missed else []
+
+
+def _heard(role: str, author: str, text: str) -> list[Message]:
+    # Some providers refuse a message without text.
+    if not (words := words_of(author, text)).strip():
+        return []
+    return [from_user(words) if role == "user" else from_assistant(words)]
+
+
+def _without_words(note: dict[str, Any]) -> dict[str, Any]:
+    """Of a call, only what keeps the model from repeating it: its name, numbers and ids, and how it ended."""
+    if "input" in note:
+        return {**note, "input": DECLINED}
+    args = {key: each for key, each in note.get("args", {}).items() if _NUMBER_OR_ID.fullmatch(as_text(each))}
+    ended = {"text": WITHHELD[note["status"]]} if "text" in note else {}
+    return {**note, "args": args, **ended}
+
+
+def _retold(notes: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
+    yield from_user(next((note["input"] for note in notes if "input" in note), "(continue)"))
+    for note in notes:
+        if "name" in note:
+            call = {**note, "id": f"call_{note['id']}"}
+            yield from_assistant("", [call])
+            yield from_tool(call, note.get("text", NO_RESULT), note.get("status", "error"))
+    yield from_assistant(CUT_OFF)
+
+
+def _exchange(task: str, turn: int, messages: Iterable[Message]) -> Exchange:
+    return {"task": task, "turn": turn, "messages": list(messages)}
+
+
+def _bounded(history: Sequence[Exchange], max_exchanges: int) -> list[Exchange]:
+    kept: list[Exchange] = []
+    size = 0
+    for exchange in reversed(history):
+        size += len(as_text(exchange))
+        if len(kept) >= max_exchanges or (kept and size > MAX_CHARACTERS):
+            break
+        kept.insert(0, exchange)
+    return kept

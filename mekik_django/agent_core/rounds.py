@@ -1,0 +1,58 @@
+"""One request that another framework makes to a model: its text, its usage, and how it ended."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mekik_django.agent_core.endings import CUT_OFF_TEXT, REFUSED_TEXT, Ending, IncompleteReply
+from mekik_django.agent_core.memory import note_refusal
+from mekik_django.agent_core.speech import Speech
+from mekik_django.mekik.context import Context
+from mekik_django.mekik.model_calls import ModelCall
+
+
+class Round:
+    def __init__(self, ctx: Context, speech: Speech | None) -> None:
+        self.text = ""
+        self.shown = ""
+        #: The ids of the calls that must not run.
+        self.cut_off_calls: Sequence[str] = ()
+        self._ctx = ctx
+        self._speech = speech
+        self._reported: dict[str, Any] = {"tokens": None}
+
+    def keep_quiet(self) -> None:
+        """For text that is JSON, or that a guardrail has yet to see."""
+        self._speech = None
+
+    async def received(self, text: str) -> None:
+        self.text += text
+        if text and self._speech:
+            await self._speech.show(text, begins=not self.shown)
+            self.shown += text
+
+    @contextmanager
+    def accounted(self, model: str, prompt: Iterable[str]) -> Iterator[None]:
+        """Around the request. One that is cut off is paid for all the same."""
+        call, error = ModelCall(model, prompt=prompt), None
+        try:
+            with call.span.current():
+                yield
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            call.received(self.text)
+            call.end(**self._reported, error=error)
+
+    def report(self, tokens: Mapping[str, Any], model: str | None, provider: str | None = None) -> None:
+        self._reported = {"tokens": tokens, "model": model, "provider": provider}
+
+    def require_whole(self, ending: Ending, *, too_long: Sequence[str] = (), refusal: str = "") -> None:
+        """`too_long` has the ids of the calls in a reply that hit the token limit, which may be retried."""
+        if refusal or ending is Ending.REFUSED:
+            note_refusal(self._ctx)
+            raise IncompleteReply(refusal or REFUSED_TEXT)
+        if ending is Ending.CUT_OFF and not too_long:
+            raise IncompleteReply(CUT_OFF_TEXT)
+        self.cut_off_calls = too_long

@@ -1,0 +1,203 @@
+"""The rounds and tool calls of an agent whose loop belongs to another framework.
+
+That loop starts again on every pass of the node, and finds its rounds and calls in the journal. It also
+decides which asyncio task makes each, and may decide otherwise after an upgrade. So their keys are `FREE`.
+"""
+
+import asyncio
+import json
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+from django.core.exceptions import ImproperlyConfigured
+
+from mekik_django.agent_core import memory
+from mekik_django.agent_core.blocks import as_shown, in_words, result_content
+from mekik_django.agent_core.calls import Call, CallFailed, Request, from_the_turn
+from mekik_django.agent_core.endings import TOO_LONG
+from mekik_django.agent_core.rounds import Round
+from mekik_django.agent_core.speech import Speech
+from mekik_django.agent_core.text import tool_name
+from mekik_django.approvals.approval import Approval, approval_for
+from mekik_django.approvals.policy import Policies
+from mekik_django.engine.rules.records import digest
+from mekik_django.engine.scope import current_turn
+from mekik_django.ilmek.journal import FREE
+from mekik_django.mekik.context import Context, get_context
+from mekik_django.mekik.model_calls import require_budget
+from mekik_django.mekik.tool_calls import Trace
+
+#: Whether the framework's own marker holds a call, or a function that says so once its arguments are checked.
+Marker = bool | Callable[["FrameworkCall"], Awaitable[bool]]
+
+_current: ContextVar["AgentRun | None"] = ContextVar("agent_run", default=None)
+_of_nodes: WeakKeyDictionary[Context, "AgentRun"] = WeakKeyDictionary()
+
+
+def in_a_turn() -> bool:
+    """Outside one, the adapters leave their frameworks alone."""
+    return current_turn.get() is not None
+
+
+class AgentRun:
+    """Only the served agent's has a `speech`. An agent inside a node, a tool or a guardrail is quiet."""
+
+    def __init__(self, speech: Speech | None = None, policies: Policies | None = None) -> None:
+        #: What later turns remember of it.
+        self.messages: list[memory.Message] = []
+        #: The text that its rounds have shown, on this pass or an earlier one.
+        self.shown = ""
+        #: The ids of the calls that the framework's marker held, where it says so before it makes them.
+        self.marked_calls: set[str] = set()
+        self._speech = speech
+        self._policies = policies or Policies()
+        self._cut_off_calls: set[str] = set()
+        self._calls: set[asyncio.Task[Any]] = set()
+
+    @classmethod
+    def current(cls) -> "AgentRun":
+        return _current.get() or _of_nodes.setdefault(get_context(), cls())
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+
+    async def round(self, agent: str, ask: Callable[[Round], Awaitable[Any]]) -> Any:
+        """The storable reply that `ask` got from a model. An abort cuts it off."""
+        ctx = get_context()
+
+        async def asked() -> dict[str, Any]:
+            await require_budget()
+            round = Round(ctx, self._speech)
+            reply = await ask(round)
+            return {"reply": reply, "text": round.text, "shown": round.shown, "cut_off": round.cut_off_calls}
+
+        # The served agent may be renamed during a pause. Others are told apart by their names.
+        found = await ctx.step(f"{FREE}model:{'' if self._speech else agent}", asked, cancellable=True)
+        if found["text"].strip():
+            self.messages.append(memory.from_assistant(found["text"]))
+        self.shown += found["shown"]
+        self._cut_off_calls = {*self._cut_off_calls, *found["cut_off"]}
+        return found["reply"]
+
+    async def call(
+        self,
+        request: Request,
+        policies: Policies,
+        work: Callable[["FrameworkCall"], Awaitable[Any]],
+        *,
+        id: str | None,
+        marker: Marker = False,
+    ) -> Any:
+        """Hold the call if it needs approval, and trace `work`, which runs it by `call.run`.
+
+        `id` is the model's own for the call, or `None` if the model's rounds are not recorded. It raises
+        `CallFailed` for a call that the model must be told did not run, or failed.
+        """
+        if id in self._cut_off_calls:
+            self._cut_off_calls.remove(id)
+            raise CallFailed(f"The call did not run. {TOO_LONG}")
+        call = FrameworkCall(request, self._policies | policies, id, marker)
+        # A framework cancels the other calls when one pauses, though their steps go on. In a task of its
+        # own, each gets to close its trace truthfully.
+        task = asyncio.create_task(call.carry_out(work, self.messages))
+        self._calls.add(task)
+        task.add_done_callback(self._forget)
+        try:
+            return await asyncio.shield(task)
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                await self.calls_ended()
+            raise
+
+    async def calls_ended(self) -> None:
+        while self._calls:
+            await asyncio.wait(self._calls)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._calls.discard(task)
+        with suppress(asyncio.CancelledError):
+            task.exception()  # Its caller may have been cancelled, and asyncio would log it as lost.
+
+
+class FrameworkCall(Call):
+    def __init__(self, request: Request, policies: Policies, id: str | None, marker: Marker) -> None:
+        fingerprint = digest(id or "", json.dumps(request.given, sort_keys=True, default=str))[:16]
+        key = f"{FREE}{request.name}:{fingerprint}"
+        super().__init__(get_context(), request, policies.of(request.name), key)
+        #: Whether someone has approved it.
+        self.is_approved = False
+        self._policies = policies
+        self._marker = marker
+        # A model that is asked again may name other arguments. Under one key, that voids the earlier answer.
+        self._approval_key = f"approve:{key}" if id else f"approve:{FREE}{request.name}"
+        self._id = digest(self._ctx.task_id, key, str(self._ctx.count(key)))[:24]
+
+    async def carry_out(
+        self, work: Callable[["FrameworkCall"], Awaitable[Any]], messages: list[memory.Message]
+    ) -> Any:
+        def remember(outcome: Any, status: str) -> None:
+            text, redacted = (
+                in_words(result_content(as_shown(outcome, keys))) for keys in ((), self.policy.redact)
+            )
+            call = {"id": f"call_{self._id}", "name": tool_name(self.name), "args": self.data}
+            messages.extend([memory.from_assistant("", [call]), memory.from_tool(call, text, status)])
+            memory.note_call(self._ctx, self._id, self.name, self.shown, (redacted, status))
+
+        try:
+            await self.check()
+            if self._marker or self._policies.rule_for(self.name, is_marked=False):
+                await self._hold()
+            memory.note_call(self._ctx, self._id, self.name, self.shown)
+            with AgentRun(policies=self._policies):
+                trace = Trace(self._ctx, self.name, id=self._id)
+                result = await self.traced(trace, partial(work, self))
+        except CallFailed as failure:
+            remember(failure.for_model, "error")
+            raise
+        remember(result, "success")
+        return result
+
+    async def check(self, whose: str = "its") -> None:
+        await super().check(whose)
+        # NaN is neither above nor below a limit, so it would pass an approval rule.
+        if any(isinstance(each, float) and not math.isfinite(each) for each in self.arguments.values()):
+            raise CallFailed(
+                f"The call did not run, because one of {whose} arguments is not a finite number."
+            )
+
+    def require_plain(self, is_plain: bool) -> None:
+        if not is_plain:
+            raise ImproperlyConfigured(
+                f"the atomic tool {self.name} must be a plain `def`: a transaction cannot await"
+            )
+
+    async def hold_as_marked(self) -> None:
+        """For a tool that finds out as it runs that it needs approval."""
+        self._marker = True
+        if not self.is_approved:
+            await self._hold()
+
+    async def run(self, fn: Callable[[], Awaitable[Any]]) -> Any:
+        """`fn` calls the tool, and returns something storable."""
+        if self.policy.at_most_once:
+            fn = partial(self._ctx.step, "run", fn, at_most_once=True, cancellable=self.policy.cancellable)
+        return await self.step(partial(self.attempt, fn))
+
+    async def _hold(self) -> None:
+        self.is_approved = await self.hold(self._approval, self._approval_key, always_decides=True)
+
+    async def _approval(self) -> Approval | None:
+        if callable(self._marker) and not await self._marker(self):
+            return None
+        rule = self._policies.rule_for(self.name, is_marked=bool(self._marker))
+        found = await approval_for(rule, self.name, self.arguments, partial(from_the_turn, self._ctx))
+        return found or (Approval() if self._marker else None)

@@ -1,0 +1,53 @@
+"""Where the sync nodes and tools of other frameworks run.
+
+They hand them to the loop's default executor, and most have no option for another. That pool has a handful
+of threads, which the server needs too, and nobody closes their database connections. So the loop's
+`run_in_executor` is wrapped, to send a graph's work to the pool for nodes. The default executor itself is
+left alone: uvloop does not let it be read, so it could not be wrapped, only lost.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from mekik_django.integration.threads import like_a_request, pool
+
+T = TypeVar("T")
+
+in_graph = ContextVar("in_graph", default=False)
+_routed: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
+
+
+class OwnWork:
+    """The methods of such an object must not wait for a thread behind a graph's nodes and tools."""
+
+
+def use_graph_pool() -> None:
+    """From here on, the current task and those that it starts run their sync work on the package's pools."""
+    loop = asyncio.get_running_loop()
+    if loop not in _routed:
+        _routed.add(loop)
+        loop.run_in_executor = partial(_route, loop.run_in_executor)  # type: ignore[method-assign,assignment]
+    in_graph.set(True)
+
+
+def _run(fn: Callable[[], T]) -> T:
+    try:
+        return like_a_request(fn)
+    except SystemExit as error:
+        # In the task that awaits this, it would stop the server's loop.
+        raise RuntimeError(f"the function raised {error!r}") from error
+
+
+def _route(submit: Callable[..., T], executor: Executor | None, func: Callable[..., Any], *args: Any) -> T:
+    if executor is None and in_graph.get():
+        # LangChain gives a callback as `partial(context.run, handler.method, ...)`.
+        method = func.args[0] if isinstance(func, partial) and func.args else None
+        is_ours = isinstance(getattr(method, "__self__", None), OwnWork)
+        # Not "tools": a node's thread waits for its steps, which run on that pool.
+        return submit(pool("engine" if is_ours else "nodes"), _run, partial(func, *args))
+    return submit(executor, func, *args)
