@@ -1,0 +1,1 @@
+"""Serving an `Agent` of the OpenAI Agents SDK. docs/frameworks.md shows how."""

@@ -1,0 +1,1 @@
+"""Serving a Pydantic AI `Agent`. docs/frameworks.md shows how."""

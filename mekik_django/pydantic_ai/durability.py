@@ -1,0 +1,139 @@
+"""The journal as one of Pydantic AI's durable engines: its units are steps, and its container is a node."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor, Future
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    DurableOperationId,
+    JournalCallableOperationBackend,
+    ModelRequestId,
+    RoleBasedOperationConfig,
+    ToolsetCallToolId,
+)
+from pydantic_ai.messages import ToolCallPart
+from pydantic_ai.models import Model
+from pydantic_ai.tools import ToolDefinition
+
+from mekik_django.agent_core.rounds import Round
+from mekik_django.agent_core.run import AgentRun, FrameworkCall, in_a_turn
+from mekik_django.approvals.policy import Policies
+from mekik_django.engine.rules.records import digest
+from mekik_django.ilmek.journal import FREE
+from mekik_django.mekik.context import get_context
+from mekik_django.pydantic_ai.model import RoundModel
+from mekik_django.pydantic_ai.tools import carry_out, current_call
+
+_round: ContextVar[Round | None] = ContextVar("pydantic_ai_round", default=None)
+
+
+class Durability(BaseDurabilityCapability[Any]):
+    engine_spec = DurabilityEngineSpec(
+        engine_name="mekik-django", durable_unit_noun="step", durable_container_noun="turn", codec=JSON_CODEC
+    )
+
+    def __init__(self, policies: Policies | None = None) -> None:
+        # Not the agent's name, which would be in the keys of steps, and may change during a pause.
+        super().__init__(name="agent")
+        self._policies = policies or Policies()
+
+    @property
+    def in_durable_context(self) -> bool:
+        return in_a_turn()
+
+    def get_durable_operation_backend(self) -> "_Steps":
+        return _Steps(self.agent.name or "" if self.agent else "")
+
+    def get_default_run_id(self) -> str | None:
+        if not in_a_turn():
+            return None
+        ctx = get_context()
+        return digest(ctx.task_id, str(ctx.count("pydantic_ai_run")))[:32]
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        # This is also called outside the step, for a model that sends nothing.
+        round = _round.get()
+        return None if round is None else RoundModel(model, round)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        """The calls that need approval go on to `wrap_tool_execute`, which asks for it."""
+        if not (in_a_turn() and requests.approvals):
+            return None
+        marked = {call.tool_call_id for call in requests.approvals}
+        AgentRun.current().marked_calls |= marked
+        return requests.build_results(approve_all=True)
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: Callable[[dict[str, Any]], Awaitable[Any]],
+    ) -> Any:
+        execute = partial(super().wrap_tool_execute, ctx, call=call, tool_def=tool_def, handler=handler)
+        if not in_a_turn():
+            return await execute(args=args)
+        return await carry_out(ctx, call, tool_def, args, self._policies, execute)
+
+
+class _Steps(JournalCallableOperationBackend[Any]):
+    def __init__(self, agent: str) -> None:
+        # A unit's configuration says only whether its tool is a plain `def`.
+        config = RoleBasedOperationConfig[dict[str, bool]](
+            model={},
+            event={},
+            capability={},
+            tool={},
+            resolve_tool=lambda id, tool, name: {"is_plain": getattr(tool, "is_async", True) is False},
+        )
+        super().__init__(agent_name="agent", config=config)
+        self._agent = agent
+
+    async def execute(
+        self,
+        *,
+        operation_id: DurableOperationId,
+        name: str,
+        body: Callable[[], Awaitable[object]],
+        cache_key: tuple[object, ...],
+        config: Any,
+    ) -> object:
+        call = current_call.get()
+        if isinstance(operation_id, ModelRequestId):
+            return await AgentRun.current().round(self._agent, partial(_ask, body))
+        if isinstance(operation_id, ToolsetCallToolId) and call:
+            return await call.run(partial(_call_tool, call, body, is_plain=config["is_plain"]))
+        return await get_context().step(f"{call.key if call else FREE}:{name}", body)
+
+
+async def _ask(body: Callable[[], Awaitable[object]], round: Round) -> object:
+    _round.set(round)  # The step has a task of its own, so this ends with it.
+    return await body()
+
+
+async def _call_tool(call: FrameworkCall, body: Callable[[], Awaitable[object]], *, is_plain: bool) -> object:
+    current_call.set(None)  # The units of an agent inside this tool are not this call's.
+    if not call.policy.atomic:
+        return await body()
+    call.require_plain(is_plain)
+    with Agent.using_thread_executor(_Atomically()):
+        return await body()
+
+
+class _Atomically(Executor):
+    """Pydantic AI gives it a `def` tool, which it runs inside the transaction that records the result."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        step = get_context().step("atomic", partial(fn, *args, **kwargs), atomic=True)
+        return asyncio.run_coroutine_threadsafe(step, asyncio.get_running_loop())  # type: ignore[arg-type]

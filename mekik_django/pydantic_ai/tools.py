@@ -1,0 +1,97 @@
+"""A Pydantic AI tool call, held for approval and traced. Its step is in `durability.py`."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, RunContext, ToolFailed, ToolReturn
+from pydantic_ai.exceptions import ToolFailedError, ToolRetryError
+from pydantic_ai.messages import ToolCallPart
+from pydantic_ai.tools import ToolDefinition
+from pydantic_core import to_jsonable_python
+
+from mekik_django.agent_core.calls import BadArguments, CallFailed, Checked, Request
+from mekik_django.agent_core.run import AgentRun, FrameworkCall
+from mekik_django.approvals.approval import Arguments
+from mekik_django.approvals.policy import Policies
+
+current_call: ContextVar[FrameworkCall | None] = ContextVar("pydantic_ai_call", default=None)
+
+#: What a tool or a hook raises on purpose, for Pydantic AI to tell the model or to act on.
+_SIGNALS = (ModelRetry, ToolFailed, ToolRetryError, ToolFailedError, CallDeferred)
+
+
+class _Signalled(CallFailed):
+    """It shows one of `_SIGNALS`, which is its cause, in the call's trace."""
+
+
+async def carry_out(
+    ctx: RunContext[Any],
+    part: ToolCallPart,
+    tool: ToolDefinition,
+    validated: dict[str, Any],
+    policies: Policies,
+    execute: Callable[..., Awaitable[Any]],
+) -> Any:
+    given, run, result = part.args_as_dict(), AgentRun.current(), None
+
+    async def check(arguments: Arguments) -> Checked:
+        checked = (
+            validated if arguments is given else await _validated(ctx, replace(part, args=dict(arguments)))
+        )
+        return checked, _as_json(checked)
+
+    async def work(call: FrameworkCall) -> Any:
+        nonlocal result
+        current_call.set(call)
+        try:
+            try:
+                result = await execute(args=call.arguments)
+            except ApprovalRequired:
+                await call.hold_as_marked()
+                ctx.tool_call_approved = True
+                result = await execute(args=call.arguments)
+        except _SIGNALS as signal:
+            raise _Signalled(str(signal) or "the call was deferred") from signal
+        # A `ToolReturn`'s metadata is for the application alone.
+        value = result.return_value if isinstance(result, ToolReturn) else result
+        if call.was_edited:
+            told = [call.edit_notice, value]
+            result = replace(result, return_value=told) if isinstance(result, ToolReturn) else told
+        return _as_json(value)
+
+    request = Request(
+        name=part.tool_name,
+        given=given,
+        parameters=tool.parameters_json_schema.get("properties", ()),
+        check=check,
+        is_hidden=tool.ui_visibility in ("private", "redacted"),
+    )
+    try:
+        await run.call(
+            request, policies, work, id=part.tool_call_id, marker=part.tool_call_id in run.marked_calls
+        )
+    except _Signalled as failure:
+        assert failure.__cause__
+        raise failure.__cause__ from None
+    except CallFailed as failure:
+        raise ToolFailed(failure.for_model) from None
+    return result
+
+
+async def _validated(ctx: RunContext[Any], part: ToolCallPart) -> dict[str, Any]:
+    assert ctx.tool_manager
+    try:
+        checked = await ctx.tool_manager.validate_tool_call(part, approved=True, wrap_validation_errors=False)
+    except ValidationError as error:
+        raise BadArguments.from_pydantic(error.errors()) from None
+    except (ModelRetry, ToolFailed) as error:
+        raise BadArguments(error.message) from None
+    assert checked.validated_args is not None
+    return checked.validated_args
+
+
+def _as_json(value: Any) -> Any:
+    return to_jsonable_python(value, bytes_mode="base64", fallback=str)
