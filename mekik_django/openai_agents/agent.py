@@ -1,8 +1,8 @@
 """The copy of an OpenAI agent whose model, tools, guardrails and handoffs use the journal inside a turn."""
 
 import copy
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -40,15 +40,15 @@ Guardrail = TypeVar("Guardrail", InputGuardrail[Any], OutputGuardrail[Any])
 _NOT_RECORDED = (ApplyPatchTool, ComputerTool, CustomTool, LocalShellTool, ShellTool)
 
 
-class _Durable:
+class _Durable(Agent[Any]):
     """It is mixed into the agent's own class, and so survives `clone`."""
 
-    original: Agent[Any]
+    own_class: type[Agent[Any]]
     policies: Policies
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
         """These include those of its MCP servers."""
-        tools: list[Tool] = await super().get_all_tools(run_context)  # type: ignore[misc]
+        tools = await super().get_all_tools(run_context)
         if not in_a_turn():
             return tools
         return [
@@ -57,21 +57,26 @@ class _Durable:
 
 
 def durable(agent: Agent[Any], policies: Policies) -> Agent[Any]:
-    """The agents that it hands off to become so too, when it does."""
-    if isinstance(agent, _Durable):
-        return durable(agent.original, agent.policies | policies)
+    """The agents that it hands off to become so too, when it does. It may be such a copy already."""
     _require_recordable(agent)
+    own_class, model = type(agent), agent.model
+    if isinstance(agent, _Durable):
+        own_class, policies = agent.own_class, agent.policies | policies
     served = agent.clone(
-        model=DurableModel(agent.model, agent.name, is_guarded=bool(agent.output_guardrails)),
+        model=DurableModel(
+            model.given if isinstance(model, DurableModel) else model,
+            agent.name,
+            is_guarded=bool(agent.output_guardrails),
+        ),
         # Given by name, they keep the defaults that the SDK chose for the model's own name.
         model_settings=replace(agent.model_settings),
-        handoffs=[_durable_handoff(each, policies) for each in agent.handoffs],
+        handoffs=[_HandingOff(each, policies).as_handoff() for each in _own_handoffs(agent)],
         # Beside the model, a guardrail would trip only after text was shown, or a tool had run.
         input_guardrails=[replace(_recorded(each), run_in_parallel=False) for each in agent.input_guardrails],
         output_guardrails=[_recorded(each) for each in agent.output_guardrails],
     )
     served.__class__ = type(
-        type(agent).__name__, (_Durable, type(agent)), {"original": agent, "policies": policies}
+        own_class.__name__, (_Durable, own_class), {"own_class": own_class, "policies": policies}
     )
     return served
 
@@ -80,18 +85,18 @@ def attach(agent: Agent[Any], approvals: Mapping[str, Rule | Policy]) -> Agent[A
     agents = list(reachable(agent))
     # A `Handoff` does not say to which agent it leads.
     may_find_more = any(
-        each.mcp_servers or any(isinstance(h, Handoff) for h in each.handoffs) for each in agents
+        each.mcp_servers or any(isinstance(h, Handoff) for h in _own_handoffs(each)) for each in agents
     )
     tools = {tool.name for each in agents for tool in each.tools if isinstance(tool, FunctionTool)}
     return durable(agent, Policies.checked(approvals, tools, may_find_more=may_find_more))
 
 
 def reachable(agent: Agent[Any], seen: set[int] | None = None) -> Iterator[Agent[Any]]:
-    agent, seen = agent.original if isinstance(agent, _Durable) else agent, seen or set()
+    seen = seen or set()
     if id(agent) not in seen:
         seen.add(id(agent))
         yield agent
-        for target in agent.handoffs:
+        for target in _own_handoffs(agent):
             if isinstance(target, Agent):
                 yield from reachable(target, seen)
 
@@ -106,39 +111,59 @@ def _require_recordable(first: Agent[Any]) -> None:
                 )
 
 
-def _durable_handoff(given: Agent[Any] | Handoff[Any, Any], policies: Policies) -> Handoff[Any, Any]:
-    own = given if isinstance(given, Handoff) else handoff(given)
+class _HandingOff:
+    """The function of a handoff that is traced, and that leads to a durable copy of its agent."""
 
-    async def hand_off(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
+    def __init__(self, given: Agent[Any] | Handoff[Any, Any], policies: Policies) -> None:
+        self.given = given
+        self._handoff = given if isinstance(given, Handoff) else handoff(given)
+        self._policies = policies
+
+    def as_handoff(self) -> Handoff[Any, Any]:
+        served = copy.copy(self._handoff)
+        served.on_invoke_handoff = self
+        return served
+
+    async def __call__(self, context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
         if not in_a_turn():
-            return durable(await own.on_invoke_handoff(context, arguments), policies)
-        trace = Trace(get_context(), own.tool_name)
+            return durable(await self._handoff.on_invoke_handoff(context, arguments), self._policies)
+        trace = Trace(get_context(), self._handoff.tool_name)
         async with trace.running(None):
-            target = await own.on_invoke_handoff(context, arguments)
+            target = await self._handoff.on_invoke_handoff(context, arguments)
             await trace.complete()
-        return durable(target, policies)
-
-    served = copy.copy(own)
-    served.on_invoke_handoff = hand_off
-    return served
+        return durable(target, self._policies)
 
 
-def _recorded(guardrail: Guardrail) -> Guardrail:
+def _own_handoffs(agent: Agent[Any]) -> Iterator[Agent[Any] | Handoff[Any, Any]]:
+    for each in agent.handoffs:
+        function = getattr(each, "on_invoke_handoff", None)
+        yield function.given if isinstance(function, _HandingOff) else each
+
+
+@dataclass(frozen=True)
+class _RecordedCheck:
     """A guardrail often asks a model, which might judge the same message otherwise after a pause."""
 
-    async def trips(*args: Any) -> bool:
+    key: str
+    check: Callable[..., Any]
+
+    async def __call__(self, *args: Any) -> Any:
+        if not in_a_turn():
+            return await awaited(self.check(*args))
+        trips = await get_context().step(self.key, partial(self._trips, *args), cancellable=True)
+        return GuardrailFunctionOutput(None, trips)
+
+    async def _trips(self, *args: Any) -> bool:
         with AgentRun():
-            verdict = await awaited(guardrail.guardrail_function(*args))
+            verdict = await awaited(self.check(*args))
         if verdict.tripwire_triggered:
             note_refusal(get_context())
         return bool(verdict.tripwire_triggered)
 
-    async def check(*args: Any) -> Any:
-        if not in_a_turn():
-            return await awaited(guardrail.guardrail_function(*args))
-        key = f"{FREE}{type(guardrail).__name__}:{guardrail.get_name()}"
-        return GuardrailFunctionOutput(
-            None, await get_context().step(key, partial(trips, *args), cancellable=True)
-        )
 
-    return replace(guardrail, guardrail_function=check, name=guardrail.get_name())
+def _recorded(guardrail: Guardrail) -> Guardrail:
+    if isinstance(guardrail.guardrail_function, _RecordedCheck):
+        return guardrail
+    name = guardrail.get_name()
+    check = _RecordedCheck(f"{FREE}{type(guardrail).__name__}:{name}", guardrail.guardrail_function)
+    return replace(guardrail, guardrail_function=check, name=name)

@@ -8,6 +8,7 @@ from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Mult
 from agents.retry import ModelRetryAdvice, ModelRetryAdviceRequest
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseStreamEvent
 
+from mekik_django.agent_core.calls import whole_object
 from mekik_django.agent_core.endings import ENDINGS, TOKEN_LIMITS, Ending
 from mekik_django.agent_core.rounds import Round
 from mekik_django.agent_core.run import AgentRun, in_a_turn
@@ -16,13 +17,13 @@ from mekik_django.agent_core.run import AgentRun, in_a_turn
 class DurableModel(Model):
     def __init__(self, model: Model | str | None, agent: str = "", *, is_guarded: bool = False) -> None:
         """The text of a model that `is_guarded` is not shown, since an output guardrail has yet to see it."""
-        self._given = model
+        self.given = model
         self._agent = agent
         self._is_guarded = is_guarded
 
     @property
     def _model(self) -> Model:
-        return self._given if isinstance(self._given, Model) else MultiProvider().get_model(self._given)
+        return self.given if isinstance(self.given, Model) else MultiProvider().get_model(self.given)
 
     def get_retry_advice(self, request: ModelRetryAdviceRequest) -> ModelRetryAdvice | None:
         return self._model.get_retry_advice(request)
@@ -107,15 +108,18 @@ def _require_whole(reply: Response | None, round: Round, max_tokens: int | None)
     if reply is None:
         return round.require_whole(Ending.CUT_OFF)
     reason = str(reply.incomplete_details and reply.incomplete_details.reason)
-    # The SDK does not pass on that a chat completion hit the token limit.
-    is_at_limit = bool(max_tokens and reply.usage and reply.usage.output_tokens >= max_tokens)
+    calls = [item for item in reply.output if item.type == "function_call"]
+    # The SDK does not pass on that a chat completion hit the token limit. These are the signs of it.
+    is_at_limit = reply.status is None and bool(
+        (max_tokens and reply.usage and reply.usage.output_tokens >= max_tokens)
+        or (calls and whole_object(calls[-1].arguments) is None)
+    )
     ending = Ending.WHOLE
     if reply.status == "incomplete" or is_at_limit:
         ending = ENDINGS.get(reason, Ending.CUT_OFF)
     parts = [part for item in reply.output if item.type == "message" for part in item.content]
-    calls = [item.call_id for item in reply.output if item.type == "function_call"]
     round.require_whole(
         ending,
-        too_long=calls if is_at_limit or reason in TOKEN_LIMITS else (),
+        too_long=[call.call_id for call in calls] if is_at_limit or reason in TOKEN_LIMITS else (),
         refusal=" ".join(part.refusal for part in parts if part.type == "refusal"),
     )

@@ -12,12 +12,13 @@ from pydantic_ai.messages import (
     PartStartEvent,
     TextPart,
     TextPartDelta,
+    ToolCallPart,
 )
 from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from mekik_django.agent_core.endings import Ending
+from mekik_django.agent_core.endings import ENDINGS, Ending
 from mekik_django.agent_core.rounds import Round
 
 
@@ -41,16 +42,21 @@ class RoundModel(WrapperModel):
                 async with self.wrapped.request_stream(messages, model_settings, parameters) as stream:
                     await self._show(stream)
                 reply = stream.get()
+                if _just_ended(reply, self.wrapped):
+                    reply.finish_reason = "error"
             else:
                 reply = await self.wrapped.request(messages, model_settings, parameters)
                 await round.received(reply.text or "")
             tokens = {"input_tokens": reply.usage.input_tokens, "output_tokens": reply.usage.output_tokens}
             round.report(tokens, reply.model_name, reply.provider_name)
+        too_long = _too_long(reply, parameters)
         round.require_whole(
-            _ending_of(reply),
-            too_long=[call.tool_call_id for call in reply.tool_calls if reply.finish_reason == "length"],
-            refusal=str((reply.provider_details or {}).get("refusal") or ""),
+            _ending_of(reply), too_long=[call.tool_call_id for call in too_long], refusal=_refusal(reply)
         )
+        if too_long:
+            reply.finish_reason = (
+                "tool_call"  # Otherwise Pydantic AI ends the run, and does not tell the model.
+            )
         return reply
 
     @asynccontextmanager
@@ -83,6 +89,33 @@ def _can_stream(model: Model) -> bool:
     return is_own and getattr(model, "stream_function", True) is not None
 
 
+def _just_ended(reply: ModelResponse, model: Model) -> bool:
+    """Pydantic AI makes up a finish reason for a chat completion that had none."""
+    while isinstance(model, WrapperModel):
+        model = model.wrapped
+    return (
+        any(kind.__name__ == "OpenAIChatModel" for kind in type(model).__mro__)
+        and dict(model.profile).get("openai_chat_streaming_requires_finish_reason") is not False
+        and not _reason_given(reply)
+    )
+
+
+def _reason_given(reply: ModelResponse) -> str:
+    return str((reply.provider_details or {}).get("finish_reason") or "").lower()
+
+
+def _refusal(reply: ModelResponse) -> str:
+    return str((reply.provider_details or {}).get("refusal") or "")
+
+
+def _too_long(reply: ModelResponse, parameters: ModelRequestParameters) -> list[ToolCallPart]:
+    """The calls of a reply that hit the token limit. None may be tried again if one is the run's output."""
+    outputs = {tool.name for tool in parameters.output_tools}
+    if reply.finish_reason != "length" or any(call.tool_name in outputs for call in reply.tool_calls):
+        return []
+    return reply.tool_calls
+
+
 def _ending_of(reply: ModelResponse) -> Ending:
     if reply.finish_reason == "content_filter":
         return Ending.REFUSED
@@ -90,4 +123,6 @@ def _ending_of(reply: ModelResponse) -> Ending:
         return Ending.PAUSED
     if reply.state != "complete" or reply.finish_reason in ("length", "error"):
         return Ending.CUT_OFF
+    if reply.finish_reason is None and (reason := _reason_given(reply)):
+        return ENDINGS.get(reason, Ending.CUT_OFF)
     return Ending.WHOLE

@@ -18,6 +18,7 @@ from mekik_django.approvals.approval import Arguments
 from mekik_django.approvals.policy import Policies
 
 current_call: ContextVar[FrameworkCall | None] = ContextVar("pydantic_ai_call", default=None)
+_approved_call: ContextVar[str | None] = ContextVar("pydantic_ai_approved_call", default=None)
 
 #: What a tool or a hook raises on purpose, for Pydantic AI to tell the model or to act on.
 _SIGNALS = (ModelRetry, ToolFailed, ToolRetryError, ToolFailedError, CallDeferred)
@@ -35,6 +36,9 @@ async def carry_out(
     policies: Policies,
     execute: Callable[..., Awaitable[Any]],
 ) -> Any:
+    if _approved_call.get() == part.tool_call_id:
+        _approved_call.set(None)
+        return await execute(args=validated)
     given, run, result = part.args_as_dict(), AgentRun.current(), None
 
     async def check(arguments: Arguments) -> Checked:
@@ -51,8 +55,7 @@ async def carry_out(
                 result = await execute(args=call.arguments)
             except ApprovalRequired:
                 await call.hold_as_marked()
-                ctx.tool_call_approved = True
-                result = await execute(args=call.arguments)
+                result = await _execute_as_approved(ctx, replace(part, args=dict(call.given)))
         except _SIGNALS as signal:
             raise _Signalled(str(signal) or "the call was deferred") from signal
         # A `ToolReturn`'s metadata is for the application alone.
@@ -79,6 +82,15 @@ async def carry_out(
     except CallFailed as failure:
         raise ToolFailed(failure.for_model) from None
     return result
+
+
+async def _execute_as_approved(ctx: RunContext[Any], part: ToolCallPart) -> Any:
+    """Only the tool manager can set `tool_call_approved`. It comes back to `carry_out`, which lets it pass."""
+    assert ctx.tool_manager
+    _approved_call.set(part.tool_call_id)
+    return await ctx.tool_manager.execute_tool_call(
+        await ctx.tool_manager.validate_tool_call(part, approved=True)
+    )
 
 
 async def _validated(ctx: RunContext[Any], part: ToolCallPart) -> dict[str, Any]:

@@ -10,6 +10,7 @@ not take there, and to a thinking block whose system prompt, tools or earlier me
 
 import hashlib
 import json
+import threading
 from dataclasses import dataclass, field
 from uuid import uuid4
 
@@ -21,6 +22,8 @@ from tests.agents.fakes import Loopback
 APIS = ("anthropic", "chat", "responses")
 #: As a reply's `stop`: the stream ends after the last piece of content, with no word on why.
 JUST_ENDS = "just ends"
+#: As a reply's `stop`: the stream stays open, with no last event, until the client hangs up.
+STALLS = "stalls"
 #: Each API's word for running out of tokens, and for a filter that stopped the reply.
 TOKEN_LIMIT = {"anthropic": "max_tokens", "chat": "length", "responses": "max_output_tokens"}
 FILTERED = {"anthropic": "refusal", "chat": "content_filter", "responses": "content_filter"}
@@ -71,6 +74,7 @@ class Provider(Loopback):
         super().__init__()
         #: Why each request that got a 400 did.
         self.rejected = []
+        self.hung_up = threading.Event()
 
     def model(self, api, **options):
         options = {"api_key": "not-a-key", "max_retries": 0, **options}
@@ -94,9 +98,13 @@ class Provider(Loopback):
             handler.answer(api.whole())
             return
         handler.begin(200, {"Content-Type": "text/event-stream"})
-        for event in api.events():
+        events = list(api.events())
+        for event in events[:-1] if reply.stop == STALLS else events:
             name = f"event: {event['type']}\n" if "type" in event else ""
             handler.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+        if reply.stop == STALLS:
+            handler.rfile.read(1)
+            self.hung_up.set()
 
 
 def _require(condition, complaint):
