@@ -94,15 +94,15 @@ class AgentRun:
         policies: Policies,
         work: Callable[["FrameworkCall"], Awaitable[Any]],
         *,
-        id: str | None,
+        id: str | int,
         marker: Marker = False,
     ) -> Any:
         """Hold the call if it needs approval, and trace `work`, which runs it by `call.run`.
 
-        `id` is the model's own for the call, or `None` if the model's rounds are not recorded. It raises
-        `CallFailed` for a call that the model must be told did not run, or failed.
+        `id` is the model's own for the call, or if its rounds are not recorded, the number from `Places`. It
+        raises `CallFailed` for a call that the model must be told did not run, or failed.
         """
-        if id in self._cut_off_calls:
+        if isinstance(id, str) and id in self._cut_off_calls:
             self._cut_off_calls.remove(id)
             raise CallFailed(f"The call did not run. {TOO_LONG}")
         call = FrameworkCall(request, self._policies | policies, id, marker)
@@ -129,8 +129,8 @@ class AgentRun:
 
 
 class FrameworkCall(Call):
-    def __init__(self, request: Request, policies: Policies, id: str | None, marker: Marker) -> None:
-        fingerprint = digest(id or "", json.dumps(request.given, sort_keys=True, default=str))[:16]
+    def __init__(self, request: Request, policies: Policies, id: str | int, marker: Marker) -> None:
+        fingerprint = digest(str(id), json.dumps(request.given, sort_keys=True, default=str))[:16]
         key = f"{FREE}{request.name}:{fingerprint}"
         super().__init__(get_context(), request, policies.of(request.name), key)
         #: Whether someone has approved it.
@@ -138,7 +138,7 @@ class FrameworkCall(Call):
         self._policies = policies
         self._marker = marker
         # A model that is asked again may name other arguments. Under one key, that voids the earlier answer.
-        self._approval_key = f"approve:{key}" if id else f"approve:{FREE}{request.name}"
+        self._approval_key = f"approve:{key}" if isinstance(id, str) else f"approve:{FREE}{request.name}:{id}"
         self._id = digest(self._ctx.task_id, key, str(self._ctx.count(key)))[:24]
 
     async def carry_out(

@@ -110,6 +110,9 @@ class Context:
         key, answer = self._own_journal().interrupt(payload, key)
         return f"{self._task_key}:{key}", answer
 
+    def _would_replay(self, key: str) -> bool:
+        return self._own_journal().would_replay(key)
+
     def _own_journal(self) -> Journal:
         if self._journal is None:
             raise InvalidStep(f"the guards and routers of {self.node!r} have no journal: do this in a node")

@@ -173,6 +173,12 @@ class Journal:
         inside_replayed = tuple(f"{key}/" for key in self._replayed)
         return [k for k in self._entries if k not in self._asked and not k.startswith(inside_replayed)]
 
+    def would_replay(self, key: str) -> bool:
+        """Whether the next step under this `FREE` key has a record."""
+        outer = self._outer()
+        name = key if outer is None else f"{outer.key}/{key}"
+        return f"{name}#{self._uses.get(name, 0)}" in self._entries
+
     def check_all_asked(self) -> None:
         if missed := [key for key in self.not_asked() if FREE not in key]:
             raise JournalMismatch(

@@ -36,6 +36,7 @@ def quick_tests(python):
 def test_the_lower_bounds(tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
+    del extras["semantic-kernel"]  # It needs an older mcp, so test_semantic_kernel.py tries its bound.
     required = [*project["dependencies"], *(each for extra in extras.values() for each in extra)]
     bounded = {each for each in required if ">=" in each}
     quick_tests(install(tmp_path, f"{ROOT}[test]", *(each.replace(">=", "==") for each in bounded)))
