@@ -90,4 +90,11 @@ EXAMPLES = [
         ["Where is ORD-46?", "Refund it", "Refund ORD-78"],
         model_notice(),
     ),
+    Example(
+        "pydantic-agent",
+        "Pydantic AI agent",
+        "The refund desk as a Pydantic AI Agent, with its own approval marker.",
+        ["Where is ORD-47?", "Refund it", "Refund ORD-78"],
+        model_notice(),
+    ),
 ]
