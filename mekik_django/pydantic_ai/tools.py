@@ -85,7 +85,7 @@ async def carry_out(
 
 
 async def _execute_as_approved(ctx: RunContext[Any], part: ToolCallPart) -> Any:
-    """Only the tool manager can set `tool_call_approved`. It comes back to `carry_out`, which lets it pass."""
+    """Only the tool manager sets `tool_call_approved`. It calls `carry_out` again, which steps aside."""
     assert ctx.tool_manager
     _approved_call.set(part.tool_call_id)
     return await ctx.tool_manager.execute_tool_call(

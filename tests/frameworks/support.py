@@ -1,9 +1,10 @@
 import json
+from itertools import count
 
 from mekik_django import MekikApp
 from mekik_django.stores import InMemoryStorage
 from mekik_django.testing import AsyncChat
-from tests.agents.providers import Call
+from tests.agents.providers import Call, Provider, Reply
 
 APPROVED = {"approved": True}
 
@@ -32,3 +33,19 @@ def told(provider):
 
 def states(turn):
     return [(trace["name"], trace["status"]) for trace in turn.tool_calls]
+
+
+class Fickle(Provider):
+    """Until it reads that a refund was made, it asks for one, of another amount each time."""
+
+    def __init__(self):
+        super().__init__()
+        self._amounts = count(40)
+        self.script = [None]
+
+    def respond(self, handler, _):
+        self.script.append(None)
+        if "Refunded" in last_request(self):
+            super().respond(handler, Reply("It is refunded."))
+        else:
+            super().respond(handler, Reply(call("refund", order_id="ORD-42", amount=next(self._amounts))))

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from datetime import timedelta
-from itertools import count, product
+from itertools import product
 
 import pytest
 from django import forms
@@ -17,9 +17,9 @@ from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.models import TokenUsage
 from mekik_django.testing import AsyncChat, Chat
 from mekik_django.usage import Budget
-from tests.agents.providers import FILTERED, JUST_ENDS, STALLS, TOKEN_LIMIT, Call, Provider, Refusal, Reply
+from tests.agents.providers import FILTERED, JUST_ENDS, STALLS, TOKEN_LIMIT, Call, Refusal, Reply
 from tests.frameworks.desks import MODEL, RUNTIMES, SYSTEM, desk
-from tests.frameworks.support import APPROVED, call, chat_with, last_request, one_turn, states, told
+from tests.frameworks.support import APPROVED, Fickle, call, chat_with, last_request, one_turn, states, told
 from tests.langgraph_runtime.support import Crash, until
 from tests.servers import bot_texts, of_type
 
@@ -300,27 +300,24 @@ async def test_text_that_hit_the_token_limit_is_no_reply(make, provider, api):
 
 
 @pytest.mark.parametrize("runtime", ["function", "pydantic_ai", "openai_agents"])
-async def test_a_crash_after_any_write_pays_once_what_was_approved(make, provider, monkeypatch):
-    """The model names a new amount each time that it is asked. The other two have such tests of their own."""
-    paid, amounts = {}, count(40)
+async def test_a_crash_after_any_write_pays_once_what_was_approved(runtime, monkeypatch):
+    """The tests of ilmek and of LangGraph have their own."""
+    paid = {}
 
-    def refund(amount: int) -> str:
+    def refund(order_id: str, amount: int) -> str:
         """Refund an amount."""
         paid[mekik.idempotency_key()] = amount
-        return "refunded"
+        return "Refunded."
 
-    def respond(handler, _):
-        provider.script.append(None)
-        reply = Reply("Done.") if told(provider) else Reply(call("refund", amount=next(amounts)))
-        Provider.respond(provider, handler, reply)
-
-    provider.script, provider.respond, graph = [None], respond, make(refund, refund=Approval())
-    for _ in Crash(monkeypatch).each():
-        paid.clear()
-        async with chat_with(graph) as chat:
-            [pause] = (await chat.say("go")).pending
-            assert (await chat.answer(APPROVED)).status == "finished"
-        assert list(paid.values()) == [amount_in(pause)]
-        traces = {frame["data"]["id"]: frame["data"]["status"] for frame in of_type(chat.frames, "tool_call")}
-        assert list(traces.values()) == ["completed"]
-    provider.script.clear()
+    with Fickle() as provider:
+        graph = desk(runtime, provider.url, [refund], {"refund": Approval()})
+        for _ in Crash(monkeypatch).each():
+            paid.clear()
+            async with chat_with(graph) as chat:
+                [pause] = (await chat.say("go")).pending
+                assert (await chat.answer(APPROVED)).status == "finished"
+            assert list(paid.values()) == [amount_in(pause)]
+            traces = {
+                each["data"]["id"]: each["data"]["status"] for each in of_type(chat.frames, "tool_call")
+            }
+            assert list(traces.values()) == ["completed"]

@@ -9,7 +9,7 @@ from tests.servers import Site, bot_texts, of_type, outcome
 
 APPROVE = """
 from django.contrib.auth.models import User
-from tests.semantic_kernel.desk import app
+from tests.semantic_kernel.asgi import app
 app.answer({!r}, {{{!r}: {{"approved": True}}}}, user=User.objects.get(username="manager"))
 """
 
@@ -53,7 +53,7 @@ async def test_approval_after_a_restart_refunds_once_what_was_shown(site, server
             frames = await tab.until_end()
     assert (outcome(frames), bot_texts(frames)) == ("finished", ["It is refunded."])
     assert refunds() == [(amounts[-1],)]
-    assert (model.told, model.script) == ([f"Refunded {amounts[-1]}."], [])
+    assert (model.told, model.script) == ([f"Refunded {amounts[-1]} for {order}."], [])
 
 
 async def test_the_check_of_paused_runs_follows_a_held_call(site, server, model):
