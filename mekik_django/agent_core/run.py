@@ -7,9 +7,10 @@ decides which asyncio task makes each, and may decide otherwise after an upgrade
 import asyncio
 import json
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -169,7 +170,7 @@ class FrameworkCall(Call):
     async def check(self, whose: str = "its") -> None:
         await super().check(whose)
         # NaN is neither above nor below a limit, so it would pass an approval rule.
-        if any(isinstance(each, float) and not math.isfinite(each) for each in self.arguments.values()):
+        if not _is_finite(self.arguments):
             raise CallFailed(
                 f"The call did not run, because one of {whose} arguments is not a finite number."
             )
@@ -201,3 +202,16 @@ class FrameworkCall(Call):
         rule = self._policies.rule_for(self.name, is_marked=bool(self._marker))
         found = await approval_for(rule, self.name, self.arguments, partial(from_the_turn, self._ctx))
         return found or (Approval() if self._marker else None)
+
+
+def _is_finite(value: Any) -> bool:
+    """Whether every float in it is, at any depth."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif is_dataclass(value):
+        value = [getattr(value, field.name, None) for field in fields(value)]
+    elif hasattr(type(value), "model_fields"):  # A Pydantic model gives its fields as pairs.
+        value = list(value)
+    if isinstance(value, list | tuple | set | frozenset):
+        return all(map(_is_finite, value))
+    return not isinstance(value, float) or math.isfinite(value)
