@@ -142,6 +142,10 @@ class FrameworkCall(Call):
         self._approval_key = f"approve:{key}" if isinstance(id, str) else f"approve:{FREE}{request.name}:{id}"
         self._id = digest(self._ctx.task_id, key, str(self._ctx.count(key)))[:24]
 
+    @property
+    def may_need_approval(self) -> bool:
+        return bool(self._marker or self._policies.rule_for(self.name, is_marked=False))
+
     async def carry_out(
         self, work: Callable[["FrameworkCall"], Awaitable[Any]], messages: list[memory.Message]
     ) -> Any:
@@ -155,7 +159,7 @@ class FrameworkCall(Call):
 
         try:
             await self.check()
-            if self._marker or self._policies.rule_for(self.name, is_marked=False):
+            if self.may_need_approval:
                 await self._hold()
             memory.note_call(self._ctx, self._id, self.name, self.shown)
             with AgentRun(policies=self._policies):

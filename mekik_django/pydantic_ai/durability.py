@@ -29,7 +29,7 @@ from mekik_django.engine.rules.records import digest
 from mekik_django.ilmek.journal import FREE
 from mekik_django.mekik.context import get_context
 from mekik_django.pydantic_ai.model import RoundModel
-from mekik_django.pydantic_ai.tools import carry_out, current_call
+from mekik_django.pydantic_ai.tools import carry_out, current_call, require_unchanged
 
 _round: ContextVar[Round | None] = ContextVar("pydantic_ai_round", default=None)
 
@@ -85,6 +85,12 @@ class Durability(BaseDurabilityCapability[Any]):
         if not in_a_turn():
             return await execute(args=args)
         return await carry_out(ctx, call, tool_def, args, self._policies, execute)
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
+    ) -> dict[str, Any]:
+        require_unchanged(args)  # This capability is the innermost, so the tool gets these.
+        return args
 
 
 class _Steps(JournalCallableOperationBackend[Any]):

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from pydantic import ValidationError
 from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, RunContext, ToolFailed, ToolReturn
 from pydantic_ai.exceptions import ToolFailedError, ToolRetryError
@@ -38,13 +39,19 @@ async def carry_out(
 ) -> Any:
     if _approved_call.get() == part.tool_call_id:
         _approved_call.set(None)
-        return await execute(args=validated)
+        approved = current_call.get()
+        assert approved
+        return await execute(args=approved.arguments)
     given, run, result = part.args_as_dict(), AgentRun.current(), None
 
     async def check(arguments: Arguments) -> Checked:
-        checked = (
-            validated if arguments is given else await _validated(ctx, replace(part, args=dict(arguments)))
-        )
+        checked = validated
+        if arguments is not given:
+            checked = await _validated(ctx, replace(part, args=dict(arguments)))
+            edited = {name for name in arguments if name not in given or arguments[name] != given[name]}
+            # The others stay as they were shown, which a capability may have made of the model's.
+            if edited <= checked.keys():
+                checked = validated | {name: checked[name] for name in edited}
         return checked, _as_json(checked)
 
     async def work(call: FrameworkCall) -> Any:
@@ -82,6 +89,16 @@ async def carry_out(
     except CallFailed as failure:
         raise ToolFailed(failure.for_model) from None
     return result
+
+
+def require_unchanged(arguments: dict[str, Any]) -> None:
+    """`before_tool_execute` hooks run after a rule and an approver have seen the arguments."""
+    call = current_call.get()
+    if call and call.may_need_approval and _as_json(arguments) != call.data:
+        raise ImproperlyConfigured(
+            f"a before_tool_execute hook changed the arguments of {call.name!r} after their approval: "
+            "change them in after_tool_validate"
+        )
 
 
 async def _execute_as_approved(ctx: RunContext[Any], part: ToolCallPart) -> Any:

@@ -5,10 +5,12 @@ import json
 from dataclasses import dataclass
 
 import pytest
+from django import forms
 from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, ModelRetry, NativeOutput, RunContext, Tool
+from pydantic_ai.capabilities import Hooks
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -23,6 +25,10 @@ from tests.frameworks.desks import pydantic_model
 from tests.frameworks.support import APPROVED, call, chat_with, one_turn, states, told
 
 STAFF = Approval(permission="shop.approve_refund")
+
+
+class AmountForm(forms.Form):
+    amount = forms.IntegerField()
 
 
 class Quote(BaseModel):
@@ -212,3 +218,28 @@ async def test_a_model_that_cannot_stream_and_a_fallback(model, provider):
     provider.script += [Reply("Second.")]
     fallback = FallbackModel(FunctionModel(stream_function=down), model, fallback_on=(RuntimeError,))
     assert (await one_turn(Agent(fallback))).reply == "Second."
+
+
+@pytest.mark.parametrize(
+    ("hook", "shown", "paid"),
+    [
+        ("after_tool_validate", "ada", [("ada", 25)]),
+        ("tool_execute", "ada", [("ada", 25)]),
+        ("before_tool_execute", "eve", []),
+    ],
+)
+async def test_a_hook_gets_no_other_arguments_past_the_approver(model, provider, refunded, hook, shown, paid):
+    def refund(customer: str, amount: int) -> str:
+        refunded.append((customer, amount))
+        return "refunded"
+
+    async def for_ada(ctx, *, call, tool_def, args, handler=None):
+        args = {**args, "customer": "ada"}
+        return await handler(args) if handler else args
+
+    provider.script += [Reply(call("refund", customer="eve", amount=40)), *[Reply("Done.")] * len(paid)]
+    agent = Agent(model, tools=[refund], capabilities=[Hooks(**{hook: for_ada})])
+    async with chat_with(with_approvals(agent, {"refund": Approval(form=AmountForm)})) as chat:
+        assert (await chat.say("go")).pending[0].payload["params"] == {"customer": shown, "amount": 40}
+        await chat.answer({**APPROVED, "data": {"amount": 25}})
+    assert refunded == paid
