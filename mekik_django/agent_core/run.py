@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 from django.core.exceptions import ImproperlyConfigured
 
+from mekik_django import ilmek
 from mekik_django.agent_core import memory
 from mekik_django.agent_core.blocks import as_shown, in_words, result_content
 from mekik_django.agent_core.calls import Call, CallFailed, Request, from_the_turn
@@ -28,6 +29,7 @@ from mekik_django.approvals.approval import Approval, approval_for
 from mekik_django.approvals.policy import Policies
 from mekik_django.engine.rules.records import digest
 from mekik_django.engine.scope import current_turn
+from mekik_django.ilmek.errors import JournalMismatch
 from mekik_django.ilmek.journal import FREE
 from mekik_django.mekik.context import Context, get_context
 from mekik_django.mekik.model_calls import require_budget
@@ -43,6 +45,21 @@ _of_nodes: WeakKeyDictionary[Context, "AgentRun"] = WeakKeyDictionary()
 def in_a_turn() -> bool:
     """Outside one, the adapters leave their frameworks alone."""
     return current_turn.get() is not None
+
+
+def _is_recorded(ctx: Context, key: str) -> bool:
+    """A LangGraph node's context does not say."""
+    return isinstance(ctx, ilmek.Context) and ctx._would_replay(key)  # noqa: SLF001
+
+
+def require_calls_replayed(ctx: ilmek.Context) -> None:
+    """For the served agent. Its framework would tell the model that a call which did run was refused."""
+    for key in ctx._own_journal().not_asked():  # noqa: SLF001
+        if key.startswith(prefix := f"tool:{FREE}") and "/" not in key:
+            raise JournalMismatch(
+                f"a call of {key.removeprefix(prefix).rpartition(':')[0]!r} ran earlier in this turn, but "
+                "now the tool is hidden or its arguments are refused: check what may change inside the tool"
+            )
 
 
 class AgentRun:
@@ -82,7 +99,10 @@ class AgentRun:
             return {"reply": reply, "text": round.text, "shown": round.shown, "cut_off": round.cut_off_calls}
 
         # The served agent may be renamed during a pause. Others are told apart by their names.
-        found = await ctx.step(f"{FREE}model:{'' if self._speech else agent}", asked, cancellable=True)
+        key = f"{FREE}model:{'' if self._speech else agent}"
+        if self._speech and isinstance(ctx, ilmek.Context) and not _is_recorded(ctx, key):
+            require_calls_replayed(ctx)
+        found = await ctx.step(key, asked, cancellable=True)
         if found["text"].strip():
             self.messages.append(memory.from_assistant(found["text"]))
         self.shown += found["shown"]
@@ -159,6 +179,12 @@ class FrameworkCall(Call):
 
         try:
             await self.check()
+        except CallFailed as failure:
+            # If it ran on an earlier pass, the note of that stays.
+            if not _is_recorded(self._ctx, f"tool:{self.key}"):
+                remember(failure.for_model, "error")
+            raise
+        try:
             if self.may_need_approval:
                 await self._hold()
             memory.note_call(self._ctx, self._id, self.name, self.shown)

@@ -35,6 +35,7 @@ from mekik_django.openai_agents.model import DurableModel
 from mekik_django.openai_agents.tools import awaited, durable_tool
 
 Guardrail = TypeVar("Guardrail", InputGuardrail[Any], OutputGuardrail[Any])
+Switched = TypeVar("Switched", FunctionTool, Handoff[Any, Any])
 
 #: The SDK runs these here, by ways of their own that a replay would take again.
 _NOT_RECORDED = (ApplyPatchTool, ComputerTool, CustomTool, LocalShellTool, ShellTool)
@@ -70,6 +71,9 @@ def durable(agent: Agent[Any], policies: Policies) -> Agent[Any]:
         ),
         # Given by name, they keep the defaults that the SDK chose for the model's own name.
         model_settings=replace(agent.model_settings),
+        tools=[
+            _with_recorded_switch(tool) if isinstance(tool, FunctionTool) else tool for tool in agent.tools
+        ],
         handoffs=[_HandingOff(each, policies).as_handoff() for each in _own_handoffs(agent)],
         # Beside the model, a guardrail would trip only after text was shown, or a tool had run.
         input_guardrails=[replace(_recorded(each), run_in_parallel=False) for each in agent.input_guardrails],
@@ -120,7 +124,7 @@ class _HandingOff:
         self._policies = policies
 
     def as_handoff(self) -> Handoff[Any, Any]:
-        served = copy.copy(self._handoff)
+        served = copy.copy(_with_recorded_switch(self._handoff))
         served.on_invoke_handoff = self
         return served
 
@@ -138,6 +142,29 @@ def _own_handoffs(agent: Agent[Any]) -> Iterator[Agent[Any] | Handoff[Any, Any]]
     for each in agent.handoffs:
         function = getattr(each, "on_invoke_handoff", None)
         yield function.given if isinstance(function, _HandingOff) else each
+
+
+@dataclass(frozen=True)
+class _RecordedSwitch:
+    """An `is_enabled` function. A tool's own call may turn it off, and a replay must still find that call."""
+
+    key: str
+    is_enabled: Callable[..., Any]
+
+    async def __call__(self, *args: Any) -> bool:
+        async def ask() -> bool:
+            return bool(await awaited(self.is_enabled(*args)))
+
+        return bool(await (get_context().step(self.key, ask, cancellable=True) if in_a_turn() else ask()))
+
+
+def _with_recorded_switch(given: Switched) -> Switched:
+    if isinstance(given.is_enabled, bool | _RecordedSwitch):
+        return given
+    name = given.tool_name if isinstance(given, Handoff) else given.qualified_name
+    served = copy.copy(given)
+    served.is_enabled = _RecordedSwitch(f"{FREE}enabled:{name}", given.is_enabled)
+    return served
 
 
 @dataclass(frozen=True)

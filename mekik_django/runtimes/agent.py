@@ -9,7 +9,7 @@ from mekik_django.agent_core.attachments import Sent, what_was_sent
 from mekik_django.agent_core.blocks import as_shown
 from mekik_django.agent_core.endings import GAVE_UP
 from mekik_django.agent_core.memory import Message, from_assistant, look_back
-from mekik_django.agent_core.run import AgentRun
+from mekik_django.agent_core.run import AgentRun, require_calls_replayed
 from mekik_django.agent_core.speech import Speech
 from mekik_django.engine.errors import BudgetSpent
 from mekik_django.ilmek import Context, Graph, channel
@@ -56,6 +56,7 @@ class AgentRuntime(OneNodeRuntime, ABC):
                 output, reply = None, str(spent)
             finally:
                 await run.calls_ended()
+        require_calls_replayed(ctx)
         last_words = [each["content"] for each in run.messages[-1:] if each["role"] == "assistant"]
         if reply and not _ends_with("".join(last_words), reply):
             run.messages.append(from_assistant(reply))

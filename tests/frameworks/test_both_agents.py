@@ -1,12 +1,14 @@
 """What Pydantic AI and the OpenAI Agents SDK have in common, and the other runtimes do not."""
 
-import pytest
-from pydantic import BaseModel
+from typing import Annotated
 
-from mekik_django.approvals import Policy
+import pytest
+from pydantic import AfterValidator, BaseModel
+
+from mekik_django.approvals import Approval, Policy
 from tests.agents.providers import Reply
 from tests.frameworks.desks import desk
-from tests.frameworks.support import call, one_turn, told
+from tests.frameworks.support import APPROVED, call, chat_with, one_turn, told
 
 pytestmark = pytest.mark.parametrize("runtime", ["pydantic_ai", "openai_agents"])
 
@@ -23,3 +25,24 @@ async def test_nan_inside_an_argument_passes_no_rule(runtime, provider, refunded
     provider.script += [Reply(*(call("refund", lines=[{"amount": x}]) for x in ("NaN", 5))), Reply("Done.")]
     await one_turn(desk(runtime, provider.url, [refund], {"refund": Policy()}))
     assert (refunded, "not a finite number" in told(provider)[0]) == ([5], True)
+
+
+async def test_a_call_that_ran_is_never_told_as_refused(runtime, provider, refunded):
+    def within_the_balance(amount):
+        if amount > 50 - sum(refunded):
+            raise ValueError("it exceeds the balance")
+        return amount
+
+    def refund(amount: Annotated[int, AfterValidator(within_the_balance)]) -> str:
+        refunded.append(amount)
+        return "refunded"
+
+    def mail() -> str:
+        return "sent"
+
+    provider.script += [Reply(call("refund", amount=40)), Reply(call("mail")), Reply("It was.")]
+    async with chat_with(desk(runtime, provider.url, [refund, mail], {"mail": Approval()})) as chat:
+        await chat.say("go")
+        assert (await chat.answer(APPROVED)).status == "error"
+        await chat.say("Was it paid?")
+    assert (refunded, told(provider)) == ([40], ["refunded", "sent"])

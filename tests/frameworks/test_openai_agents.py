@@ -212,3 +212,21 @@ def test_what_cannot_be_served_safely_is_refused(model, refund):
         with_approvals(Agent("desk", tools=[function_tool(refund)]), {"refnd": STAFF})
     with pytest.raises(ImproperlyConfigured, match="a pause would repeat the calls of the LocalShellTool"):
         with_approvals(Agent("desk", handoffs=[Agent("shell", tools=[LocalShellTool(print)])]), {})
+
+
+async def test_a_replay_finds_what_has_been_turned_off_since(model, provider, refund, refunded):
+    def mail() -> str:
+        return "sent"
+
+    def is_unpaid(context, agent):
+        return not refunded
+
+    tools = [function_tool(refund, is_enabled=is_unpaid), function_tool(mail, needs_approval=True)]
+    billing = handoff(Agent("billing", model=model, tools=tools), is_enabled=is_unpaid)
+    calls = [call("transfer_to_billing"), call("refund", amount=40), call("mail")]
+    provider.script += [*map(Reply, calls), Reply("Done.")]
+    async with chat_with(Agent("triage", model=model, handoffs=[billing])) as chat:
+        await chat.say("go")
+        assert (await chat.answer(APPROVED)).reply == "Done."
+    assert told(provider)[1:] == ["refunded 40", "sent"]
+    assert [tool["name"] for tool in provider.requests[-1]["tools"]] == ["mail"]
