@@ -122,6 +122,7 @@ class _HandingOff:
         self.given = given
         self._handoff = given if isinstance(given, Handoff) else handoff(given)
         self._policies = policies
+        self._require_no_clash(given)
 
     def as_handoff(self) -> Handoff[Any, Any]:
         served = copy.copy(_with_recorded_switch(self._handoff))
@@ -134,8 +135,18 @@ class _HandingOff:
         trace = Trace(get_context(), self._handoff.tool_name)
         async with trace.running(None):
             target = await self._handoff.on_invoke_handoff(context, arguments)
+            self._require_no_clash(target)
             await trace.complete()
         return durable(target, self._policies)
+
+    def _require_no_clash(self, target: object) -> None:
+        """Whichever of two rules gave way might be the one that asks staff."""
+        for name, own in target.policies.by_name.items() if isinstance(target, _Durable) else ():
+            if self._policies.by_name.get(name, own) != own:
+                raise ImproperlyConfigured(
+                    f"with_approvals has one rule for {name!r} on {self._handoff.agent_name!r}, and another "
+                    "on an agent that hands off to it: give that rule in one place"
+                )
 
 
 def _own_handoffs(agent: Agent[Any]) -> Iterator[Agent[Any] | Handoff[Any, Any]]:

@@ -28,6 +28,7 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
+from django.core.exceptions import ImproperlyConfigured
 from pydantic import ValidationError
 
 from mekik_django.agent_core.calls import BadArguments, CallFailed, Checked, Request, whole_object
@@ -64,7 +65,12 @@ class _Invocation:
         self._notice = ""
 
     async def carry_out(self, text: str, policies: Policies) -> Any:
-        tool = self._tool
+        tool, config = self._tool, self._context.run_config
+        if config and config.model is not None:
+            raise ImproperlyConfigured(
+                "the replies of a RunConfig's model are not recorded, so a pause would repeat the call of "
+                f"{tool.name!r}: give the model to the agent"
+            )
         if (given := whole_object(text)) is None:
             return f"The call did not run. {NOT_AN_OBJECT}"
         parameters = tool.params_json_schema.get("properties", ())

@@ -8,6 +8,7 @@ from agents import (
     GuardrailFunctionOutput,
     LocalShellTool,
     ModelSettings,
+    RunConfig,
     RunContextWrapper,
     Runner,
     ToolGuardrailFunctionOutput,
@@ -230,3 +231,24 @@ async def test_a_replay_finds_what_has_been_turned_off_since(model, provider, re
         assert (await chat.answer(APPROVED)).reply == "Done."
     assert told(provider)[1:] == ["refunded 40", "sent"]
     assert [tool["name"] for tool in provider.requests[-1]["tools"]] == ["mail"]
+
+
+async def test_no_call_runs_for_a_model_that_is_not_recorded(model, provider, refund, refunded):
+    agent = with_approvals(Agent("desk", tools=[function_tool(refund)]), {})
+
+    async def desk(ctx, text):
+        return (await Runner.run(agent, text, run_config=RunConfig(model=model))).final_output
+
+    provider.script += [Reply(call("refund", amount=40))]
+    assert ((await one_turn(desk)).status, refunded) == ("error", [])
+
+
+async def test_a_handoff_does_not_replace_its_agents_own_rule(model, provider, refund):
+    billing = Agent("billing", model=model, tools=[function_tool(refund, needs_approval=True)])
+    billing = with_approvals(billing, {"*": STAFF})
+    with pytest.raises(ImproperlyConfigured, match="give that rule in one place"):
+        with_approvals(Agent("triage", handoffs=[billing]), {"*": Approval()})
+    provider.script += [Reply(call("transfer_to_billing"))]
+    triage = Agent("triage", model=model, handoffs=[handoff(billing)])
+    turn = await one_turn(with_approvals(triage, {"*": Approval()}))
+    assert (turn.status, turn.pending) == ("error", [])
