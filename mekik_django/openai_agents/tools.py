@@ -18,6 +18,7 @@ from agents import (
     ToolGuardrailFunctionOutput,
     ToolInputGuardrailData,
     ToolOutputGuardrailData,
+    ToolTimeoutError,
     default_tool_error_function,
     function_tool,
 )
@@ -31,7 +32,7 @@ from agents.tool_context import ToolContext
 from django.core.exceptions import ImproperlyConfigured
 from pydantic import ValidationError
 
-from mekik_django.agent_core.calls import BadArguments, CallFailed, Checked, Request, whole_object
+from mekik_django.agent_core.calls import IN_DOUBT, BadArguments, CallFailed, Checked, Request, whole_object
 from mekik_django.agent_core.endings import NOT_AN_OBJECT
 from mekik_django.agent_core.run import AgentRun, FrameworkCall
 from mekik_django.approvals.approval import Arguments
@@ -133,11 +134,16 @@ class _Invocation:
             call.require_plain(self._function is not None and not is_async(self._function))
             assert self._function
             tool = _atomic(self._function, tool)
+        tool.timeout_behavior = "raise_exception"  # As a result, it would be shown as a success.
         try:
             raising = set_function_tool_failure_error_function(tool, None)
             return await invoke_function_tool(
                 function_tool=raising, context=context, arguments=context.tool_arguments
             )
+        except ToolTimeoutError as error:
+            explain = tool.timeout_error_function
+            text = await awaited(explain(context, error)) if explain else error
+            raise UserError(f"{text} {IN_DOUBT}") from error
         except Exception as error:
             describe = resolve_function_tool_failure_error_function(self._tool)
             if describe is None or describe is default_tool_error_function:

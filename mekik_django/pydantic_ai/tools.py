@@ -13,7 +13,7 @@ from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_jsonable_python
 
-from mekik_django.agent_core.calls import BadArguments, CallFailed, Checked, Request
+from mekik_django.agent_core.calls import IN_DOUBT, BadArguments, CallFailed, Checked, Request
 from mekik_django.agent_core.run import AgentRun, FrameworkCall
 from mekik_django.approvals.approval import Arguments
 from mekik_django.approvals.policy import Policies
@@ -64,6 +64,9 @@ async def carry_out(
                 await call.hold_as_marked()
                 result = await _execute_as_approved(ctx, replace(part, args=dict(call.given)))
         except _SIGNALS as signal:
+            # Pydantic AI invites a retry, though a `def` goes on, and a request may have been sent.
+            if str(signal).startswith("Timed out after "):
+                raise CallFailed(str(signal), f"{signal} {IN_DOUBT}") from None
             raise _Signalled(str(signal) or "the call was deferred") from signal
         # A `ToolReturn`'s metadata is for the application alone.
         value = result.return_value if isinstance(result, ToolReturn) else result

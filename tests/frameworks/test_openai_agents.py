@@ -1,5 +1,6 @@
 """What is particular to the OpenAI Agents SDK. The rest is in test_contract.py."""
 
+import asyncio
 import json
 
 import pytest
@@ -28,7 +29,7 @@ from mekik_django.approvals import Approval, with_approvals
 from mekik_django.openai_agents.tools import BLOCKED_TEXT
 from tests.agents.providers import Reply
 from tests.frameworks.desks import MODEL, openai_model
-from tests.frameworks.support import APPROVED, call, chat_with, one_turn, told
+from tests.frameworks.support import APPROVED, call, chat_with, one_turn, states, told
 from tests.servers import of_type
 
 STAFF = Approval(permission="shop.approve_refund")
@@ -252,3 +253,12 @@ async def test_a_handoff_does_not_replace_its_agents_own_rule(model, provider, r
     triage = Agent("triage", model=model, handoffs=[handoff(billing)])
     turn = await one_turn(with_approvals(triage, {"*": Approval()}))
     assert (turn.status, turn.pending) == ("error", [])
+
+
+async def test_a_call_that_timed_out_is_a_failure_in_doubt(model, provider):
+    async def pay() -> str:
+        await asyncio.Event().wait()
+
+    provider.script += [Reply(call("pay")), Reply("Let me check.")]
+    turn = await one_turn(Agent("desk", model=model, tools=[function_tool(pay, timeout=0.01)]))
+    assert (states(turn), "may have taken effect" in told(provider)[0]) == ([("pay", "error")], True)

@@ -243,3 +243,12 @@ async def test_a_hook_gets_no_other_arguments_past_the_approver(model, provider,
         assert (await chat.say("go")).pending[0].payload["params"] == {"customer": shown, "amount": 40}
         await chat.answer({**APPROVED, "data": {"amount": 25}})
     assert refunded == paid
+
+
+async def test_a_call_that_timed_out_is_a_failure_in_doubt(model, provider):
+    async def pay() -> str:
+        await asyncio.Event().wait()
+
+    provider.script += [Reply(call("pay")), Reply("Let me check.")]
+    turn = await one_turn(Agent(model, tools=[Tool(pay, timeout=0.01)]))
+    assert (states(turn), "may have taken effect" in told(provider)[0]) == ([("pay", "error")], True)
