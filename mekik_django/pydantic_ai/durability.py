@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
-from contextvars import ContextVar
+from contextlib import nullcontext
+from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,8 @@ from mekik_django.agent_core.run import AgentRun, FrameworkCall, in_a_turn
 from mekik_django.approvals.policy import Policies
 from mekik_django.engine.rules.records import digest
 from mekik_django.ilmek.journal import FREE
+from mekik_django.ilmek.session import call_plain
+from mekik_django.integration import threads
 from mekik_django.mekik.context import get_context
 from mekik_django.pydantic_ai.model import RoundModel
 from mekik_django.pydantic_ai.tools import carry_out, current_call, require_unchanged
@@ -61,6 +64,10 @@ class Durability(BaseDurabilityCapability[Any]):
         # This is also called outside the step, for a model that sends nothing.
         round = _round.get()
         return None if round is None else RoundModel(model, round)
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
+        with Agent.using_thread_executor(_OnToolThreads()) if in_a_turn() else nullcontext():
+            return await super().wrap_run(ctx, handler=handler)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -135,6 +142,18 @@ async def _call_tool(call: FrameworkCall, body: Callable[[], Awaitable[object]],
     call.require_plain(is_plain)
     with Agent.using_thread_executor(_Atomically()):
         return await body()
+
+
+class _OnToolThreads(Executor):
+    """On Pydantic AI's own threads, nobody would close an old or broken database connection."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        # Pydantic AI passes `Context.run` of a context that it copied before. A step that the function waits
+        # for must see that this thread is taken, so the function runs in the pool's own copy instead.
+        function = (
+            partial(*args) if isinstance(getattr(fn, "__self__", None), Context) else partial(fn, *args)
+        )
+        return threads.submit(partial(call_plain, partial(function, **kwargs)), "tools")
 
 
 class _Atomically(Executor):

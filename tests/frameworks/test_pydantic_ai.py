@@ -3,6 +3,7 @@
 import asyncio
 import json
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 from django import forms
@@ -19,6 +20,8 @@ from pydantic_ai.toolsets import FunctionToolset
 from mekik_django import MekikApp, mekik
 from mekik_django.agent_core.endings import CUT_OFF_TEXT, GAVE_UP
 from mekik_django.approvals import Approval, Policy, with_approvals
+from mekik_django.integration import threads
+from mekik_django.integration.pools import Pool
 from mekik_django.testing import AsyncChat, Chat
 from tests.agents.providers import TOKEN_LIMIT, Reply
 from tests.frameworks.desks import pydantic_model
@@ -252,3 +255,14 @@ async def test_a_call_that_timed_out_is_a_failure_in_doubt(model, provider):
     provider.script += [Reply(call("pay")), Reply("Let me check.")]
     turn = await one_turn(Agent(model, tools=[Tool(pay, timeout=0.01)]))
     assert (states(turn), "may have taken effect" in told(provider)[0]) == ([("pay", "error")], True)
+
+
+async def test_a_plain_tool_is_on_our_threads_and_may_wait_for_a_step(model, provider, monkeypatch):
+    def pay() -> str:
+        ctx = mekik.get_context()
+        return f"{threads.current_role()}: {ctx.wait(ctx.step('pay', lambda: 'paid'))}"
+
+    monkeypatch.setitem(threads.pools, "tools", Pool("tools", 1, partial(threads.take_role, "tools")))
+    provider.script += [Reply(call("pay")), Reply("Done.")]
+    await one_turn(Agent(model, tools=[pay]))
+    assert told(provider) == ["tools: paid"]
