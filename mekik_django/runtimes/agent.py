@@ -45,7 +45,13 @@ class AgentRuntime(OneNodeRuntime, ABC):
         use_graph_pool()
         sent = await what_was_sent(state["input"])
         past = await look_back(ctx, state["history"], sent.words)
-        prompt = Prompt(past.messages, sent, ctx.thread_id, ctx.meta.get("mekik"), ctx.remaining_steps)
+
+        async def limit() -> int:
+            return ctx.remaining_steps
+
+        # A replay under a lower limit, as a rehearsal is, would give up before it came to its question.
+        max_rounds = await ctx.step("max_rounds", limit)
+        prompt = Prompt(past.messages, sent, ctx.thread_id, ctx.meta.get("mekik"), max_rounds)
         with AgentRun(Speech(ctx)) as run:
             try:
                 output = await self.answer(prompt)

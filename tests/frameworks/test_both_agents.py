@@ -5,7 +5,11 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, BaseModel
 
+from mekik_django import MekikApp
+from mekik_django.app import service_of
 from mekik_django.approvals import Approval, Policy
+from mekik_django.engine.worker.rehearsing import rehearse
+from mekik_django.testing import AsyncChat
 from tests.agents.providers import Reply
 from tests.frameworks.desks import desk
 from tests.frameworks.support import APPROVED, call, chat_with, one_turn, told
@@ -46,3 +50,13 @@ async def test_a_call_that_ran_is_never_told_as_refused(runtime, provider, refun
         assert (await chat.answer(APPROVED)).status == "error"
         await chat.say("Was it paid?")
     assert (refunded, told(provider)) == ([40], ["refunded", "sent"])
+
+
+async def test_a_pause_in_a_later_round_passes_the_check_before_a_deploy(runtime, provider, refund):
+    provider.script += [Reply(call("refund", amount=each)) for each in (5, 900)]
+    app = MekikApp(desk(runtime, provider.url, [refund], {"refund": lambda amount: amount > 500}))
+    async with AsyncChat(app, timeout=30) as chat:
+        await chat.say("go")
+        await chat.answer(APPROVED)
+        found = await rehearse(service_of(app).app, chat.conversation_id)
+    assert (found.faults, found.doubts, len(found.questions)) == ([], [], 1)
