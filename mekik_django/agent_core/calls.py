@@ -7,6 +7,7 @@ replay must not run the call again and succeed behind its back.
 import json
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import Any, Self
 
@@ -139,8 +140,17 @@ class Call:
     ) -> None:
         """Take the approver's arguments. They pass the tool's own check, and the rule, as the model's did."""
         before = self.arguments
-        self.given = await off_loop(edited, self.given, values)
+        # The form starts from the checked arguments, and a check that converts one must not do so twice.
+        changed = {
+            name: value for name, value in values.items() if name not in before or before[name] != value
+        }
+        self.given = await off_loop(edited, self.given, changed)
         await self.check("the approver's")
+        for name, value in changed.items():
+            if _is_another_number(value, self.arguments.get(name)):
+                raise CallFailed(
+                    f"The call did not run, because its check changed the {name} that was approved."
+                )
         if self.arguments == before:
             return
 
@@ -156,6 +166,11 @@ class Call:
         if "error" in outcome:
             raise CallFailed(f"The call did not run: {outcome['error']}")
         return outcome["result"]
+
+
+def _is_another_number(one: Any, other: Any) -> bool:
+    are_numbers = all(type(each) in (int, float, Decimal) for each in (one, other))
+    return are_numbers and float(one) != float(other)
 
 
 def whole_object(text: str | None) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from django.core.exceptions import ImproperlyConfigured
@@ -63,7 +63,12 @@ class Policies:
         return cls(policies, unseen)
 
     def __or__(self, later: "Policies") -> "Policies":
-        return Policies({**self.by_name, **later.by_name}, self.unseen | later.unseen)
+        """A later policy replaces one of the same name, but keeps its approval unless it has another."""
+        by_name = dict(self.by_name)
+        for name, policy in later.by_name.items():
+            keeps = policy.approve is False and name in by_name
+            by_name[name] = replace(policy, approve=by_name[name].approve) if keeps else policy
+        return Policies(by_name, self.unseen | later.unseen)
 
     def of(self, tool: str) -> Policy:
         return self.by_name.get(tool) or self.by_name.get("*") or Policy()

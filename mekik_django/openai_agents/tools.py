@@ -40,6 +40,7 @@ from mekik_django.approvals.policy import Policies
 from mekik_django.engine.errors import UserError
 from mekik_django.ilmek import Unstorable, codec
 from mekik_django.ilmek.parts import is_async
+from mekik_django.integration.threads import run_sync
 from mekik_django.mekik.context import get_context
 
 BLOCKED_TEXT = "this request was stopped by a guardrail"
@@ -130,10 +131,11 @@ class _Invocation:
 
     async def _invoke(self, call: FrameworkCall) -> Any:
         tool, context = copy.copy(self._tool), self._context
+        is_plain = self._function is not None and not is_async(self._function)
         if call.policy.atomic:
-            call.require_plain(self._function is not None and not is_async(self._function))
-            assert self._function
-            tool = _atomic(self._function, tool)
+            call.require_plain(is_plain)
+        if self._function and is_plain:
+            tool = _on_our_threads(self._function, tool, atomic=call.policy.atomic)
         tool.timeout_behavior = "raise_exception"  # As a result, it would be shown as a success.
         try:
             raising = set_function_tool_failure_error_function(tool, None)
@@ -151,12 +153,15 @@ class _Invocation:
             raise UserError(await awaited(describe(context, error))) from error
 
 
-def _atomic(function: Callable[..., Any], like: FunctionTool) -> FunctionTool:
-    @wraps(function)
-    async def step(*args: Any, **kwargs: Any) -> Any:
-        return await get_context().step("atomic", partial(function, *args, **kwargs), atomic=True)
+def _on_our_threads(function: Callable[..., Any], like: FunctionTool, *, atomic: bool) -> FunctionTool:
+    """The SDK would run a `def` on asyncio's few threads, whose database connections nobody closes."""
 
-    return function_tool(step, name_override=like.name, strict_mode=like.strict_json_schema)
+    @wraps(function)
+    async def run(*args: Any, **kwargs: Any) -> Any:
+        work = partial(function, *args, **kwargs)
+        return await (get_context().step("atomic", work, atomic=True) if atomic else run_sync(work, "tools"))
+
+    return function_tool(run, name_override=like.name, strict_mode=like.strict_json_schema)
 
 
 def _objection(verdict: ToolGuardrailFunctionOutput) -> str | None:

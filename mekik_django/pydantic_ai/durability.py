@@ -150,10 +150,9 @@ class _OnToolThreads(Executor):
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         # Pydantic AI passes `Context.run` of a context that it copied before. A step that the function waits
         # for must see that this thread is taken, so the function runs in the pool's own copy instead.
-        function = (
-            partial(*args) if isinstance(getattr(fn, "__self__", None), Context) else partial(fn, *args)
-        )
-        return threads.submit(partial(call_plain, partial(function, **kwargs)), "tools")
+        if isinstance(getattr(fn, "__self__", None), Context):
+            fn, args = args[0], args[1:]
+        return threads.submit(partial(call_plain, partial(fn, *args, **kwargs)), "tools")
 
 
 class _Atomically(Executor):

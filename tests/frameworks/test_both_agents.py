@@ -1,5 +1,6 @@
 """What Pydantic AI and the OpenAI Agents SDK have in common, and the other runtimes do not."""
 
+import threading
 from typing import Annotated
 
 import pytest
@@ -7,7 +8,7 @@ from pydantic import AfterValidator, BaseModel
 
 from mekik_django import MekikApp
 from mekik_django.app import service_of
-from mekik_django.approvals import Approval, Policy
+from mekik_django.approvals import Approval, Policy, with_approvals
 from mekik_django.engine.worker.rehearsing import rehearse
 from mekik_django.testing import AsyncChat
 from tests.agents.providers import Reply
@@ -60,3 +61,20 @@ async def test_a_pause_in_a_later_round_passes_the_check_before_a_deploy(runtime
         await chat.answer(APPROVED)
         found = await rehearse(service_of(app).app, chat.conversation_id)
     assert (found.faults, found.doubts, len(found.questions)) == ([], [], 1)
+
+
+async def test_a_second_policy_keeps_the_approval_of_the_first(runtime, provider, refund, refunded):
+    provider.script += [Reply(call("refund", amount=40))]
+    held = desk(runtime, provider.url, [refund], {"refund": Approval(permission="shop.approve_refund")})
+    async with chat_with(with_approvals(held, {"refund": Policy(redact=["amount"])})) as chat:
+        assert (await chat.say("go")).pending[0].payload["params"] == {"amount": "«redacted»"}
+        assert ((await chat.answer(APPROVED)).status, refunded) == ("forbidden", [])
+
+
+async def test_a_plain_tool_runs_on_the_pool_for_tools(runtime, provider):
+    def where() -> str:
+        return threading.current_thread().name
+
+    provider.script += [Reply(call("where")), Reply("Done.")]
+    await one_turn(desk(runtime, provider.url, [where]))
+    assert "tools" in told(provider)[0]

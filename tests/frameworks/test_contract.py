@@ -4,10 +4,12 @@ import asyncio
 import json
 from datetime import timedelta
 from itertools import product
+from typing import Annotated
 
 import pytest
 from django import forms
 from django.contrib.auth.models import Group, User
+from pydantic import AfterValidator
 
 from mekik_django import MekikApp, mekik
 from mekik_django.agent_core.endings import CUT_OFF_TEXT, REFUSED_TEXT
@@ -136,6 +138,23 @@ async def test_an_edit_reaches_the_tool_unless_it_needs_another_approver(
         await chat.say("go")
         turn = await chat.answer({**APPROVED, "data": {"amount": edited}})
     assert (turn.status, refunded) == ("finished", paid)
+
+
+@but_langgraph("its approver sees the arguments as the model wrote them")
+@pytest.mark.parametrize(("edited", "paid"), [(4000, [4000]), (2500, [])])
+async def test_a_check_that_converts_an_amount_does_not_convert_the_approved_one(
+    make, provider, refunded, edited, paid
+):
+    def refund(amount: Annotated[int, AfterValidator(lambda euros: euros * 100)]) -> str:
+        """Refund an amount."""
+        refunded.append(amount)
+        return "refunded"
+
+    provider.script += [Reply(call("refund", amount=40)), Reply("Done.")]
+    async with chat_with(make(refund, refund=Approval(form=AmountForm))) as chat:
+        assert amount_in((await chat.say("go")).pending[0]) == 4000
+        await chat.answer({**APPROVED, "data": {"amount": edited}})
+    assert refunded == paid
 
 
 def test_a_plain_tool_has_the_orm_and_the_turns_context(make, provider):
