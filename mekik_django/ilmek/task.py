@@ -1,6 +1,7 @@
 """One task of a superstep: enter its node, retry it, and keep what came of it."""
 
 import asyncio
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -78,7 +79,8 @@ class TaskRun:
             state=state,
             journal=journal,
         )
-        find_context.set(lambda: ctx)
+        # Weakly: a cancelled timer keeps these variables until it is due, and `ctx` holds the state.
+        find_context.set(weakref.ref(ctx))
         result = None
         try:
             with observer.get()("node", self.node):

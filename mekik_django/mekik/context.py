@@ -39,9 +39,10 @@ class Context(Emitter, Protocol):
 
 def get_context() -> Context:
     """The `ctx` of the running node or tool, in sync or async code. Raises `RuntimeError` outside a run."""
-    if (find := find_context.get()) is None:
+    find = find_context.get()
+    if (ctx := find and find()) is None:
         raise RuntimeError("mekik.get_context() works only in a node or a tool, during a turn")
-    return cast(Context, find())
+    return cast(Context, ctx)
 
 
 async def user(ctx: Context) -> Any:
