@@ -52,7 +52,7 @@ class Turn:
 
 
 class AsyncChat:
-    """One tab. Use it as `async with AsyncChat(app) as chat`. `app` may also be a compiled graph.
+    """One tab. Use it as `async with AsyncChat(app) as chat`. `app` may also be what `graph=` takes.
 
     `user` is a Django user to be logged in as. `hello` holds further fields of the `hello` frame, in their
     wire names. Each wait raises `TimeoutError` after `timeout` seconds.
