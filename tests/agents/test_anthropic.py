@@ -48,6 +48,7 @@ def blocks(request):
     return found
 
 
+@pytest.mark.slow
 async def test_an_approval_and_a_restart_repeat_no_round_and_refund_once(site, server, anthropic):
     add_order(site, "ORD-901", 20)
     anthropic.script += [

@@ -153,6 +153,7 @@ async def test_a_second_click_never_lands_on_the_next_customers_card(browser, si
     assert site.sql("select order_id from shop_refund") == [("ORD-900",)]
 
 
+@pytest.mark.slow
 async def test_a_customer_writes_while_waiting_and_a_manager_takes_over(browser, page, site, back_office):  # noqa: F811
     await page.goto(site.serve().url)
     await expect(page.locator(".status")).to_have_text("Online", timeout=60_000)

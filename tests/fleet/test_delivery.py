@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 
+import pytest
 from django.utils.module_loading import import_string
 from redis import Redis
 
@@ -114,6 +115,7 @@ async def test_with_redis_killed_in_a_stream_both_tabs_get_everything(redis_pair
             pair.redis.start()
 
 
+@pytest.mark.slow
 async def test_hints_alone_deliver_and_do_again_after_a_restart_of_redis_or_a_bad_message(redis_pair):
     pair = redis_pair
     (unpolled,) = pair.fleet.nodes("daphne", POLL_SECONDS=3600)

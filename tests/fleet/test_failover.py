@@ -80,6 +80,7 @@ async def test_a_node_that_thaws_after_a_takeover_writes_nothing_and_starts_no_s
 
 
 @pytest.mark.parametrize("word", ["token+freeze", "pay+freeze", "drip+9 token+freeze drip+2"])
+@pytest.mark.slow
 async def test_a_node_frozen_in_the_middle_of_a_write_does_not_keep_the_conversation(fleet, word):
     a, b = fleet.nodes("daphne", "daphne")
     job = f"frozen_{word.partition('+')[0]}"
@@ -147,6 +148,7 @@ def worker(fleet):
     return subprocess.Popen(command, env=fleet.env, cwd=ROOT, stdout=subprocess.DEVNULL)
 
 
+@pytest.mark.slow
 async def test_workers_recover_with_nobody_connected_and_give_up_after_three_attempts(postgres, tmp_path):
     with Fleet(tmp_path, postgres, MEKIK={"LEASE_SECONDS": 1}) as fleet:
         (node,) = fleet.nodes("daphne")

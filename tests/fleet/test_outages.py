@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+import pytest
+
 from tests.fleet.cluster import LEASE_SECONDS, Fleet
 from tests.servers import bot_texts, eventually, outcome, streamed
 
@@ -47,6 +49,7 @@ async def test_a_commit_that_gets_no_answer_counts_once(fleet):
     assert (fleet.steps("money"), fleet.payments("money")) == (["pay0", "call1"], 1)
 
 
+@pytest.mark.slow
 async def test_tools_that_outlast_the_lease_and_empty_the_pool_run_once_on_another_alias(postgres, tmp_path):
     """The alias `default` is not configured at all, so any use of it fails."""
     options = {

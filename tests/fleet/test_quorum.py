@@ -40,6 +40,7 @@ async def approver(node, name):
         yield lambda pk, amount: post(f"/admin/mekik_django/interrupt/{pk}/answer/", _button=0, amount=amount)
 
 
+@pytest.mark.slow
 async def test_racing_managers_and_a_restart_make_one_refund_of_the_agreed_amount(shop):
     a, b = shop.nodes("daphne", "uvicorn")
     for id in ORDERS:

@@ -18,6 +18,7 @@ def attempts(site, tab):
 
 
 @on_each_server
+@pytest.mark.slow
 async def test_only_she_whose_user_row_is_locked_waits(site):
     add_user(site, "locked")
     (node,) = site.nodes("uvicorn", LEASE_SECONDS=15)

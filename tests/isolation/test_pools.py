@@ -21,6 +21,7 @@ async def stops(node):
     await asyncio.to_thread(node.process.wait, 12)
 
 
+@pytest.mark.slow
 async def test_hung_tools_stop_no_login_checkpoint_or_shutdown_and_fail_the_health_check(site, monkeypatch):
     add_user(site, "ada")
     monkeypatch.setitem(site.extra_env, "WITH_LANGGRAPH", "1")

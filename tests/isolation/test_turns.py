@@ -3,10 +3,13 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from tests.isolation.support import reply, start_and_leave
 from tests.servers import eventually, outcome
 
 
+@pytest.mark.slow
 async def test_a_turn_that_kills_its_process_fails_alone(site):
     (node,) = site.nodes("uvicorn", LEASE_SECONDS=1)
     await start_and_leave(node, "linger beside", 30)

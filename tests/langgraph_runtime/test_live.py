@@ -1,4 +1,5 @@
 import httpx
+import pytest
 
 from tests.servers import Site, eventually, of_type, outcome, streamed
 
@@ -15,6 +16,7 @@ def approve_in_admin(url, row):
         assert post(f"/admin/mekik_django/interrupt/{row}/answer/", _button="0").status_code == 302
 
 
+@pytest.mark.slow
 async def test_an_unmodified_agent_survives_sigkill_is_approved_from_the_admin_and_runs_its_tool_once(
     tmp_path,
 ):

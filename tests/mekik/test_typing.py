@@ -41,6 +41,7 @@ async def node(ctx: Context, order: Order) -> int:
 """
 
 
+@pytest.mark.slow
 def test_mypy_rejects_exactly_the_wrong_props(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "node.py").write_text(PROGRAM)
