@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
@@ -39,6 +40,9 @@ TOO_SLOW = 4408
 OVER_A_LIMIT = 4429
 SERVER_FAILURE = 4500
 
+#: How often a client with the `heartbeat` extension hears from a socket that is busy with one of its frames.
+BUSY_PONG_SECONDS = 2
+
 _COUNTED_AS_A_TURN = parsing.Text | parsing.Resume | parsing.GenuiEvent | parsing.Withdraw | parsing.Survey
 
 
@@ -48,6 +52,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
     _hung_up = False
     #: Before the handshake, the wait for the first frame. After it, the next check of the login.
     _timer: asyncio.TimerHandle | None = None
+    _pong_timer: asyncio.TimerHandle | None = None
 
     @classmethod
     def as_asgi(cls, *, app: MekikApp | None = None, **options: Any) -> Any:
@@ -108,7 +113,8 @@ class MekikConsumer(AsyncWebsocketConsumer):
                 shaking_hands = True
                 await self._handshake(frame)
                 shaking_hands = False
-            await self._handle(frame)
+            with self._showing_life():
+                await (self._do_chore(frame) if isinstance(frame, parsing.Chore) else self._handle(frame))
         except UserError as error:
             await self._refuse(Internal(str(error)), SERVER_FAILURE if shaking_hands else None)
         except Refusal as refusal:
@@ -152,6 +158,40 @@ class MekikConsumer(AsyncWebsocketConsumer):
             await self._check_login()
         if self._connection:
             await self._connection.handle(frame)
+
+    async def _do_chore(self, frame: parsing.Chore) -> None:
+        """The client is told of no failure but a login that has ended. It will ask again."""
+        try:
+            if not isinstance(frame, parsing.Ping | parsing.Read):
+                await self._check_login()
+            await self._handle(frame)
+        except Unauthorized:
+            raise
+        except Refusal:
+            pass
+        except Exception:
+            logger.exception(
+                "A socket of the app %r could not act on %r", self._app.name, type(frame).__name__
+            )
+
+    @contextmanager
+    def _showing_life(self) -> Iterator[None]:
+        """Frames are handled one at a time, so a ping behind a slow one would get its answer too late."""
+
+        def pong_later() -> None:
+            if (connection := self._connection) and "heartbeat" in connection.extensions:
+                self._pong_timer = asyncio.get_running_loop().call_later(BUSY_PONG_SECONDS, pong, connection)
+
+        def pong(connection: Connection) -> None:
+            worker_for(self._service.app).background.spawn(connection.pong())
+            pong_later()
+
+        pong_later()
+        try:
+            yield
+        finally:
+            if self._pong_timer:
+                self._pong_timer.cancel()
 
     async def _check_login(self) -> None:
         if self._login and (identity := await self._login.check_again()) and self._connection:

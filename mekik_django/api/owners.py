@@ -18,7 +18,7 @@ from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import Owner
 from mekik_django.protocol.errors import RateLimited, Unauthorized
 from mekik_django.routes import project_apps
-from mekik_django.stores.text import is_one_of
+from mekik_django.stores.conversations import owned_by
 
 
 def own_conversations(request: Request, named: Sequence[MekikApp]) -> Q:
@@ -35,7 +35,7 @@ def own_conversations(request: Request, named: Sequence[MekikApp]) -> Q:
     reachable = []
     for name, authenticator in guarded:
         if owner := _owner(authenticator, credential):
-            reachable.append(Q(app=name) & _owned_by(owner))
+            reachable.append(Q(app=name) & owned_by(owner, mekik_settings().database))
     if user and (len(guarded) < len(apps) or not apps):
         unguarded = Q(app__in=[app.name for app in named]) if named else Q()
         # An authentication class may vouch for something that is no row of the user table.
@@ -54,11 +54,3 @@ def _owner(authenticator: Authenticator, credential: Credential) -> Owner | None
     except RateLimited as refusal:
         raise Throttled(detail=refusal.message) from None
     return owner_of(identity) if getattr(identity.user, "is_active", True) else None
-
-
-def _owned_by(owner: Owner) -> Q:
-    alias = mekik_settings().database
-    in_tenant = is_one_of("tenant", owner.tenants, alias)
-    if owner.user_pk is not None:
-        return in_tenant & Q(user=owner.user_pk)
-    return in_tenant & Q(owner_kind=owner.kind) & is_one_of("owner_id", [owner.id], alias)

@@ -34,7 +34,8 @@ class Connection:
         self._id = found.conversation.id
         self._owner = found.conversation.owner
         self._hello_meta: Mapping[str, Any] = {}
-        self._wants_receipts = False
+        #: Those that the client asked for and the app offers.
+        self.extensions: list[str] = []
         self._declared = Declarations()
         #: This socket's own messages that its feed has yet to reach. The protocol does not send them back.
         self._typed: list[Frame] = []
@@ -49,8 +50,7 @@ class Connection:
         conversation = found.conversation
         self._hello_meta = hello.meta or {}
         offered = [name for name in EXTENSIONS if name != "queue" or self._app.queues]
-        extensions = [name for name in offered if name in (hello.extensions or ())]
-        self._wants_receipts = "receipts" in extensions
+        self.extensions = [name for name in offered if name in (hello.extensions or ())]
         # These count before the welcome is sent, so any turn that a tab starts after it can use them.
         refusals = []
         for kind, declared in ("client_tools", hello.tools), ("client_skills", hello.skills):
@@ -66,7 +66,8 @@ class Connection:
                 connection_id=mint("connection"),
                 watermark=conversation.last_seq,
                 pending=[{"id": pause.id, "data": pause.shown} for pause in found.pauses],
-                extensions=extensions,
+                extensions=self.extensions,
+                details=self._welcome_details(),
             )
         )
         await self._send_catalogs(hello)
@@ -103,6 +104,13 @@ class Connection:
                 await self._declare("client_tools", frame.tools)
             case parsing.ClientSkills():
                 await self._declare("client_skills", frame.skills)
+            case parsing.Ping() if "heartbeat" in self.extensions:
+                await self.pong()
+            case parsing.ListConversations() if "conversations" in self.extensions:
+                listed = await self._service.listed(self._owner, frame.ids)
+                await self._send({"type": "conversation_list", "data": {"conversations": listed}})
+            case parsing.Read():
+                await self._service.mark_read(self._id, frame.seq)
             case parsing.Survey():
                 about = {"app": self._app.name, "conversation_id": self._id, "user_id": self._owner.id}
                 survey = {"rating": frame.rating, "comment": frame.comment, "kind": frame.kind}
@@ -112,6 +120,15 @@ class Connection:
                 if sending := self._hub.announce([notice]):
                     # Waiting keeps a client from sending surveys faster than their receivers take them.
                     await asyncio.wait([sending])
+
+    async def pong(self) -> None:
+        await self._send({"type": "pong"})
+
+    def _welcome_details(self) -> Frame:
+        details: Frame = {}
+        if "conversations" in self.extensions:
+            details["anonymous"] = self._owner.kind == "asserted"
+        return details
 
     async def _say(self, text: parsing.Text) -> None:
         meta = await self._meta(text.meta)
@@ -204,5 +221,5 @@ class Connection:
             await self._send_text(line)
 
     async def _send_receipt(self, text: Frame) -> None:
-        if self._wants_receipts:
+        if "receipts" in self.extensions:
             await self._send(receipt_frame(text))

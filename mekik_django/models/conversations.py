@@ -70,6 +70,8 @@ class Conversation(models.Model):
     takeover_reason = models.CharField(max_length=200, blank=True, default="", db_default="")
     takeover_since = models.BigIntegerField(null=True, blank=True, db_index=True)
     staff_pk = models.CharField(max_length=255, blank=True, default="", db_default="")
+    read_seq = models.BigIntegerField(null=True, blank=True)
+    posted_seq = models.BigIntegerField(null=True, blank=True)
 
     class Meta:
         verbose_name = _("conversation")

@@ -22,7 +22,7 @@ RESERVED_TYPES = _PERSISTENT_TYPES | _TRANSIENT_TYPES | _CLIENT_TYPES
 STAFF_EVENT, ASK_EVENT, WAIT_EVENT = "staff_decision", "typed_answer", "waiting"
 
 #: What a client may ask for in `hello.extensions`.
-EXTENSIONS = ("receipts", "queue", "withdraw")
+EXTENSIONS = ("receipts", "queue", "withdraw", "conversations", "heartbeat")
 
 #: What became of a user's `text` that did not start a turn at once.
 Handling = Literal["queued", "answer", "staff"]
@@ -44,8 +44,12 @@ def welcome_frame(
     watermark: int,
     pending: Iterable[Mapping[str, Any]],
     extensions: Sequence[str] = (),
+    details: Mapping[str, Any] | None = None,
 ) -> Frame:
-    """The first frame of a connection. Each of `pending` has the `id` and `data` of an open interrupt."""
+    """The first frame of a connection. Each of `pending` has the `id` and `data` of an open interrupt.
+
+    `details` are the fields that the extensions add.
+    """
     return {
         "type": "welcome",
         "data": {
@@ -56,6 +60,7 @@ def welcome_frame(
             "watermark": watermark,
             "pending": [{"id": pause["id"], "data": pause["data"]} for pause in pending],
             **({"extensions": list(extensions)} if extensions else {}),
+            **(details or {}),
         },
     }
 

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _QUERY_WATERMARK = re.compile(r"[0-9]{1,100}")
 _MAX_ECHO = 200
+_MAX_LISTED_IDS = 200
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,30 @@ class Survey:
     kind: str | int | None = None
 
 
-ClientFrame = Hello | Text | Resume | GenuiEvent | ClientTools | ClientSkills | Abort | Withdraw | Survey
+@dataclass(frozen=True)
+class ListConversations:
+    """Asks for the owner's conversations. An anonymous owner names those that they know of."""
+
+    ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Read:
+    """The user has seen the transcript up to this `seq`."""
+
+    seq: int
+
+
+@dataclass(frozen=True)
+class Ping:
+    """Asks for a sign of life."""
+
+
+#: What a client sends by itself, between the user's frames. It would take an `error` for a refusal of those.
+Chore = ListConversations | Read | Ping
+ClientFrame = (
+    Hello | Text | Resume | GenuiEvent | ClientTools | ClientSkills | Abort | Withdraw | Survey | Chore
+)
 
 
 def parse_frame(text: str, *, max_depth: int = MAX_DEPTH) -> ClientFrame:
@@ -203,6 +227,11 @@ def _survey(frame: dict[str, Any]) -> Survey:
     return Survey(rating, _optional(frame.get("comment"), str), kind if type(kind) in (str, int) else None)
 
 
+def _list_conversations(frame: dict[str, Any]) -> ListConversations:
+    given = (_optional(frame.get("ids"), list) or [])[:_MAX_LISTED_IDS]
+    return ListConversations(tuple(filter(None, map(clean_id, given))))
+
+
 _PARSERS: dict[str, Callable[[dict[str, Any]], ClientFrame]] = {
     "hello": _hello,
     "text": _text,
@@ -213,4 +242,7 @@ _PARSERS: dict[str, Callable[[dict[str, Any]], ClientFrame]] = {
     "abort": lambda frame: Abort(),
     "withdraw": lambda frame: Withdraw(_optional(frame.get("id"), str)),
     "survey": _survey,
+    "list_conversations": _list_conversations,
+    "read": lambda frame: Read(_watermark(frame.get("seq")) or 0),
+    "ping": lambda frame: Ping(),
 }

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from django.contrib.auth import get_user_model
+from django.db.models import Case, Q, When
 
 from mekik_django.engine.rules.draft import Append, Draft
 from mekik_django.engine.rules.records import (
@@ -26,6 +27,7 @@ from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, MailboxEntry, Turn
 from mekik_django.stores.pauses import OrmPauseStore
 from mekik_django.stores.sql import JSON_PAIRS, Table
+from mekik_django.stores.text import is_one_of
 from mekik_django.stores.transactions import freeze_guard
 
 #: The columns that say whose conversation it is. Of these, only an empty `tenant` ever changes.
@@ -66,6 +68,21 @@ class OrmConversationStore(OrmPauseStore):
         )
         # MariaDB's `=` ignores case and trailing spaces.
         return _record(rows[0]) if rows and rows[0][0] == conversation_id else None
+
+    def listed(
+        self, app: str, owner: Owner, among: Collection[str] | None, limit: int
+    ) -> list[tuple[ConversationRecord, int]]:
+        rows = Conversation.objects.using(self._alias).filter(
+            owned_by(owner, self._alias), is_one_of("app", [app], self._alias)
+        )
+        if among is not None:
+            rows = rows.filter(id__in=among)
+        waiting = Case(When(Q(state="paused") | Q(takeover__in=["wanted", "held"]), then=0), default=1)
+        rows = rows.exclude(title="", turn_number=0, posted_seq=None).order_by(waiting, "-updated_at")
+        return [
+            (_record(row), int(updated.timestamp() * 1000))
+            for *row, updated in rows.values_list(*IDENTITY, *FIELDS.values(), "updated_at")[:limit]
+        ]
 
     def lock(
         self, conversation_ids: Collection[str], *, wait: bool, guard: bool
@@ -211,6 +228,14 @@ class OrmConversationStore(OrmPauseStore):
             updates[tuple(values)].append((*values.values(), draft.conversation.id, draft.conversation.turn))
         for columns, changes in updates.items():
             self._turns.update(columns, ["conversation_id", "number"], changes)
+
+
+def owned_by(owner: Owner, alias: str) -> Q:
+    """`Owner.owns` as a filter on conversations."""
+    in_tenant = is_one_of("tenant", owner.tenants, alias)
+    if owner.user_pk is not None:
+        return in_tenant & Q(user=owner.user_pk)
+    return in_tenant & Q(owner_kind=owner.kind) & is_one_of("owner_id", [owner.id], alias)
 
 
 def _record(row: Sequence[Any]) -> ConversationRecord:

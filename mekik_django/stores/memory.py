@@ -24,6 +24,7 @@ from mekik_django.engine.rules.records import (
     Head,
     Mail,
     MailKind,
+    Owner,
     Revisions,
     TaskFilter,
     TaskRecord,
@@ -106,6 +107,7 @@ class InMemoryConversationStore:
     def __init__(self, mailbox: InMemoryMailboxStore) -> None:
         self._mailbox = mailbox
         self._conversations: dict[str, ConversationRecord] = {}
+        self._last_active: dict[str, int] = {}
         self._turns: dict[tuple[str, int], TurnRecord] = {}
         self._client_keys: set[tuple[str, str | None]] = set()
         self._pauses: defaultdict[str, dict[str, Pause]] = defaultdict(dict)
@@ -113,6 +115,17 @@ class InMemoryConversationStore:
     def get(self, conversation_id: str) -> ConversationRecord | None:
         conversation = self._conversations.get(conversation_id)
         return conversation and replace(conversation)
+
+    def listed(
+        self, app: str, owner: Owner, among: Collection[str] | None, limit: int
+    ) -> list[tuple[ConversationRecord, int]]:
+        found = [
+            (replace(c), self._last_active[c.id])
+            for c in self._conversations.values()
+            if c.app == app and owner.owns(c) and not c.is_empty and (among is None or c.id in among)
+        ]
+        found.sort(key=lambda each: (each[0].state == "paused" or each[0].is_with_staff, each[1]))
+        return found[::-1][:limit]
 
     def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
         found = (self._conversations.get(conversation_id) for conversation_id in conversation_ids)
@@ -157,6 +170,8 @@ class InMemoryConversationStore:
         for draft in drafts:
             conversation = draft.conversation
             self._conversations[conversation.id] = replace(conversation)
+            if draft.active or draft.created:
+                self._last_active[conversation.id] = draft.now
             key = conversation.id, conversation.turn
             if draft.new_turn:
                 self._turns[key] = draft.new_turn

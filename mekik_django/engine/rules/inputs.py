@@ -78,6 +78,7 @@ def post(draft: Draft, frames: Sequence[Frame], *, remember: bool, once: str | N
         role = "staff" if author else "assistant"
         mailbox.add_missed(draft, key, role=role, text=words_in(frame), author=author)
     turns.post(draft, frames)
+    draft.conversation.posted_seq = draft.conversation.last_seq
 
 
 def deliver(draft: Draft, name: str, data: Any, event_id: str) -> None:

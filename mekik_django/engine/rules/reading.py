@@ -15,6 +15,7 @@ from mekik_django.engine.rules.records import (
     Head,
     Mail,
     MailKind,
+    Owner,
     Revisions,
     TaskFilter,
     TaskRecord,
@@ -37,6 +38,14 @@ class HistoryStore(Protocol):
 
 class ConversationStore(Protocol):
     def get(self, conversation_id: str) -> ConversationRecord | None: ...
+
+    def listed(
+        self, app: str, owner: Owner, among: Collection[str] | None, limit: int
+    ) -> list[tuple[ConversationRecord, int]]:
+        """The owner's that are not empty, each with the time of its last activity. `among` names the ids.
+
+        Those that are paused or with staff come first, and then the latest.
+        """
 
     def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
         """One query, however many ids. A deleted conversation is left out."""

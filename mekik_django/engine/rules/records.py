@@ -108,6 +108,11 @@ class ConversationRecord:
     #: The primary key of the Django user who holds it.
     staff_pk: str = ""
 
+    #: The `seq` up to which the owner has seen it. `None` if an earlier release made it and nobody has said.
+    read_seq: int | None = None
+    #: The `seq` of the latest post.
+    posted_seq: int | None = None
+
     @property
     def cursor(self) -> Cursor:
         return Cursor(self.last_seq, self.revision)
@@ -125,6 +130,11 @@ class ConversationRecord:
     @property
     def is_with_staff(self) -> bool:
         return self.takeover in ("wanted", "held")
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds no more than a greeting."""
+        return not (self.title or self.turn or self.posted_seq)
 
     @property
     def is_free(self) -> bool:

@@ -1,6 +1,6 @@
 """The customer's commands. The commit that begins a turn takes its lease, so the turn runs here."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from mekik_django.engine.app import ConversationInfo
-from mekik_django.engine.rules import a2a_tasks, clock, inputs, outbox, pauses, turns
+from mekik_django.engine.rules import a2a_tasks, clock, inputs, listing, outbox, pauses, turns
 from mekik_django.engine.rules.draft import Change, Draft
 from mekik_django.engine.rules.questions import PauseRules
 from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner, has_seq
@@ -41,6 +41,19 @@ class CustomerCommands(Commands):
         # It is read again, because a caller from another tenant may have been first.
         return await self.find(owner, conversation_id)
 
+    async def listed(self, owner: Owner, known_ids: Collection[str]) -> list[Frame]:
+        """The entries of the owner's list, the latest first.
+
+        Anyone can assert a user id, so an anonymous owner is told only of conversations that they can name.
+        """
+        among = known_ids if owner.kind == "asserted" else None
+
+        def read() -> list[Frame]:
+            found = self.app.storage.conversations.listed(self.app.name, owner, among, listing.MAX_LISTED)
+            return [listing.entry(each, updated, self._with_pauses(each).pauses) for each, updated in found]
+
+        return sorted(await self.app.storage.read(read), key=lambda entry: -entry["updatedAt"])
+
     def follow(
         self, conversation: ConversationRecord
     ) -> AbstractContextManager[Callable[[], Awaitable[str]]]:
@@ -63,6 +76,7 @@ class CustomerCommands(Commands):
 
         def change(draft: Draft) -> None:
             turns.post(draft, greeting)
+            listing.mark_read(draft, draft.conversation.last_seq)
             announce_start(draft)
 
         return Snapshot((await self._commit(record.id, change, create=record)).conversation, created=True)
@@ -131,6 +145,9 @@ class CustomerCommands(Commands):
     async def awithdraw(self, conversation_id: str, owner: Owner, only: str | None) -> None:
         change = partial(pauses.withdraw, door=self.door, user_pk=owner.user_pk, as_customer=True, only=only)
         await self._commit_and_run(conversation_id, change)
+
+    async def mark_read(self, conversation_id: str, seq: int) -> None:
+        await self._commit(conversation_id, partial(listing.mark_read, seq=seq))
 
     async def report_survey(self, conversation_id: str, survey: Notice) -> None:
         """A survey is not stored, so its event has no commit to share."""

@@ -39,7 +39,7 @@ class ServerCommands(Commands):
     def open(self, owner: Owner) -> str:
         """A new conversation. It is greeted only if it is still empty when a socket opens it."""
         self.app.env.require_active(owner)
-        record = ConversationRecord(mint("conv"), self.app.name, owner)
+        record = ConversationRecord(mint("conv"), self.app.name, owner, read_seq=0)
         self._commit_now(record, announce_start, create=record)
         return record.id
 
