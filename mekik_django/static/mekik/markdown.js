@@ -1,142 +1,116 @@
 /**
- * Common Markdown to DOM nodes. No HTML is parsed, so HTML in the source shows as text. An image
+ * Markdown, as models write it, to DOM nodes. No HTML is parsed, so HTML in the source shows as text. An image
  * becomes a link: loading a URL that a model chose could leak the conversation to its host.
  */
 
 import { h, link } from "./dom.js";
+import { flattened, readBlocks } from "./markdown-blocks.js";
+import { Inline, referenceKey } from "./markdown-inline.js";
 
-const MAX_DEPTH = 8;
-const FENCE = /^\s*(`{3,}|~{3,})[^`]*$/;
-const HEADING = /^ {0,3}(#{1,6}) +(.*)$/;
-const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)([-*+]|\d{1,9}[.)]) +(?=\S)/;
-const DIVIDER_CELL = /^:?-+:?$/;
+const RIGHT_TO_LEFT = /^[\p{sc=Hebrew}\p{sc=Arabic}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}\p{sc=Adlam}]/u;
 
-// Spans are bounded so that a long run of unclosed markers cannot take quadratic time.
-const INLINE = new RegExp(
-  [
-    /\\(?<escaped>[!-\/:-@\[-`\{-~])/,
-    /(?<ticks>`{1,3})(?<code>[^`].{0,999}?)\k<ticks>(?!`)/,
-    /!?\[(?<label>[^\[\]]{0,500})\]\((?<url>(?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: +"[^"]{0,200}")?\)/,
-    /<(?<angled>https?:\/\/[^\s<>]{1,2000})>/,
-    /(?<bare>https?:\/\/(?:[^\s<>()]|\([^\s<>()]{0,200}\)){1,2000}(?<![.,;:!?'"*_~]))/,
-    /\*\*\*(?<both>[^\s*].{0,999}?)(?<!\s)\*\*\*/,
-    /\*\*(?<strong>[^\s*].{0,999}?)(?<!\s)\*\*(?!\*)/,
-    /(?<![\p{L}\p{N}_])__(?<strong2>[^\s_].{0,999}?)(?<!\s)__(?![\p{L}\p{N}])/u,
-    /\*(?<em>[^\s*](?:[^*]|\*\*[^*]{1,200}\*\*){0,999}?)(?<!\s)\*(?!\*)/,
-    /(?<![\p{L}\p{N}_])_(?<em2>[^\s_][^_]{0,999}?)(?<!\s)_(?![\p{L}\p{N}])/u,
-    /~~(?<struck>[^\s~].{0,999}?)~~/,
-  ]
-    .map((pattern) => pattern.source)
-    .join("|"),
-  "gu",
-);
+/** The page's own headings come first, so a reply's start at `h3`. */
+export const headingTag = (level) => `h${Math.min(level + 2, 6)}`;
 
-function span(found, depth) {
-  const inner = (source) => inline(source, depth + 1);
-  const address = found.angled ?? found.bare;
-  if (found.escaped) return found.escaped;
-  if (found.code) return h("code", null, found.code);
-  if (found.url) return link(found.url, found.label.includes("://") ? found.label : inner(found.label || found.url));
-  if (address) return link(address, address);
-  if (found.both) return h("strong", null, h("em", null, inner(found.both)));
-  if (found.struck) return h("del", null, inner(found.struck));
-  if (found.em ?? found.em2) return h("em", null, inner(found.em ?? found.em2));
-  return h("strong", null, inner(found.strong ?? found.strong2));
-}
+class Drawing {
+  #references = new Map();
+  #definitions = [];
 
-function inline(source, depth = 0) {
-  if (depth > MAX_DEPTH) return [source];
-  const nodes = [];
-  let end = 0;
-  for (const match of source.matchAll(INLINE)) {
-    nodes.push(source.slice(end, match.index), span(match.groups, depth));
-    end = match.index + match[0].length;
+  constructor(blocks) {
+    for (const { type, label, url } of flattened(blocks).reverse()) {
+      if (type === "footnote") this.#references.set(`^${label}`, {});
+      if (type === "definition") this.#references.set(referenceKey(label), { url, anchor: link(url) });
+    }
+    this.element = h("div.markdown", null, this.#all(blocks));
+    // A definition that no link uses is a line in a list of sources.
+    for (const [{ label, url, text }, element] of this.#definitions) {
+      const reference = this.#references.get(referenceKey(label));
+      if (reference.isUsed && reference.url === url) element.remove();
+      else element.replaceWith(h("p", null, new Inline(text).nodes));
+    }
   }
-  return [...nodes, source.slice(end)];
-}
 
-function cells(line) {
-  const inner = line.trim().replace(/^\||(?<!\\)\|$/g, "");
-  return inner.split(/(?<!\\)\|/).map((cell) => cell.trim());
-}
-
-const startsTable = (lines, at) =>
-  lines[at].includes("|") &&
-  lines[at + 1]?.includes("|") &&
-  cells(lines[at + 1]).every((cell) => DIVIDER_CELL.test(cell));
-
-function table([head, divider, ...rows]) {
-  const align = cells(divider).map((cell) => (cell.endsWith(":") ? (cell[0] === ":" ? "center" : "end") : "start"));
-  const cell = (tag) => (value, at) => h(tag, { style: { "text-align": align[at] ?? "start" } }, inline(value));
-  const row = (tag) => (line) => h("tr", null, cells(line).map(cell(tag)));
-  const body = h("tbody", null, rows.map(row("td")));
-  return h("div.scroll", null, h("table", null, h("thead", null, row("th")(head)), body));
-}
-
-const indentOf = (line) => line.length - line.trimStart().length;
-
-/** Read the list that starts at `start`; returns it and the index of the next line. */
-function readList(lines, start, depth) {
-  const [, { length: indent }, marker] = lines[start].match(ITEM);
-  const ordered = marker.length > 1;
-  const items = [];
-  let width = 0;
-  let at = start;
-  for (; at < lines.length; at++) {
-    const line = lines[at];
-    const item = line.match(ITEM);
-    if (item && item[1].length <= indent + 1 && item[2].length > 1 === ordered) {
-      width = item[0].length;
-      items.push([line.slice(width)]);
-    } else if (!line.trim() || indentOf(line) > indent + 1) {
-      items.at(-1).push(line.slice(Math.min(width, indentOf(line))));
-    } else break;
+  #all(blocks) {
+    return blocks.map((block) => this[block.type](block));
   }
-  const children = items.map((item) => h("li", null, blocks(item, depth + 1)));
-  return [ordered ? h("ol", { start: parseInt(marker, 10) }, children) : h("ul", null, children), at];
-}
 
-function blocks(lines, depth) {
-  if (depth > MAX_DEPTH) return [h("p", null, lines.join("\n"))];
-  const nodes = [];
-  let at = 0;
-  const take = (belongs, least = 0) => {
-    const start = at;
-    for (at += least; at < lines.length && belongs(lines[at]); at++);
-    return lines.slice(start, at);
-  };
-  const isPlain = (line) =>
-    line.trim() && ![FENCE, HEADING, RULE, QUOTE, ITEM].some((block) => block.test(line)) && !startsTable(lines, at);
-  while (at < lines.length) {
-    const line = lines[at];
-    if (!line.trim()) at++;
-    else if (FENCE.test(line)) {
-      const fence = line.match(FENCE)[1];
-      const code = take((next) => !next.trim().startsWith(fence), 1).slice(1);
-      nodes.push(h("pre", null, h("code", null, code.join("\n"))));
-      at++;
-    } else if (HEADING.test(line)) {
-      const [, marks, title] = lines[at++].match(HEADING);
-      nodes.push(h(`h${Math.min(marks.length + 2, 6)}`, null, inline(title)));
-    } else if (RULE.test(line)) {
-      nodes.push(h("hr"));
-      at++;
-    } else if (QUOTE.test(line)) {
-      const quoted = take((next) => QUOTE.test(next)).map((next) => next.replace(QUOTE, ""));
-      nodes.push(h("blockquote", null, blocks(quoted, depth + 1)));
-    } else if (ITEM.test(line)) {
-      const [element, next] = readList(lines, at, depth);
-      nodes.push(element);
-      at = next;
-    } else if (startsTable(lines, at)) nodes.push(table(take((next) => next.includes("|"), 2)));
-    else nodes.push(h("p", { dir: "auto" }, inline(take(isPlain, 1).join("\n"))));
+  #inline(text) {
+    return new Inline(text, this.#references).nodes;
   }
-  return nodes;
+
+  paragraph({ text }) {
+    return h("p", null, this.#inline(text));
+  }
+
+  heading({ level, text }) {
+    return h(headingTag(level), null, this.#inline(text));
+  }
+
+  code({ text }) {
+    return h("pre", null, h("code", null, text));
+  }
+
+  formula({ text }) {
+    return h("pre.formula", null, text);
+  }
+
+  rule() {
+    return h("hr");
+  }
+
+  quote({ blocks }) {
+    return h("blockquote", null, this.#all(blocks));
+  }
+
+  footnote({ label, text }) {
+    return h("p.muted", null, `[${label}]`, this.#inline(text));
+  }
+
+  definition(block) {
+    this.#definitions.push([block, h("p")]);
+    return this.#definitions.at(-1)[1];
+  }
+
+  list({ ordered, items }) {
+    const item = ({ number, checked, blocks }, at) => {
+      // "1. 1. 1." asks to be counted. Any other number is shown as it was written.
+      const isCounted = !at || !ordered || [0, 1].includes(number - items[at - 1].number);
+      const box = checked !== undefined && h("span.box", null, checked ? "☑" : "☐");
+      return h(box ? "li.task" : "li", { value: isCounted ? null : number }, box, this.#all(blocks));
+    };
+    return h(ordered ? "ol" : "ul", { start: items[0].number }, items.map(item));
+  }
+
+  table({ align, rows: [head, ...rows] }) {
+    const cell = (tag) => (text, at) => h(tag, { style: { "text-align": align[at] ?? "start" } }, this.#inline(text));
+    const row = (tag) => (cells) => h("tr", null, cells.map(cell(tag)));
+    const body = h("tbody", null, rows.map(row("td")));
+    return h("div.scroll", null, h("table", null, h("thead", null, row("th")(head)), body));
+  }
 }
 
-export function markdown(source) {
-  const lines = source.split(/\r\n?|\n/).map((line) => line.replace(/^\t+/, (tabs) => "    ".repeat(tabs.length)));
-  return h("div.markdown", null, blocks(lines, 0));
+function prose(node) {
+  if (node instanceof Text) return node.data;
+  return node.matches?.("pre, code, .formula") ? "" : Array.from(node.childNodes, prose).join(" ");
 }
+
+/** Unlike `dir="auto"`, this is not misled by a Hebrew sentence that starts with an order's id or a brand. */
+function directionOf(node) {
+  const words = prose(node)
+    .replace(/https?:\S+/g, "")
+    .match(/\p{L}[\p{L}\p{M}]*/gu);
+  if (!words) return null;
+  const rightToLeft = words.filter((word) => RIGHT_TO_LEFT.test(word));
+  return RIGHT_TO_LEFT.test(words[0]) || rightToLeft.length * 2 >= words.length ? "rtl" : "ltr";
+}
+
+/** A whole list or table has one direction. A block with no words follows the message. */
+export function setDirections(message) {
+  for (const element of [message, ...message.children]) {
+    const direction = directionOf(element);
+    if (direction) element.dir = direction;
+  }
+  return message;
+}
+
+export const markdown = (source) => setDirections(new Drawing(readBlocks(source)).element);

@@ -67,7 +67,7 @@ function expand(nodes, scopes, slots) {
 
 let policy;
 
-function parseHtml(markup) {
+export function parseHtml(markup) {
   // The result is inert and is only read by `copy`, so the policy has nothing to clean.
   policy ??= globalThis.trustedTypes?.createPolicy("mekik", { createHTML: (source) => source });
   // Even in an inert document, a `style` attribute is reported as a Content-Security-Policy violation.
