@@ -1,24 +1,22 @@
 """Finding a conversation, reading it, and stepping in."""
 
-import json
-import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from django.contrib import admin
-from django.contrib.auth import get_user_model
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.html import format_html_join
-from django.utils.translation import gettext
+from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from mekik_django.access.identity import name_of
 from mekik_django.access.tenants import works_for
 from mekik_django.admin.base import ConsoleAdmin, in_tenants, visible_conversations
+from mekik_django.admin.search import matching
 from mekik_django.admin.transcript import Transcript
 from mekik_django.admin.values import typed_in
 from mekik_django.admin.waiting import holds_of, mail_of
@@ -26,11 +24,13 @@ from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import digest
 from mekik_django.engine.service import Service
 from mekik_django.integration.form_fields import with_zone
-from mekik_django.models import Conversation, Interrupt, Turn
+from mekik_django.models import Conversation, Interrupt
 from mekik_django.models.deletion import decided_by_staff
 from mekik_django.protocol.errors import AlreadyPosted
 from mekik_django.protocol.ids import mint
 from mekik_django.stores.transactions import writing
+
+WANTS_A_PERSON = (Conversation.Takeover.ASKED, Conversation.Takeover.WANTED)
 
 
 class AppFilter(admin.SimpleListFilter):
@@ -98,11 +98,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Conversation], search_term: str
     ) -> tuple[QuerySet[Conversation], bool]:
-        if not search_term:
-            return queryset, False
-        matches = Q(id=search_term) | Q(owner_id__icontains=search_term) | Q(title__icontains=search_term)
-        matches |= Q(user__in=_users_named(search_term, queryset.db))
-        return queryset.filter(matches | Q(id__in=_conversations_saying(search_term, queryset.db))), False
+        return queryset.filter(matching(search_term)) if search_term else queryset, False
 
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
@@ -140,18 +136,33 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     ) -> tuple[list[Any], dict[str, int], set[str], list[str]]:
         """Counts, where Django would list every row."""
         interrupts = Interrupt.objects.using(mekik_settings().database).filter(conversation__in=objs)
+        requests = interrupts.filter(state=Interrupt.State.OPEN, is_wait=False)
+        asking = set(requests.values_list("conversation_id", flat=True))
+        asking |= {conversation.id for conversation in objs if conversation.takeover in WANTS_A_PERSON}
+        # Django asks again when it deletes, with this field, and the warning would then come too late.
+        if asking and not request.POST.get("post"):
+            self._warn_of_open_requests(request, len(asking))
         if mekik_settings().keep_decisions:
             interrupts = interrupts.exclude(decided_by_staff())
         counts = {
             gettext("conversations, with their transcripts"): len(objs),
             gettext("interrupts, with who decided them"): interrupts.count(),
         }
-        return (
-            [f"{self.subject(conversation)} ({conversation.id})" for conversation in objs],
-            counts,
-            set(),
-            [],
+        note = gettext("has an open request")
+        lines = [
+            f"{self.subject(conversation)} ({conversation.id})"
+            + (f": {note}" if conversation.id in asking else "")
+            for conversation in sorted(objs, key=lambda conversation: conversation.id not in asking)
+        ]
+        return lines, counts, set(), []
+
+    def _warn_of_open_requests(self, request: HttpRequest, count: int) -> None:
+        warning = ngettext(
+            "%(count)d conversation has an open request. If you delete it, nobody can answer the request.",
+            "%(count)d conversations have open requests. If you delete them, nobody can answer the requests.",
+            count,
         )
+        self.message_user(request, warning % {"count": count}, "warning")
 
     def _post(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
         text, user = typed_in(request.POST, "text"), request.user
@@ -205,26 +216,3 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     ) -> HttpResponse:
         self.act(request, conversation, command, deed)
         return self.redirect("conversation_change", conversation.pk)
-
-
-def _users_named(term: str, alias: str) -> QuerySet[Any]:
-    model: Any = get_user_model()
-    names = {model.USERNAME_FIELD, model.get_email_field_name()}
-    matches = Q(pk__in=[])
-    for field in model._meta.concrete_fields:
-        if field.name in names and not field.is_relation:
-            matches |= Q(**{f"{field.name}__icontains": term})
-    users: QuerySet[Any] = model._default_manager.using(alias).filter(matches).values("pk")
-    return users
-
-
-def _conversations_saying(term: str, alias: str) -> QuerySet[Any, Any]:
-    """PostgreSQL's JSON functions refuse a document that holds a NUL, so a pattern finds the `text` key."""
-    inside_the_text = r'^\{"text":"(?:[^"\\]|\\.)*'
-    matches = Q()
-    # A request is stored as ASCII, and no database folds the case of a letter that is written as an escape.
-    for spelling in {term} if term.isascii() else {term, term.lower(), term.upper(), term.title()}:
-        escaped = json.dumps(spelling).removeprefix('"').removesuffix('"')
-        # The first condition is far cheaper, and rules out most rows.
-        matches |= Q(request__icontains=escaped, request__iregex=inside_the_text + re.escape(escaped))
-    return Turn.objects.using(alias).filter(matches).values("conversation_id")
