@@ -50,6 +50,8 @@ ASGI_APPLICATION = "demo_project.asgi.application"
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "db.sqlite3"}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 STATIC_URL = "static/"
+# Without it, Django shows the times of Chicago.
+TIME_ZONE = "UTC"
 
 MEKIK = {"STRICT_ANSWERS": True}
 

@@ -10,7 +10,8 @@ from mekik_django.approvals import Approval
 
 PROMPT = (
     "You work at a kitchen shop's refund desk. Look an order up before you refund it. A person approves "
-    "each refund, so do not ask for confirmation yourself. Never claim a refund that a tool did not report."
+    "each refund, so do not ask for confirmation yourself. If it is unclear whether the customer wants a "
+    "refund, or of which order, ask. Never claim a refund that a tool did not report."
 )
 
 

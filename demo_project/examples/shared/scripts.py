@@ -7,13 +7,13 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
+from demo_project.examples.shared import mentions
 from mekik_django.testing import ScriptedChatModel
 
 Messages = Sequence[BaseMessage]
 
 call = ScriptedChatModel.call
 
-ORDER_ID = re.compile(r"\bORD[\s-]*(\d{1,12})\b", re.IGNORECASE)
 TOPICS = {
     "orders": r"\bord|refund",
     "sales": r"\b(sales?|sell|sold|revenue|products?)\b",
@@ -22,13 +22,14 @@ TOPICS = {
 QUERIES = {
     r"delete|drop|remove": ("Deleted sales", "DELETE FROM sales"),
     r"month": (
-        "Units by month",
-        "SELECT substr(day, 1, 7) AS month, SUM(units) AS units FROM sales GROUP BY 1 ORDER BY 2 DESC",
+        "Sales by month",
+        "SELECT substr(day, 1, 7) AS month, SUM(units) AS units, ROUND(SUM(units * price), 2) AS revenue_usd"
+        " FROM sales JOIN products ON products.id = product_id GROUP BY 1 ORDER BY 1",
     ),
     r"\b(all|every)\b": ("All sales", "SELECT day, product_id, units FROM sales"),
     r"best|top|revenue": (
         "Revenue by product",
-        "SELECT name AS product, ROUND(SUM(units * price)) AS revenue"
+        "SELECT name AS product, ROUND(SUM(units * price), 2) AS revenue_usd"
         " FROM sales JOIN products ON products.id = product_id GROUP BY 1 ORDER BY 2 DESC",
     ),
 }
@@ -37,12 +38,16 @@ QUERIES = {
 def orders(messages: Messages, refund_tool: str = "refund_order") -> Any:
     text, results = this_turn(messages)
     if not results:
-        # The latest order that was named, so that "refund it" follows on from an earlier turn.
-        said = [message.text for message in messages if isinstance(message, HumanMessage)]
-        named = [number for each in said for number in ORDER_ID.findall(each)]
-        if named and (ORDER_ID.search(text) or re.search(r"\bit\b", text, re.IGNORECASE)):
-            return ["Let me look that up.", call("get_order", order_id=f"ORD-{named[-1]}")]
-        return call("list_orders")
+        named = mentions.orders_in(text)
+        if not named and re.search(r"\b(it|them|both)\b", text, re.IGNORECASE):
+            # "Refund it" follows on from the latest message that named an order.
+            said = [message.text for message in reversed(messages) if isinstance(message, HumanMessage)]
+            named = next(filter(None, map(mentions.orders_in, said)), [])
+        if len(named) > 1:
+            return mentions.which_one(named)
+        return (
+            ["Let me look that up.", call("get_order", order_id=named[0])] if named else call("list_orders")
+        )
     last = results[-1]
     if last.status == "error":
         return f"Nothing was refunded. {reason(last)}"
@@ -54,9 +59,12 @@ def orders(messages: Messages, refund_tool: str = "refund_order") -> Any:
         return f"Done. I've refunded **{found['amount']} {found['currency']}**."
     if last.name != "get_order":
         return "I've passed it on for approval."
-    if "refund" in text.lower() and found["status"] != "refunded":
-        return call(refund_tool, order_id=found["id"])
-    return f"{found['id']} ({found['item']}) has been {found['status']}."
+    status = f"{found['id']} ({found['item']}) has been {found['status']}."
+    if not mentions.speaks_of_a_refund(text) or found["status"] == "refunded":
+        return status
+    if mentions.may_not_want_a_refund(text):
+        return f"{status} {mentions.whether_to_refund(found['id'])}"
+    return call(refund_tool, order_id=found["id"])
 
 
 def sales(messages: Messages) -> Any:
@@ -74,7 +82,8 @@ def sales(messages: Messages) -> Any:
     table = json.loads(last.text)
     if table["has_more_rows"]:
         return f"These are the first {len(table['rows'])} rows. Ask something narrower to see the rest."
-    return f"**{table['rows'][0][0]}** leads, with {table['rows'][0][1]:,.0f} in {table['columns'][1]}."
+    best = max(table["rows"], key=lambda row: row[-1])
+    return f"**{best[0]}** leads, with ${best[-1]:,.2f} in revenue."
 
 
 def weather(messages: Messages) -> Any:
