@@ -5,7 +5,7 @@ from typing import Any
 
 from django import template
 from django.forms.utils import flatatt
-from django.utils.translation import gettext, gettext_noop
+from django.utils.translation import get_language, gettext, gettext_noop
 
 __all__ = ["mekik_chat"]
 
@@ -14,6 +14,15 @@ register = template.Library()
 # Every string that the widget's modules pass to t(). The English text is the key.
 _STRINGS = (
     gettext_noop("%(count)s of %(most)s stars"),
+    gettext_noop("%(name)s could not be uploaded."),
+    gettext_noop("%(name)s is attached."),
+    gettext_noop("%(name)s is empty."),
+    gettext_noop("%(name)s is not a kind of file that this chat takes. It takes %(types)s."),
+    gettext_noop("%(name)s is too large."),
+    gettext_noop("%(name)s is too large. The limit is %(size)s."),
+    gettext_noop("%(name)s was not added. Files per message: at most %(count)s."),
+    gettext_noop("%(name)s was not added. Too many files are waiting to be sent."),
+    gettext_noop("A file is no longer available. Attach it again."),
     gettext_noop("An open request has to be answered first."),
     gettext_noop("Answer"),
     gettext_noop("Answer sent"),
@@ -22,18 +31,24 @@ _STRINGS = (
     gettext_noop("Approval required"),
     gettext_noop("Approve"),
     gettext_noop("Assistant"),
+    gettext_noop("Attach a file"),
+    gettext_noop("Attached files"),
     gettext_noop("Cancel"),
     gettext_noop("Choose"),
     gettext_noop("Connecting…"),
     gettext_noop("Conversation"),
+    gettext_noop("Conversations"),
     gettext_noop("Date"),
     gettext_noop("Delivered"),
     gettext_noop("Done"),
+    gettext_noop("Drop files to attach them"),
     gettext_noop("Error"),
     gettext_noop("Failed"),
     gettext_noop("In progress"),
     gettext_noop("Input"),
+    gettext_noop("Loading…"),
     gettext_noop("New conversation"),
+    gettext_noop("No conversations yet."),
     gettext_noop("No longer waiting for an answer"),
     gettext_noop("No longer waiting for staff"),
     gettext_noop("Not connected. Try again in a moment."),
@@ -46,21 +61,28 @@ _STRINGS = (
     gettext_noop("Progress"),
     gettext_noop("Reconnecting…"),
     gettext_noop("Reject"),
+    gettext_noop("Remove %(name)s"),
     gettext_noop("Result"),
     gettext_noop("Send"),
     gettext_noop("Sent"),
     gettext_noop("Sign in and reload the page to continue."),
     gettext_noop("Skill loaded"),
+    gettext_noop("Skip to the message box"),
     gettext_noop("Something went wrong on our side."),
     gettext_noop("Stop"),
     gettext_noop("Stopped"),
     gettext_noop("Submit"),
+    gettext_noop("That answer was not accepted."),
     gettext_noop("That is too long to send."),
     gettext_noop("The assistant is still working. Try again in a moment."),
+    gettext_noop("The message goes out when its files are uploaded."),
+    gettext_noop("This chat does not take files."),
     gettext_noop("This part of the message could not be shown."),
     gettext_noop("Too many chats or messages at once. Trying again shortly."),
     gettext_noop("Too many messages. Wait a moment and try again."),
     gettext_noop("Try again"),
+    gettext_noop("Unread"),
+    gettext_noop("Uploading %(name)s"),
     gettext_noop("Waiting for staff"),
     gettext_noop("Waiting for this page to run %(name)s"),
     gettext_noop("Waiting for you"),
@@ -73,6 +95,11 @@ _STRINGS = (
     gettext_noop("You are not allowed to do that."),
     gettext_noop("You:"),
     gettext_noop("Your answer"),
+    gettext_noop("audio files"),
+    gettext_noop("images"),
+    gettext_noop("text files"),
+    gettext_noop("unread or waiting for you"),
+    gettext_noop("videos"),
 )
 
 
@@ -93,7 +120,7 @@ def mekik_chat(
         raise template.TemplateSyntaxError('mekik_chat needs the path of a socket, such as "/ws/".')
     if theme and theme not in ("light", "dark"):
         raise template.TemplateSyntaxError(f'The theme of mekik_chat is "light" or "dark", not {theme!r}.')
-    strings = {source: translated for source in _STRINGS if (translated := gettext(source)) != source}
+    strings = _translated_strings()
     attributes = {
         "url": url,
         "id": id,
@@ -104,8 +131,16 @@ def mekik_chat(
         "storage-key": storage_key,
         "nonce": nonce,
         "strings": json.dumps(strings, ensure_ascii=False) if strings else None,
+        "language": get_language() if strings else None,
     }
     return {"attributes": _attributes(attributes), "script_attributes": _attributes({"nonce": nonce})}
+
+
+def _translated_strings() -> dict[str, str]:
+    """Empty for a language that has no catalog of the widget's strings."""
+    strings = {source: translated for source in _STRINGS if (translated := gettext(source)) != source}
+    # Django's own catalogs translate a few single words, such as "Cancel", which would stand out among the English.
+    return strings if any(" " in source for source in strings) else {}
 
 
 def _attributes(values: dict[str, object]) -> str:

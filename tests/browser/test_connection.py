@@ -7,7 +7,8 @@ from tests.browser.scripted import button, say
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
-HELLO = {"type": "hello", "userId": "user-1", "extensions": ["receipts", "queue", "withdraw"]}
+EXTENSIONS = ["receipts", "queue", "withdraw", "conversations", "heartbeat", "uploads", "runs", "events"]
+HELLO = {"type": "hello", "userId": "user-1", "extensions": EXTENSIONS}
 
 
 async def test_an_unconfirmed_message_is_sent_again_under_its_id_until_it_is_replayed(page, server):

@@ -1,30 +1,24 @@
 /** `<mekik-chat url="/ws/">`: the frame around the transcript, and the page's way in. */
 
 import { MekikClient } from "./client.js";
-import { addTranslations, h, icon, t, text } from "./dom.js";
+import { Composer } from "./composer.js";
+import { ConversationList } from "./conversations.js";
+import { addTranslations, h, icon, iconButton, language, t } from "./dom.js";
+import { explain } from "./problems.js";
 import { Registry } from "./registry.js";
 import { Transcript } from "./transcript.js";
 
 const STYLE_SHEETS = ["chat.css", "components.css"];
 const NEAR_BOTTOM_PX = 48;
-
-/** `pauses` are the open ones. A wait asks nothing, so the customer has nothing to answer first. */
-function explain({ code, message }, pauses) {
-  const waits = code === "interrupted" && pauses.size > 0 && [...pauses.values()].every(({ event }) => event === "waiting");
-  if (code === "busy" || waits) return t("The assistant is still working. Try again in a moment.");
-  if (code === "interrupted") return t("An open request has to be answered first.");
-  if (code === "rate_limited") return t("Too many messages. Wait a moment and try again.");
-  if (code === "over_a_limit") return t("Too many chats or messages at once. Trying again shortly.");
-  if (code === "too_large") return t("That is too long to send.");
-  if (code === "forbidden") return t("You are not allowed to do that.");
-  if (code === "internal") return t("Something went wrong on our side.");
-  return text(message) || text(code);
-}
+// These chunks are the protocol's own.
+const RESERVED_EVENTS = ["stream_done", "client_tool", "mekik:accepted"];
 
 export class MekikChat extends HTMLElement {
   #client;
   #registry = new Registry();
   #transcript;
+  #composer;
+  #list;
   #parts;
   #following = true;
   #catalog = null;
@@ -41,6 +35,7 @@ export class MekikChat extends HTMLElement {
 
   connectedCallback() {
     if (!this.#parts) this.#build();
+    document.addEventListener("visibilitychange", this.#lookAgain);
     // The page's own modules run before DOMContentLoaded, so what they set is there for the first `hello`.
     const start = () => this.isConnected && this.client.status === "closed" && this.client.connect();
     if (performance.getEntriesByType("navigation")[0]?.domContentLoadedEventStart === 0) {
@@ -49,14 +44,16 @@ export class MekikChat extends HTMLElement {
   }
 
   disconnectedCallback() {
+    document.removeEventListener("visibilitychange", this.#lookAgain);
     this.client.close();
   }
 
   /** Send a message as if it had been typed. Returns its id. */
-  send(words, id) {
+  send(words, id, files) {
+    this.#list?.toggle(false);
     this.#following = true;
     this.#showError("");
-    return this.client.send(words, { id });
+    return this.client.send(words, { id, files });
   }
 
   registerComponent(name, render) {
@@ -69,48 +66,52 @@ export class MekikChat extends HTMLElement {
     this.#transcript?.redraw(type);
   }
 
+  registerMarkdown(render) {
+    this.#registry.registerMarkdown(render);
+    if (this.shadowRoot) this.#registry.redrawMarkdown(this.shadowRoot);
+  }
+
   registerTool(tool) {
     this.client.registerTool(tool);
   }
 
   #build() {
-    addTranslations(JSON.parse(this.getAttribute("strings") ?? "{}"));
-    const button = (selector, label, symbol, onclick) =>
-      h(
-        selector,
-        { type: onclick ? "button" : "submit", title: label, "aria-label": label, ...(onclick && { onclick }) },
-        icon(symbol),
-      );
-    const placeholder = this.getAttribute("placeholder") ?? t("Write a message");
+    addTranslations(JSON.parse(this.getAttribute("strings") ?? "{}"), this.getAttribute("language"));
+    const lang = language();
+    this.#composer = new Composer(this.client, this.getAttribute("placeholder") ?? t("Write a message"), {
+      send: (...message) => this.send(...message),
+      announce: (message) => this.#announce(message),
+    });
+    this.#list = new ConversationList(this.client, {
+      toggled: () => this.#update(),
+      open: (id) => this.#goToBox(() => this.client.open(id)),
+    });
+    const startAfresh = () => this.#goToBox(() => this.client.newConversation());
     const parts = (this.#parts = {
-      status: h("p.status", { role: "status" }),
+      status: h("p.status", { role: "status", lang }),
       column: h("div.column"),
       working: h("div.working", { role: "img", "aria-label": t("Working") }, h("i"), h("i"), h("i")),
-      error: h("p.error", { role: "alert" }),
+      error: h("p.error", { role: "alert", lang }),
       announcer: h("div.visually-hidden.announcer", { "aria-live": "polite" }),
-      input: h("textarea", { rows: 1, dir: "auto", placeholder, "aria-label": placeholder, enterkeyhint: "send" }),
-      send: button("button.round.send", t("Send"), "send"),
-      stop: button("button.round.stop", t("Stop"), "stop", () => this.client.abort()),
-      fresh: button("button.button.fresh", t("New conversation"), "plus", () => this.#startAfresh()),
+      fresh: iconButton("button.button.fresh", t("New conversation"), "plus", startAfresh),
     });
-    parts.fresh.append(h("span", null, t("New conversation")));
+    parts.fresh.append(h("span.label", null, t("New conversation")));
     parts.scroller = h("div.scroller", { tabindex: 0, role: "group", "aria-label": t("Conversation") }, parts.column);
+    // The page's children are shown above the box, but come after it, so that Shift+Tab leads to the last question.
+    parts.footer = h("footer", null, parts.error, this.#composer.problem, this.#composer.element, h("slot"));
     const heading = h("div.heading", null, h("h2", null, this.getAttribute("heading") ?? t("Assistant")), parts.status);
-    const composer = h(
-      "form.composer",
-      { onsubmit: (event) => this.#submit(event) },
-      parts.input,
-      parts.stop,
-      parts.send,
-    );
     parts.frame = h(
       "div.frame",
       { hidden: true },
-      h("header", { part: "header" }, h("span.avatar", null, icon("spark")), heading, parts.fresh),
+      h("button.button.skip", { type: "button", lang, onclick: () => this.#goToBox() }, t("Skip to the message box")),
+      h("header", { part: "header" }, h("span.avatar", null, icon("spark")), heading, this.#list.button, parts.fresh),
+      this.#list.element,
       parts.scroller,
-      h("footer", null, parts.error, h("slot"), composer),
+      parts.footer,
       parts.announcer,
     );
+    parts.fresh.lang = this.#list.button.lang = lang;
+    this.#composer.takeDropsOn(parts.frame);
     const sheets = STYLE_SHEETS.map((name) =>
       h("link", { rel: "stylesheet", href: new URL(name, import.meta.url).href }),
     );
@@ -123,10 +124,7 @@ export class MekikChat extends HTMLElement {
   }
 
   #listen() {
-    const { input, scroller, column } = this.#parts;
-    input.addEventListener("keydown", (event) => {
-      if (event.key === "Enter" && !event.shiftKey && !event.isComposing) this.#submit(event);
-    });
+    const { scroller, column } = this.#parts;
     // Only scrolling up lets go of the end: growing content moves the end away too.
     let top = 0;
     scroller.addEventListener("scroll", () => {
@@ -142,16 +140,22 @@ export class MekikChat extends HTMLElement {
     const observer = new ResizeObserver(() => this.#following && scroller.scrollTo(0, scroller.scrollHeight));
     observer.observe(column);
     observer.observe(scroller);
+    // A page may keep the chat hidden until it is asked for.
+    new ResizeObserver(() => this.client.running || this.#markRead()).observe(this);
 
     const on = (type, handle) => this.client.addEventListener(type, (event) => handle(event.detail));
     on("frame", ({ frame, history }) => this.#frame(frame, history));
     on("change", () => this.#update());
     on("reset", () => this.#clear());
-    on("error", (error) => this.#transcript.showErrors(error) || this.#showError(explain(error, this.client.pending)));
+    on("error", (error) => {
+      const reason = explain(error, this.client.pending);
+      if (!this.#transcript.showErrors(error, reason)) this.#showError(reason);
+    });
     on("message", (message) => {
       const reason = message.error && explain(message.error, this.client.pending);
       this.#transcript.showOwn(message, reason);
       if (reason) this.#announce(`${t("Not sent.")} ${reason}`);
+      if (message.error?.code === "invalid_files") this.#composer.takeBack(message);
     });
   }
 
@@ -162,17 +166,17 @@ export class MekikChat extends HTMLElement {
       for (const { name } of frame.components) this.#transcript.redraw(name);
     }
     this.#transcript.add(frame, history);
-    if (frame.type === "interrupt_resolved" || frame.data?.status === "started") this.#showError("");
-    // Reserved chunks are the protocol's own; a replayed one has had its effect.
+    if (frame.type === "interrupt_resolved" || frame.type === "run") this.#showError("");
+    // A replayed event has had its effect.
     const { type, name, payload } = frame.chunk ?? {};
-    if (type === "event" && !history && !["stream_done", "client_tool"].includes(name)) {
+    if (type === "event" && !history && !RESERVED_EVENTS.includes(name)) {
       this.dispatchEvent(new CustomEvent("mekik-event", { detail: { name, payload }, bubbles: true }));
     }
   }
 
   #update() {
     const { status, running } = this.client;
-    const { frame, stop, send, working, input, fresh } = this.#parts;
+    const { frame, working, fresh, column, scroller, footer } = this.#parts;
     const label = {
       open: t("Online"),
       reconnecting: t("Reconnecting…"),
@@ -187,12 +191,29 @@ export class MekikChat extends HTMLElement {
     }
     const active = running && status === "open";
     this.toggleAttribute("running", active);
-    if (!active && stop.matches(":focus")) input.focus();
-    stop.hidden = working.hidden = !active;
-    input.disabled = send.disabled = fresh.disabled = status === "unauthorized";
+    working.hidden = !active;
+    fresh.disabled = status === "unauthorized";
+    // Whoever is at the browser after a logout must not read on. A welcome brings it back, or clears it.
+    if (status === "unauthorized") this.#transcript.element.remove();
+    else if (status === "open" && this.#transcript.element.parentNode !== column) column.prepend(this.#transcript.element);
+    this.#list.update();
+    scroller.inert = footer.inert = this.#list.isOpen;
+    this.#composer.update();
     this.#transcript.update();
-    if (!running && !frame.hidden) this.#announce(this.#transcript.takeUnspoken());
+    if (status === "unauthorized") this.#parts.announcer.replaceChildren();
+    else if (!running && !frame.hidden) this.#announce(this.#transcript.takeUnspoken());
+    if (!running) this.#markRead();
   }
+
+  #markRead() {
+    if (!document.hidden && this.checkVisibility()) this.client.markRead();
+  }
+
+  #lookAgain = () => {
+    if (document.hidden || this.client.status !== "open") return;
+    this.#markRead();
+    this.#list.refresh();
+  };
 
   #clear() {
     const emit = (event) => {
@@ -201,7 +222,7 @@ export class MekikChat extends HTMLElement {
       this.#showError(sent ? "" : t("Not connected. Try again in a moment."));
       return sent;
     };
-    this.#transcript = new Transcript(this.client, this.#registry, { send: (words, id) => this.send(words, id), emit });
+    this.#transcript = new Transcript(this.client, this.#registry, { send: (...message) => this.send(...message), emit });
     this.#parts.column.replaceChildren(this.#transcript.element, this.#parts.working);
     this.#parts.announcer.replaceChildren();
     this.#following = true;
@@ -210,17 +231,12 @@ export class MekikChat extends HTMLElement {
     this.#update();
   }
 
-  #startAfresh() {
-    this.client.newConversation();
-    this.#parts.input.focus();
-  }
-
-  #submit(event) {
-    event.preventDefault();
-    const { input } = this.#parts;
-    if (input.value.trim()) this.send(input.value.trim());
-    input.value = "";
-    input.focus();
+  /** `move` leads to another conversation first. */
+  #goToBox(move) {
+    this.#markRead();
+    move?.();
+    this.#list.toggle(false);
+    this.#composer.focus();
   }
 
   #showError(message) {

@@ -73,9 +73,23 @@ export function image(url, alt) {
 }
 
 const translations = new Map();
+let stringsLanguage = "en";
 
-export function addTranslations(strings) {
+export function addTranslations(strings, itsLanguage) {
   for (const pair of Object.entries(strings)) translations.set(...pair);
+  if (Object.keys(strings).length) stringsLanguage = itsLanguage ?? document.documentElement.lang;
+}
+
+/** The language of the widget's strings, for its dates and numbers. The page may name its region, as in "de-CH". */
+export function language() {
+  const { lang } = document.documentElement;
+  const base = (tag) => tag.toLowerCase().split("-")[0];
+  const isRefined = lang.includes("-") && base(lang) === base(stringsLanguage);
+  try {
+    return Intl.getCanonicalLocales(isRefined ? lang : stringsLanguage)[0];
+  } catch {
+    return "en";
+  }
 }
 
 /** Translate one of the widget's own strings; each is listed in templatetags/mekik.py. */
@@ -87,7 +101,7 @@ export function t(message, values = {}) {
 export function formatNumber(value, options) {
   if (text(value).trim() === "" || typeof value === "object" || !Number.isFinite(Number(value))) return text(value);
   try {
-    return new Intl.NumberFormat(document.documentElement.lang || undefined, options).format(value);
+    return new Intl.NumberFormat(language(), options).format(value);
   } catch {
     return [value, options?.currency].map(text).join(" ").trim();
   }
@@ -97,6 +111,8 @@ const ICONS = {
   send: "M12 19V5M6 11l6-6 6 6",
   stop: "M8 8h8v8H8z",
   plus: "M12 5v14M5 12h14",
+  list: "M4 6h16M4 12h16M4 18h10",
+  clip: "M19 11.5l-7.2 7.2a4.6 4.6 0 0 1-6.5-6.5l7.6-7.6a3.1 3.1 0 0 1 4.4 4.4l-7.5 7.5a1.5 1.5 0 0 1-2.2-2.2L14.5 7.4",
   check: "M5 12.5l4.5 4.5L19 7.5",
   cross: "M7 7l10 10M17 7L7 17",
   dash: "M7 12h10",
@@ -120,4 +136,10 @@ const ICONS = {
 export function icon(name) {
   const attributes = { class: `icon icon-${name}`, viewBox: "0 0 24 24", "aria-hidden": "true" };
   return svg("svg", attributes, svg("path", { d: ICONS[name] }));
+}
+
+/** A button that shows an icon and is named by `label`. Without `onclick` it submits its form. */
+export function iconButton(selector, label, symbol, onclick) {
+  const attributes = { type: onclick ? "button" : "submit", title: label, "aria-label": label };
+  return h(selector, { ...attributes, ...(onclick && { onclick }) }, icon(symbol));
 }

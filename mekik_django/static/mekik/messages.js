@@ -24,7 +24,7 @@ function textMessage({ text: source, urls, previewVariant }) {
   return h("div.stack", null, bubble(source), list(urls).map(linkUrl).filter(Boolean).map(preview));
 }
 
-function fileSize(bytes) {
+export function fileSize(bytes) {
   if (typeof bytes !== "number") return "";
   const units = ["byte", "kilobyte", "megabyte", "gigabyte"];
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), units.length - 1);

@@ -4,7 +4,10 @@ const chat = document.querySelector("mekik-chat");
 const prompts = document.querySelector(".prompts");
 chat.append(prompts);
 prompts.hidden = false;
-for (const button of prompts.children) button.addEventListener("click", () => chat.send(button.textContent));
+for (const button of prompts.children) {
+  // The second click of a double click has a `detail` of 2.
+  button.addEventListener("click", ({ detail }) => detail > 1 || chat.send(button.textContent));
+}
 
 chat.registerTool({
   name: "get_time_zone",
