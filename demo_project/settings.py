@@ -52,6 +52,15 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 STATIC_URL = "static/"
 # Without it, Django shows the times of Chicago.
 TIME_ZONE = "UTC"
+STORAGES = {
+    "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+    # Customers' attachments. No URL leads to this folder.
+    "mekik": {
+        "BACKEND": "django.core.files.storage.FileSystemStorage",
+        "OPTIONS": {"location": BASE_DIR / "attachments"},
+    },
+}
 
 MEKIK = {"STRICT_ANSWERS": True}
 

@@ -21,6 +21,7 @@ from mekik_django.engine.app import App, Options
 from mekik_django.engine.budget import Budget
 from mekik_django.engine.logs import about
 from mekik_django.engine.service import Service, When
+from mekik_django.engine.uploads import Uploads
 from mekik_django.engine.worker.serving import mounted
 from mekik_django.integration.environment import DjangoEnvironment
 from mekik_django.integration.threads import run_server_call
@@ -217,6 +218,8 @@ def _validated(options: Options) -> App:
         raise ImproperlyConfigured(
             f"budget takes a Budget, or a function that returns one, not {options.budget!r}"
         )
+    if not isinstance(options.uploads, Uploads | None):
+        raise ImproperlyConfigured(f"uploads takes Uploads(...), not {options.uploads!r}")
     components = list(options.components)
     try:
         # Templates cannot be loaded this early. The system checks read them.

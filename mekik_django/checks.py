@@ -20,6 +20,7 @@ from mekik_django.conf import KEYS
 from mekik_django.engine.settings import Settings
 from mekik_django.routes import Place, asgi_places, url_places
 from mekik_django.stores.sql import NOW
+from mekik_django.uploads.checks import check_uploads
 
 TAG = "mekik"
 ABOVE_ZERO = {"LEASE_SECONDS", "POLL_SECONDS", "QUERY_SECONDS", "RECHECK_SECONDS", "MAX_TURN_SECONDS"}
@@ -141,6 +142,7 @@ def check_wiring(**kwargs: Any) -> list[CheckMessage]:
             problems.append(Warning(message, hint, id="mekik.W003"))
     apps = list(dict.fromkeys(place.app for place in places if place.app))
     problems += [problem for place in places for problem in _check_route(place)]
+    problems += check_uploads(list(dict.fromkeys(each.app for each in places if each.is_socket and each.app)))
     return [*problems, *_check_names(apps), *_check_components(apps), *_check_skills(apps)]
 
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -24,10 +25,12 @@ from mekik_django.engine.logs import Subject, about, subject
 from mekik_django.engine.rules.records import Owner
 from mekik_django.engine.tracing import caused_by
 from mekik_django.engine.worker.serving import serve, worker_for
+from mekik_django.integration.threads import run_sync
 from mekik_django.protocol import parsing
 from mekik_django.protocol.errors import BadRequest, Internal, RateLimited, Refusal, Unauthorized
 from mekik_django.protocol.ids import mint, mint_reference
 from mekik_django.protocol.wire import encode
+from mekik_django.uploads.tickets import Ticket
 
 __all__ = ["MekikConsumer"]
 
@@ -164,7 +167,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
         try:
             if not isinstance(frame, parsing.Ping | parsing.Read):
                 await self._check_login()
-            await self._handle(frame)
+            await (self._send_ticket() if isinstance(frame, parsing.UploadTicket) else self._handle(frame))
         except Unauthorized:
             raise
         except Refusal:
@@ -173,6 +176,13 @@ class MekikConsumer(AsyncWebsocketConsumer):
             logger.exception(
                 "A socket of the app %r could not act on %r", self._app.name, type(frame).__name__
             )
+
+    async def _send_ticket(self) -> None:
+        if self._connection and "uploads" in self._connection.extensions:
+            ticket = Ticket(self._connection.conversation_id, self._login and self._login.session_user_pk)
+            # On a thread, because the first `reverse` imports the URLconf.
+            frame = await run_sync(partial(ticket.frame, self._app.name, self.scope), "engine")
+            await self._sender.send(encode(frame))
 
     @contextmanager
     def _showing_life(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ import json
 import os
 
 from demo_project.settings import *  # noqa: F403
+from demo_project.settings import STORAGES
 
 MEKIK = {}
 # No test reaches a live model, whatever the environment holds.
@@ -18,5 +19,10 @@ LOGGING = {
     "handlers": {"console": {"class": "logging.StreamHandler"}},
     "loggers": {"mekik_django": {"handlers": ["console"], "level": "INFO"}},
 }
+# No test leaves an attachment in the demo's folder.
+if _folder := os.environ.get("MEKIK_TEST_FOLDER"):
+    STORAGES = {**STORAGES, "mekik": {**STORAGES["mekik"], "OPTIONS": {"location": f"{_folder}/attachments"}}}
+else:
+    STORAGES = {**STORAGES, "mekik": {"BACKEND": "django.core.files.storage.InMemoryStorage"}}
 
 globals().update(json.loads(os.environ.get("MEKIK_TEST_SETTINGS", "{}")))

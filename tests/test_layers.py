@@ -19,7 +19,7 @@ MAY_IMPORT = {
 LIBRARIES = {"catalogs": {"yaml"}, "engine": {"opentelemetry"}}
 #: The parts of the engine, the innermost first. A part imports only those of earlier lines.
 ENGINE = [
-    ["errors", "settings", "background", "logs"],
+    ["errors", "settings", "background", "logs", "uploads"],
     ["rules", "tracing"],
     ["ports", "budget"],
     ["scope", "writing", "delivery"],

@@ -1,6 +1,6 @@
 """The refund desk, with no model: look an order up, ask for approval, refund once, and follow up.
 
-The customer may go on writing meanwhile, and may ask for a person.
+The customer may attach a photo of the damage, go on writing meanwhile, and ask for a person.
 """
 
 import asyncio
@@ -13,9 +13,11 @@ from typing import Any
 from demo_project.shop.tools import get_order, list_orders, refund_order, who_decides
 from mekik_django import MekikApp, mekik
 from mekik_django.ilmek import END, START, Command, Context, Graph, channel
+from mekik_django.uploads import Uploads
 
 ORDER_ID = re.compile(r"\bORD[\s-]*(\d{1,12})\b", re.IGNORECASE)
 WANTS_A_PERSON = re.compile(r"\b(person|human|someone)\b", re.IGNORECASE)
+DAMAGE = re.compile(r"\b(broken|damaged?|cracked|dented)\b", re.IGNORECASE)
 FOLLOW_UP_AFTER = timedelta(minutes=2)
 
 
@@ -26,6 +28,8 @@ async def look_up(state: Mapping[str, Any], ctx: Context) -> Command:
         return Command(
             update={"reply": "I've asked a colleague to join. You can go on writing here."}, goto=END
         )
+    if mention is None and await mekik.files(ctx):
+        return await _help(ctx, "Thank you. I've added that to this conversation.")
     if mention is None:
         if from_staff := [said for said in await mekik.history(ctx) if said.role == "staff"]:
             return await _help(ctx, f"I've seen that {from_staff[-1].author} wrote: “{from_staff[-1].text}”")
@@ -34,6 +38,8 @@ async def look_up(state: Mapping[str, Any], ctx: Context) -> Command:
     order = await mekik.tool(ctx, "get_order", {"id": order_id}, lambda: get_order(order_id))
     if order is None:
         return await _help(ctx, f"I can't find {order_id}.")
+    if order["status"] != "refunded" and DAMAGE.search(state["input"]):
+        await _ask_for_a_photo(ctx)
     mekik.ui(ctx, "order-card", order)
     if order["status"] == "refunded":
         return Command(update={"reply": f"{order_id} has been refunded already."}, goto=END)
@@ -74,6 +80,14 @@ async def refund(state: Mapping[str, Any], ctx: Context) -> dict[str, Any] | Non
     return None
 
 
+async def _ask_for_a_photo(ctx: Context) -> None:
+    """The admin shows a conversation's files beside its question, so whoever decides sees the photo."""
+    if not any(said.files for said in await mekik.history(ctx)):
+        await mekik.ask(
+            ctx, "I'm sorry about that. Please attach a photo of the damage, or write “no photo”."
+        )
+
+
 async def _help(ctx: Context, opening: str) -> Command:
     orders = await ctx.step("list_orders", list_orders)
     hint = f"Try “refund {orders[0]}”. Open orders: {', '.join(orders)}." if orders else "No order is open."
@@ -98,5 +112,8 @@ graph = (
     .compile()
 )
 app = MekikApp(
-    graph, when_busy="queue", greeting="Hello! I'm the refund desk. Give me an order number, such as ORD-42."
+    graph,
+    when_busy="queue",
+    uploads=Uploads(),
+    greeting="Hello! I'm the refund desk. Give me an order number, such as ORD-42.",
 )

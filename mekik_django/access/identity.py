@@ -121,6 +121,10 @@ class SocketLogin:
             self._authenticator is not None and mekik_settings().recheck_tokens
         )
 
+    @property
+    def session_user_pk(self) -> str | None:
+        return None if self._session_key is None else str(self._credential.user.pk)
+
     async def check(self) -> Identity | None:
         identity = await identify(self._authenticator, self._credential)
         self._owner = owner_of(identity) if identity else None

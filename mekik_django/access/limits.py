@@ -16,12 +16,12 @@ from mekik_django.engine.rules.records import Owner
 from mekik_django.engine.worker.callers import Cap
 from mekik_django.protocol.errors import RateLimited
 
-#: The first two are counted by the minute. "running" is the turns that are under way.
-Kind = Literal["turn", "conversation", "running"]
+#: The first three are counted by the minute. "running" is the turns that are under way.
+Kind = Literal["turn", "conversation", "upload", "running"]
 
-AUTO_PER_USER: Mapping[Kind, int] = {"turn": 600, "conversation": 120, "running": 250}
+AUTO_PER_USER: Mapping[Kind, int] = {"turn": 600, "conversation": 120, "upload": 60, "running": 250}
 #: One public address may be a whole office, a mobile carrier or a CDN.
-AUTO_PER_ADDRESS: Mapping[Kind, int] = {"turn": 12_000, "conversation": 6_000, "running": 500}
+AUTO_PER_ADDRESS: Mapping[Kind, int] = {"turn": 12_000, "conversation": 6_000, "upload": 300, "running": 500}
 
 _FORWARDING = ("x-forwarded-for", "x-real-ip", "forwarded")
 
@@ -74,6 +74,7 @@ def _limit(kind: Kind, owner: Owner, address: Address) -> int | None:
     setting = {
         "turn": settings.turns_per_minute,
         "conversation": settings.conversations_per_minute,
+        "upload": settings.uploads_per_minute,
         "running": settings.turns_per_caller,
     }[kind]
     if setting != "auto":

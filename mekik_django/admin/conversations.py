@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 
 from mekik_django.access.identity import name_of
 from mekik_django.access.tenants import works_for
+from mekik_django.admin.attachments import attachment_url
 from mekik_django.admin.base import ConsoleAdmin, in_tenants, visible_conversations
 from mekik_django.admin.search import matching
 from mekik_django.admin.transcript import Transcript
@@ -108,7 +109,8 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     def get_urls(self) -> list[URLPattern]:
         actions = {"post": self._post, "abort": self._abort, "retry": self._retry, "withdraw": self._withdraw}
         actions |= {"take_over": self._take_over, "hand_back": self._hand_back}
-        return [*(self.change_url(verb, act) for verb, act in actions.items()), *super().get_urls()]
+        own = [self.change_url(verb, act) for verb, act in actions.items()]
+        return [*own, attachment_url(self.admin_site), *super().get_urls()]
 
     def show(self, request: HttpRequest, obj: Conversation) -> HttpResponse:
         open_interrupts = obj.interrupts.using(obj._state.db).filter(state=Interrupt.State.OPEN)

@@ -17,6 +17,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from mekik_django.access.permissions import answerable
+from mekik_django.admin.attachments import attachment_url, sent_in
 from mekik_django.admin.base import (
     Page,
     PartAdmin,
@@ -28,7 +29,7 @@ from mekik_django.admin.base import (
 from mekik_django.admin.conversations import AppFilter
 from mekik_django.admin.outcomes import failed_afterwards, outcomes_of
 from mekik_django.admin.questions import Question
-from mekik_django.admin.transcript import Transcript, excerpt
+from mekik_django.admin.transcript import Excerpt, Transcript, excerpt
 from mekik_django.admin.votes import votes_with_users
 from mekik_django.admin.waiting import holds_of
 from mekik_django.engine.rules.questions import TIMEOUT, WITHDRAWN
@@ -65,6 +66,11 @@ class InboxList(ChangeList):
 
 def _kept(request: HttpRequest) -> list[int]:
     return [int(pk) for pk in request.GET.get("keep", "").split(",") if pk.isdecimal() and len(pk) < 19]
+
+
+def _excerpts(conversations: list[Conversation]) -> dict[str, Excerpt]:
+    files = sent_in(conversations)
+    return {id: excerpt(frames, files[id]) for id, frames in tails(conversations, EXCERPT_FRAMES).items()}
 
 
 class ShowFilter(admin.SimpleListFilter):
@@ -151,7 +157,7 @@ class InterruptAdmin(PartAdmin[Interrupt]):
         )
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.action_url("answer", self._answer), *super().get_urls()]
+        return [self.action_url("answer", self._answer), attachment_url(self.admin_site), *super().get_urls()]
 
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
@@ -165,7 +171,7 @@ class InterruptAdmin(PartAdmin[Interrupt]):
             conversations = [
                 row.conversation for row in rows if row.conversation and can_read and not decided
             ]
-            frames = tails(conversations, EXCERPT_FRAMES)
+            excerpts = _excerpts(conversations)
             lately = timezone.now() - timedelta(days=FAILED_DAYS)
             response.context_data |= {
                 "can_read": can_read,
@@ -176,7 +182,7 @@ class InterruptAdmin(PartAdmin[Interrupt]):
                 "failed_days": FAILED_DAYS,
                 **self._beside_the_questions(request),
                 "cards": [
-                    (question, excerpt(frames.get(question.row.conversation_id or "", ())))
+                    (question, excerpts.get(question.row.conversation_id or ""))
                     for question in self._questions(request, rows)
                 ],
             }
@@ -210,7 +216,7 @@ class InterruptAdmin(PartAdmin[Interrupt]):
         if CARD_HEADER in request.headers:
             request.current_app = self.admin_site.name
             if conversation and context["can_read"]:
-                context["excerpt"] = excerpt(tails([conversation], EXCERPT_FRAMES).get(conversation.id, ()))
+                context["excerpt"] = _excerpts([conversation])[conversation.id]
             return Page(
                 request, "admin/mekik_django/interrupt/card.html", {**context, "alone": True}, status=status
             )

@@ -17,6 +17,7 @@ from mekik_django.admin.votes import votes_with_users
 from mekik_django.engine.rules.records import MAX_QUEUED
 from mekik_django.ilmek import codec
 from mekik_django.models import Conversation, Turn
+from mekik_django.protocol.attachments import files_in
 from mekik_django.protocol.fold import Message, fold, is_token
 from mekik_django.protocol.frames import Frame
 from mekik_django.stores.transcript import frames_after, frames_before
@@ -26,6 +27,7 @@ PAGE_FRAMES = 5000
 PAGE_LINES = 300
 BRIEF_LENGTH = 400
 EXCERPT_LINES = 4
+EXCERPT_FILES = 10
 
 
 class Entry:
@@ -38,6 +40,7 @@ class Entry:
         self.author = message.author
         #: What became of a customer's message that started no turn at once.
         self.handling = message.frames[0].get("handling")
+        self.files = files_in(message.frames[0])
         self._message = message
 
     @property
@@ -75,14 +78,23 @@ def entries_of(frames: Iterable[Frame], questions: Mapping[str, Question]) -> li
     return entries
 
 
-def excerpt(frames: Iterable[Frame]) -> list[Entry]:
+@dataclass(frozen=True)
+class Excerpt:
+    lines: list[Entry]
+    #: The latest of the files that are in none of the lines. A photo may come long before its request.
+    other_files: list[Frame]
+
+
+def excerpt(frames: Iterable[Frame], files: Iterable[Frame]) -> Excerpt:
     """The last few lines, and always the customer's last request with what they have written since."""
     entries = entries_of(frames, {})
     said = [entry for entry in entries if entry.kind == "user"]
     request = max((index for index, entry in enumerate(said) if not entry.handling), default=0)
     said = said[request:][-MAX_QUEUED - 1 :]
     tail = entries[-EXCERPT_LINES:]
-    return [entry for entry in said if entry.seq < tail[0].seq] + tail
+    lines = [entry for entry in said if entry.seq < tail[0].seq] + tail
+    shown = {file["id"] for line in lines for file in line.files}
+    return Excerpt(lines, [file for file in files if file["id"] not in shown][-EXCERPT_FILES:])
 
 
 def _name_and_data(message: Message) -> tuple[str, dict[str, Any]]:

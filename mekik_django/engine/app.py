@@ -11,6 +11,7 @@ from mekik_django.engine.budget import BudgetOption, refusal_under
 from mekik_django.engine.ports import Backplane, Environment, Storage
 from mekik_django.engine.rules.records import ConversationRecord, TurnRequest
 from mekik_django.engine.runtime import Runtime
+from mekik_django.engine.uploads import Uploads
 
 Callback = Callable[..., Any]
 
@@ -38,6 +39,7 @@ class Options:
     backplane: Backplane | None = None
     when_busy: Literal["refuse", "queue"] = "refuse"
     budget: BudgetOption = None
+    uploads: Uploads | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,6 +34,7 @@ class Connection:
         self._id = found.conversation.id
         self._owner = found.conversation.owner
         self._hello_meta: Mapping[str, Any] = {}
+        self._asked_for: list[Any] = []
         #: Those that the client asked for and the app offers.
         self.extensions: list[str] = []
         self._declared = Declarations()
@@ -49,8 +50,11 @@ class Connection:
         """Send the welcome, the catalogs and the replay, and go live (PROTOCOL.md §2)."""
         conversation = found.conversation
         self._hello_meta = hello.meta or {}
-        offered = [name for name in EXTENSIONS if name != "queue" or self._app.queues]
-        self.extensions = [name for name in offered if name in (hello.extensions or ())]
+        self._asked_for = hello.extensions or []
+        optional = {"queue": self._app.queues, "uploads": self._app.options.uploads}
+        self.extensions = [
+            name for name in EXTENSIONS if name in self._asked_for and optional.get(name, True)
+        ]
         # These count before the welcome is sent, so any turn that a tab starts after it can use them.
         refusals = []
         for kind, declared in ("client_tools", hello.tools), ("client_skills", hello.skills):
@@ -79,6 +83,10 @@ class Connection:
             await self._service.greet(conversation)
         for refusal in refusals:
             await self._send(refusal.frame())
+
+    @property
+    def conversation_id(self) -> str:
+        return self._id
 
     def close(self) -> None:
         self._hub.remove_feed(self._feed)
@@ -128,12 +136,18 @@ class Connection:
         details: Frame = {}
         if "conversations" in self.extensions:
             details["anonymous"] = self._owner.kind == "asserted"
+        if "uploads" in self.extensions and (uploads := self._app.options.uploads):
+            limits = {"maxBytes": uploads.max_bytes, "maxFiles": uploads.max_files}
+            details["uploads"] = {**limits, "types": uploads.types}
         return details
 
     async def _say(self, text: parsing.Text) -> None:
-        meta = await self._meta(text.meta)
+        meta, frame = await self._meta(text.meta), user_message(text.text, text.id)
+        # To a client that knows nothing of uploads, `files` is an unknown field, as it always was.
+        if text.files and "uploads" in self._asked_for:
+            frame["data"]["files"] = await self._service.describe_files(self._id, text.files)
         # It is noted before the commit, because the feed may have the frame before the commit returns.
-        self._typed.append(frame := user_message(text.text, text.id))
+        self._typed.append(frame)
         stored = False
         try:
             draft = await self._service.receive(self._id, frame, meta, text.id)

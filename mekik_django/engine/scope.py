@@ -1,6 +1,6 @@
 """The running turn, as the `mekik.*` helpers see it from inside a node of any runtime."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -8,6 +8,8 @@ from mekik_django.catalogs.skills import SkillSource
 from mekik_django.engine.ports import Forms, PoolName
 from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import TaskRecord, TurnRecord, Usage
+from mekik_django.protocol.attachments import Attachment
+from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.history import Said
 
 
@@ -51,6 +53,12 @@ class TurnScope(Protocol):
 
     async def history(self, limit: int) -> list[Said]:
         """The last that was said before this turn began, with the message that began it."""
+
+    async def files(self) -> Sequence[Frame]:
+        """Those of the message that began this run, or of its latest typed answer, as a frame has them."""
+
+    async def attachments(self, ids: Sequence[str]) -> list[Attachment]:
+        """This conversation's files of these ids, in that order. An id that it lacks is left out."""
 
     def hand_off(self, reason: str) -> None:
         """Have the conversation wait for staff once this turn ends. Call it on the loop's thread."""

@@ -27,6 +27,7 @@ class Settings:
     frames_per_second: int | None = 1000
     turns_per_minute: int | Literal["auto"] | None = "auto"
     conversations_per_minute: int | Literal["auto"] | None = "auto"
+    uploads_per_minute: int | Literal["auto"] | None = "auto"
     turns_per_caller: int | Literal["auto"] | None = "auto"
     turns_per_process: int | None = 1000
     sockets_per_conversation: int | None = 100

@@ -10,7 +10,7 @@ from mekik_django.ilmek import idempotency_key
 from mekik_django.mekik import genui, messages
 from mekik_django.mekik.asking import action
 from mekik_django.mekik.context import Context, get_context, user
-from mekik_django.mekik.conversation import hand_off, history
+from mekik_django.mekik.conversation import files, hand_off, history
 from mekik_django.mekik.decisions import Decision, decide
 from mekik_django.mekik.output import MessageType, event, message, mount, stream_text, text, ui
 from mekik_django.mekik.pauses import approve, ask, choose, on_event
@@ -26,9 +26,11 @@ from mekik_django.mekik.skill_use import (
 )
 from mekik_django.mekik.tool_calls import ClientToolError, call_client_tool, client_tools, tool
 from mekik_django.mekik.waits import sleep, wait_for
+from mekik_django.protocol.attachments import Attachment
 from mekik_django.protocol.history import Said
 
 __all__ = [
+    "Attachment",
     "ClientToolError",
     "Component",
     "ComponentEvent",
@@ -56,6 +58,7 @@ __all__ = [
     "client_tools",
     "decide",
     "event",
+    "files",
     "genui",
     "get_context",
     "hand_off",

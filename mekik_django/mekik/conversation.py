@@ -1,10 +1,11 @@
 """The conversation around a turn: what was said in it, and calling a person into it."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.context import Context
+from mekik_django.protocol.attachments import Attachment
 from mekik_django.protocol.history import Said
 
 
@@ -20,7 +21,27 @@ async def history(ctx: Context, limit: int = 50) -> list[Said]:
         scope = current_turn.get()
         return list(map(astuple, await scope.history(limit))) if scope else []
 
-    return [Said(*fields) for fields in await ctx.step("history", read)]
+    said = [Said(*fields) for fields in await ctx.step("history", read)]
+    found = {file.id: file for file in await _attachments([f["id"] for each in said for f in each.files])}
+    return [replace(each, files=[found[f["id"]] for f in each.files if f["id"] in found]) for each in said]
+
+
+async def files(ctx: Context) -> list[Attachment]:
+    """What the customer attached to the message that began this run, or to their latest answer to `ask`.
+
+    It is a step that records only their ids, so a node that runs again gets the same files.
+    """
+
+    async def read() -> list[str]:
+        scope = current_turn.get()
+        return [file["id"] for file in await scope.files()] if scope else []
+
+    return await _attachments(await ctx.step("files", read))
+
+
+async def _attachments(ids: list[str]) -> list[Attachment]:
+    scope = current_turn.get()
+    return await scope.attachments(ids) if scope and ids else []
 
 
 async def hand_off(ctx: Context, reason: str = "") -> None:

@@ -6,6 +6,7 @@ refuse NUL, and people paste it. Columns that must match exactly hold a digest, 
 
 from mekik_django.models import deletion  # noqa: F401 (connects its receiver)
 from mekik_django.models.a2a import A2aTask
+from mekik_django.models.attachments import Attachment
 from mekik_django.models.boxes import MailboxEntry, OutboxEntry
 from mekik_django.models.conversations import Conversation, FrameBatch, Turn
 from mekik_django.models.graph import (
@@ -20,6 +21,7 @@ from mekik_django.models.usage import TokenUsage
 
 __all__ = [
     "A2aTask",
+    "Attachment",
     "Checkpoint",
     "Conversation",
     "FrameBatch",

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 from django.db.models.signals import pre_delete
 from django.dispatch import receiver
 
 from mekik_django.conf import mekik_settings
+from mekik_django.models.attachments import Attachment
 from mekik_django.models.conversations import Conversation
 from mekik_django.models.graph import LangGraphItem
 from mekik_django.models.interrupts import Interrupt, Vote
@@ -35,6 +37,13 @@ def _delete_interrupts(instance: Conversation, using: str, **kwargs: Any) -> Non
             former_tenant=instance.tenant,
         )
     interrupts.only("pk").delete()
+
+
+@receiver(pre_delete, sender=Conversation)
+def _delete_attachments(instance: Conversation, using: str, **kwargs: Any) -> None:
+    """Only after the commit, since no rollback would bring a file back."""
+    attachments = Attachment.objects.using(using).filter(conversation=instance.pk)
+    transaction.on_commit(attachments.orphans().erase, using=using, robust=True)
 
 
 def forget_user(instance: Any, using: str, **kwargs: Any) -> None:

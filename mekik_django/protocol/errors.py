@@ -4,7 +4,7 @@ A refusal's message goes on the wire as it is, so it never holds a secret or a t
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from mekik_django.protocol.frames import Frame
 
@@ -39,6 +39,25 @@ class BadRequest(Refusal):
 
 class AlreadyPosted(BadRequest):
     """The same form was sent twice, as by a double click."""
+
+
+class InvalidFiles(Refusal):
+    """A message names files that it cannot have. `ids` are those that are no unsent upload of its own."""
+
+    code = "invalid_files"
+
+    def __init__(self, message: str, ids: Iterable[str] = ()) -> None:
+        self.ids = list(ids)
+        super().__init__(message)
+
+    @classmethod
+    def missing(cls, ids: Iterable[str]) -> Self:
+        return cls("a file is gone, was sent already, or was not uploaded to this conversation", ids)
+
+    def frame(self) -> Frame:
+        frame = super().frame()
+        frame["data"]["ids"] = self.ids
+        return frame
 
 
 class Busy(Refusal):

@@ -22,7 +22,7 @@ RESERVED_TYPES = _PERSISTENT_TYPES | _TRANSIENT_TYPES | _CLIENT_TYPES
 STAFF_EVENT, ASK_EVENT, WAIT_EVENT = "staff_decision", "typed_answer", "waiting"
 
 #: What a client may ask for in `hello.extensions`.
-EXTENSIONS = ("receipts", "queue", "withdraw", "conversations", "heartbeat")
+EXTENSIONS = ("receipts", "queue", "withdraw", "conversations", "heartbeat", "uploads")
 
 #: What became of a user's `text` that did not start a turn at once.
 Handling = Literal["queued", "answer", "staff"]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from mekik_django.protocol.attachments import files_in
 from mekik_django.protocol.fold import Message, fold
 from mekik_django.protocol.frames import ASK_EVENT, Frame
 
@@ -19,7 +20,7 @@ class Said:
     author: str = ""
     #: It was queued, and staff and the customer said some of what stands above it only afterwards.
     overtaken: bool = False
-    #: What was attached to it. A customer cannot attach anything, so it is empty.
+    #: What the customer attached. `mekik.history` turns the frame's entries into `Attachment`s.
     files: list[Any] = field(default_factory=list)
 
 
@@ -38,7 +39,7 @@ def said_in(frames: Sequence[Frame]) -> list[Said]:
         if message.author or first.get("handling") == "staff":
             last_with_staff = first["seq"]
         if message.kind == "user":
-            found.append(Said("user", text, overtaken=first["seq"] < last_with_staff))
+            found.append(Said("user", text, overtaken=first["seq"] < last_with_staff, files=files_in(first)))
             if first.get("handling", "queued") == "queued":
                 in_this_turn.clear()
         elif message.is_posted:

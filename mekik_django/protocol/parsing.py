@@ -58,6 +58,8 @@ class Text:
     text: str
     id: str | None = None
     meta: dict[str, Any] | None = None
+    #: The ids of uploads, as the client sent them.
+    files: list[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -133,8 +135,13 @@ class Ping:
     """Asks for a sign of life."""
 
 
+@dataclass(frozen=True)
+class UploadTicket:
+    """Asks for the means to upload and fetch this conversation's files."""
+
+
 #: What a client sends by itself, between the user's frames. It would take an `error` for a refusal of those.
-Chore = ListConversations | Read | Ping
+Chore = ListConversations | Read | Ping | UploadTicket
 ClientFrame = (
     Hello | Text | Resume | GenuiEvent | ClientTools | ClientSkills | Abort | Withdraw | Survey | Chore
 )
@@ -194,7 +201,8 @@ def _hello(frame: dict[str, Any]) -> Hello:
 def _text(frame: dict[str, Any]) -> Text:
     data = _optional(frame.get("data"), dict) or {}
     text = _required(data.get("text"), str, "text frame requires data.text: string")
-    return Text(text, clean_id(frame.get("id")), _optional(frame.get("meta"), dict))
+    meta, files = _optional(frame.get("meta"), dict), _optional(data.get("files"), list)
+    return Text(text, clean_id(frame.get("id")), meta, files)
 
 
 def _resume(frame: dict[str, Any]) -> Resume:
@@ -245,4 +253,5 @@ _PARSERS: dict[str, Callable[[dict[str, Any]], ClientFrame]] = {
     "list_conversations": _list_conversations,
     "read": lambda frame: Read(_watermark(frame.get("seq")) or 0),
     "ping": lambda frame: Ping(),
+    "upload_ticket": lambda frame: UploadTicket(),
 }

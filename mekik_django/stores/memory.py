@@ -7,7 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
+from io import BytesIO
+from typing import IO, TypeVar
 
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules import hooks
@@ -29,11 +31,13 @@ from mekik_django.engine.rules.records import (
     TaskFilter,
     TaskRecord,
     TurnRecord,
+    Unsent,
     mail_key,
 )
 from mekik_django.ilmek.checkpoint import Entry
+from mekik_django.protocol.attachments import Attachment
 from mekik_django.protocol.errors import NotFound
-from mekik_django.protocol.ids import now_ms
+from mekik_django.protocol.ids import mint, now_ms
 
 T = TypeVar("T")
 
@@ -252,6 +256,42 @@ class InMemoryUsageStore:
                 self._calls[draft.conversation.usage_key].append((draft.now, tokens))
 
 
+class InMemoryAttachmentStore:
+    def __init__(self, lock: threading.RLock) -> None:
+        self._lock = lock
+        self._files: dict[tuple[str, str], Attachment] = {}
+        #: By id, with the owner's `usage_key`.
+        self._unsent: dict[str, tuple[str, Unsent]] = {}
+
+    def find(
+        self, conversation_id: str, ids: Collection[str], *, unsent: bool = False
+    ) -> dict[str, Attachment]:
+        found = (self._files.get((conversation_id, id)) for id in ids if id in self._unsent or not unsent)
+        return {file.id: file for file in found if file}
+
+    def unsent(self, usage_key: str) -> list[Unsent]:
+        return [file for key, file in list(self._unsent.values()) if key == usage_key]
+
+    def add(
+        self, conversation: ConversationRecord, name: str, content_type: str, size: int, content: IO[bytes]
+    ) -> Attachment:
+        file = Attachment(mint("file"), name, content_type, size, partial(BytesIO, content.read()))
+        self._files[conversation.id, file.id] = file
+        self._unsent[file.id] = conversation.usage_key, Unsent(conversation.id, file.id, now_ms() / 1000)
+        return file
+
+    def discard(self, conversation_id: str, id: str) -> bool:
+        with self._lock:
+            if found := self.find(conversation_id, [id], unsent=True):
+                del self._files[conversation_id, id], self._unsent[id]
+        return bool(found)
+
+    def save(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            for id in draft.sent_files:
+                del self._unsent[id]
+
+
 class InMemoryStorage:
     """Storage for tests and trials. An `atomic=True` step has no transaction here."""
 
@@ -265,6 +305,7 @@ class InMemoryStorage:
         self.usage = InMemoryUsageStore()
         self.listeners: set[Callable[[Sequence[News]], None]] = set()
         self._lock = threading.RLock()
+        self.attachments = InMemoryAttachmentStore(self._lock)
 
     async def read(self, fn: Callable[[], T]) -> T:
         with self._lock:
@@ -335,6 +376,7 @@ class InMemoryStorage:
                 self.mailbox,
                 self.outbox,
                 self.usage,
+                self.attachments,
                 self.conversations,
             ):
                 store.save([draft])

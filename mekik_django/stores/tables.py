@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mekik_django.engine.rules.draft import Draft, News
+from mekik_django.stores.attachments import OrmAttachmentStore
 from mekik_django.stores.boxes import OrmMailboxStore, OrmOutboxStore
 from mekik_django.stores.checkpoints import OrmCheckpointStore
 from mekik_django.stores.conversations import OrmConversationStore
@@ -21,6 +22,7 @@ class Tables:
         self.mailbox = OrmMailboxStore(alias)
         self.outbox = OrmOutboxStore(alias)
         self.usage = OrmUsageStore(alias)
+        self.attachments = OrmAttachmentStore(alias)
         self.listeners: set[Callable[[Sequence[News]], None]] = set()
 
     def save(self, drafts: Sequence[Draft]) -> None:
@@ -33,6 +35,7 @@ class Tables:
             self.mailbox,
             self.outbox,
             self.usage,
+            self.attachments,
         ):
             store.save(drafts)
 

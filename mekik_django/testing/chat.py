@@ -4,21 +4,25 @@ import asyncio
 import json
 import threading
 from collections import deque
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from asgiref.sync import sync_to_async
+from django.core.files import File
 from django.db import connections
 
 from mekik_django.app import MekikApp, service_of
 from mekik_django.consumers import MekikConsumer
 from mekik_django.engine.worker.serving import stop_workers, worker_for
+from mekik_django.protocol.errors import Refusal
 from mekik_django.protocol.fold import fold
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.wire import encode
 from mekik_django.stores.memory import InMemoryStorage
+from mekik_django.uploads import intake
 
 T = TypeVar("T")
 
@@ -73,7 +77,12 @@ class AsyncChat:
         self.conversation_id = ""
         self.user_id = ""
         self._user = user
-        self._hello = {"type": "hello", "token": token, "extensions": ["receipts"], **(hello or {})}
+        self._hello = {
+            "type": "hello",
+            "token": token,
+            "extensions": ["receipts", "uploads"],
+            **(hello or {}),
+        }
         #: `say` needs the receipts, but a test sees them only if it asked for extensions itself.
         self._shows_receipts = "extensions" in (hello or {})
         #: Frames that `say` has read on the way to its receipt, and that `receive` has yet to give.
@@ -120,9 +129,20 @@ class AsyncChat:
     def pending(self) -> list[Pending]:
         return list(self._pending.values())
 
-    async def say(self, text: str, *, meta: Mapping[str, Any] | None = None) -> Turn:
-        """Type a message, and wait for its turn. If it has to wait, `wait` gives each turn as it comes."""
-        await self.send_frame({"type": "text", "data": {"text": text}, "meta": meta})
+    async def say(
+        self, text: str, *, meta: Mapping[str, Any] | None = None, files: Sequence["File[Any]"] = ()
+    ) -> Turn:
+        """Type a message, and wait for its turn. If it has to wait, `wait` gives each turn as it comes.
+
+        `files` are Django's, such as `SimpleUploadedFile`s. They are held to the app's limits.
+        """
+        if files and "uploads" not in self._hello["extensions"]:
+            raise ValueError('to send files, the extensions in hello= must include "uploads"')
+        try:
+            data = {"text": text, "files": [await self._upload(file) for file in files]}
+        except Refusal as refusal:
+            return Turn([], refusal.code, "", self.pending, [])
+        await self.send_frame({"type": "text", "data": data, "meta": meta})
         while "receipts" in self._hello["extensions"]:
             self._read_ahead.append(frame := await self._next_frame())
             if frame["type"] == "text_receipt" and frame["data"]["id"] not in self._own_ids:
@@ -185,6 +205,11 @@ class AsyncChat:
             self._pending.pop(frame["id"], None)
         return frame
 
+    async def _upload(self, file: "File[Any]") -> str:
+        service = service_of(self.app)
+        conversation = (await service.snapshot(self.conversation_id)).conversation
+        return (await service.app.env.run_sync(partial(intake.take, service.app, conversation, file))).id
+
     async def _next_frame(self) -> Frame:
         async with asyncio.timeout(self._timeout):
             while (message := await self._from_server.get())["type"] != "websocket.send":
@@ -232,8 +257,10 @@ class Chat:
     def pending(self) -> list[Pending]:
         return self._chat.pending
 
-    def say(self, text: str, *, meta: Mapping[str, Any] | None = None) -> Turn:
-        return self._run(self._chat.say(text, meta=meta))
+    def say(
+        self, text: str, *, meta: Mapping[str, Any] | None = None, files: Sequence["File[Any]"] = ()
+    ) -> Turn:
+        return self._run(self._chat.say(text, meta=meta, files=files))
 
     def answer(self, answer: Any, *, to: Pending | None = None) -> Turn:
         return self._run(self._chat.answer(answer, to=to))

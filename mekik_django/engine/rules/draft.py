@@ -82,6 +82,8 @@ class Draft:
     #: Some entry's key is stored already. Without this, a key that is written twice breaks a constraint.
     replaces_entries: bool = False
     usage: list[Usage] = field(default_factory=list)
+    #: The ids of the uploads that go with this change's message.
+    sent_files: list[str] = field(default_factory=list)
     tasks: list[TaskRecord] = field(default_factory=list)
     task_statuses: dict[str, str] = field(default_factory=dict)
     #: By key, mail that joins the end of the mailbox in place of any with that key, or `None` to remove it.

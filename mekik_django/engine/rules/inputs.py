@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from mekik_django.engine.rules import mailbox, pauses, turns
+from mekik_django.engine.rules import files, mailbox, pauses, turns
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.questions import ASK, Pause, Vote
 from mekik_django.engine.rules.records import MAX_QUEUED, Mail, TurnRequest, digest, mail_key
+from mekik_django.protocol.attachments import files_in
 from mekik_django.protocol.errors import AlreadyPosted, OverBudget, RateLimited
 from mekik_django.protocol.frames import Frame, text_frame
 from mekik_django.protocol.history import words_in
@@ -45,9 +46,10 @@ def receive(
     if client_key and draft.storage.conversations.accepted(conversation.id, client_key):
         return
     key = mail_key(conversation.id, "message", client_key or frame["id"])
+    files.send(draft, frame)
     if conversation.is_with_staff:
         turns.store_text(draft, frame, "staff")
-        mailbox.add_missed(draft, key, role="user", text=text)
+        mailbox.add_missed(draft, key, role="user", text=text, files=files_in(frame))
     elif question := _open_ask(draft):
         vote = Vote(text, text, door, conversation.owner.user_pk, final=False)
         pauses.answer(draft, {question.id: vote}, meta, door=door, typed=frame)
@@ -155,6 +157,8 @@ def _queue(
 ) -> None:
     turns.store_text(draft, frame, "queued")
     message = {"id": frame["id"], "text": frame["data"]["text"], "meta": meta}
+    if attached := files_in(frame):
+        message["files"] = attached
     mailbox.put_for_later(draft, key, "message", {**message, "door": door, "client_key": client_key})
     draft.conversation.queued += 1
 
@@ -166,7 +170,7 @@ def _begin_next(draft: Draft) -> None:
     message, draft.cause = first.data, first.data.get("cause")
     turns.begin_afresh(
         draft,
-        TurnRequest(message["meta"], text=message["text"]),
+        TurnRequest(message["meta"], text=message["text"], files=message.get("files")),
         overtaken="overtaken" in message,
         door=message["door"],
         start=draft.conversation.cursor,

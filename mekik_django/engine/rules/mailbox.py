@@ -3,11 +3,12 @@
 Mail leaves the mailbox in the very draft that acts on it, so it is acted on once, whichever process dies.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.records import Mail, MailKind
+from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.ids import mint
 
 #: The agent is told at most so many missed messages, the latest, and so many characters of each.
@@ -54,7 +55,9 @@ def look_at(draft: Draft, time: int) -> None:
     draft.wake |= time <= draft.now
 
 
-def add_missed(draft: Draft, key: str, *, role: str, text: str, author: str = "") -> None:
+def add_missed(
+    draft: Draft, key: str, *, role: str, text: str, author: str = "", files: Sequence[Frame] = ()
+) -> None:
     """Keep something that was said past the agent, for the next turn that a message starts."""
     if draft.conversation.has_missed:
         for mail in waiting(draft, "missed")[: 1 - MAX_MISSED]:
@@ -62,14 +65,15 @@ def add_missed(draft: Draft, key: str, *, role: str, text: str, author: str = ""
     if draft.conversation.queued and role != "assistant":
         for mail in waiting(draft, "message"):
             put(draft, mail.key, "message", {**mail.data, "overtaken": True}, time=mail.time)
-    put(draft, key, "missed", {"id": key, "role": role, "text": text[:MAX_MISSED_TEXT], "author": author})
+    said = {"id": key, "role": role, "text": text[:MAX_MISSED_TEXT], "author": author}
+    put(draft, key, "missed", {**said, "files": files} if files else said)
     draft.conversation.has_missed = True
 
 
-def take_missed(draft: Draft, *, overtaken: bool) -> list[Mapping[str, str]]:
+def take_missed(draft: Draft, *, overtaken: bool) -> list[Mapping[str, Any]]:
     """For a turn that a message begins. It is `overtaken` if staff and the customer have talked since."""
     conversation = draft.conversation
-    missed: list[Mapping[str, str]] = []
+    missed: list[Mapping[str, Any]] = []
     if conversation.turn and not conversation.begun:
         # The last turn ended before its graph had stored anything, so what it was told is missed still.
         missed += draft.latest_turn().request.missed or ()

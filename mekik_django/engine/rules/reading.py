@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import Protocol
+from typing import IO, Protocol
 
 from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import (
@@ -20,8 +20,10 @@ from mekik_django.engine.rules.records import (
     TaskFilter,
     TaskRecord,
     TurnRecord,
+    Unsent,
 )
 from mekik_django.ilmek.checkpoint import Entry
+from mekik_django.protocol.attachments import Attachment
 from mekik_django.protocol.frames import Frame
 
 #: How many batches are read at a time. A page also ends with the batch that takes it past so many characters.
@@ -105,7 +107,29 @@ class UsageStore(Protocol):
         """The tokens, in and out, from that time on."""
 
 
+class AttachmentStore(Protocol):
+    """An upload is no change to its conversation, so `add` and `discard` write without a draft."""
+
+    def find(
+        self, conversation_id: str, ids: Collection[str], *, unsent: bool = False
+    ) -> dict[str, Attachment]:
+        """By id, those of them that the conversation has. With `unsent`, only if they are in no message."""
+
+    def unsent(self, usage_key: str) -> list[Unsent]:
+        """Of all of one owner's conversations, the oldest first."""
+
+    def add(
+        self, conversation: ConversationRecord, name: str, content_type: str, size: int, content: IO[bytes]
+    ) -> Attachment: ...
+
+    def discard(self, conversation_id: str, id: str) -> bool:
+        """Delete it if it is unsent, and say whether it was."""
+
+
 class Stores(Protocol):
+    @property
+    def attachments(self) -> AttachmentStore: ...
+
     @property
     def history(self) -> HistoryStore: ...
 

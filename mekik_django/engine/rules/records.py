@@ -157,6 +157,15 @@ class Due(NamedTuple):
     attempt: int = 0
 
 
+class Unsent(NamedTuple):
+    """A file that was uploaded, and is in no message yet."""
+
+    conversation_id: str
+    id: str
+    #: In seconds since the epoch.
+    uploaded: float
+
+
 class Head(NamedTuple):
     """As much of a conversation as the poller reads."""
 
@@ -213,6 +222,10 @@ def has_seq(line: str) -> bool:
     return line.startswith('{"seq":')
 
 
+#: The admin's search looks for `text` as the first key.
+_REQUEST_KEYS = ("text", "input", "answers", "meta", "missed", "files", "cause")
+
+
 @dataclass(frozen=True, slots=True)
 class TurnRequest:
     """All that a worker needs to run a turn. It has exactly one of `text`, `input` and `answers`."""
@@ -224,8 +237,11 @@ class TurnRequest:
     input: Any = None
     #: The answers to the open pauses, by the runtime's own ids.
     answers: Mapping[str, Any] | None = None
-    #: What was said before `text` without the agent hearing it. Each has `id`, `role`, `text` and `author`.
-    missed: Sequence[Mapping[str, str]] | None = None
+    #: What was said before `text` without the agent hearing it. Each has `id`, `role`, `text` and `author`,
+    #: and `files` if it had any.
+    missed: Sequence[Mapping[str, Any]] | None = None
+    #: What came with `text`, as its frame describes them.
+    files: Sequence[dict[str, Any]] | None = None
     #: The place in a trace of the request that caused the turn.
     cause: Mapping[str, str] | None = None
     #: What a newer release stored beside the fields above. It is written back untouched.
@@ -234,12 +250,11 @@ class TurnRequest:
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         rest = dict(stored)
-        known = {key: rest.pop(key, None) for key in ("meta", "text", "input", "answers", "missed", "cause")}
+        known = {key: rest.pop(key, None) for key in _REQUEST_KEYS}
         return cls(**known, unknown=rest)
 
     def as_stored(self) -> dict[str, Any]:
-        # The admin's search looks for `text` as the first key.
-        known = {key: getattr(self, key) for key in ("text", "input", "answers", "meta", "missed", "cause")}
+        known = {key: getattr(self, key) for key in _REQUEST_KEYS}
         return {**{key: value for key, value in known.items() if value is not None}, **self.unknown}
 
 

@@ -24,6 +24,7 @@ from mekik_django.engine.rules.records import (
     TurnRequest,
     one_line,
 )
+from mekik_django.protocol.attachments import files_in
 from mekik_django.protocol.errors import BadRequest, Busy, Interrupted
 from mekik_django.protocol.frames import Frame, Handling, run_frame, text_frame
 from mekik_django.protocol.ids import mint
@@ -53,14 +54,15 @@ def say(
     before = draft.conversation.cursor
     _require_free(draft.conversation)
     store_text(draft, frame)
-    request = TurnRequest(meta, text=frame["data"]["text"])
+    request = TurnRequest(meta, text=frame["data"]["text"], files=files_in(frame) or None)
     begin_afresh(draft, request, door=door, start=before, client_key=client_key, task_id=task_id)
 
 
 def store_text(draft: Draft, frame: Frame, handling: Handling | None = None) -> None:
     """Add a user's `text` frame to the transcript."""
     conversation = draft.conversation
-    conversation.title = conversation.title or one_line(frame["data"]["text"], TITLE_LENGTH)
+    words = frame["data"]["text"].strip() or ", ".join(file["name"] for file in files_in(frame))
+    conversation.title = conversation.title or one_line(words, TITLE_LENGTH)
     post(draft, [{**frame, "handling": handling} if handling else frame])
 
 

@@ -1,6 +1,6 @@
 """The customer's commands. The commit that begins a turn takes its lease, so the turn runs here."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -14,9 +14,11 @@ from mekik_django.engine.rules.questions import PauseRules
 from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner, has_seq
 from mekik_django.engine.service.shared import Commands, Snapshot, announce_start, bot_messages, traced
 from mekik_django.engine.worker.serving import worker_for
-from mekik_django.protocol.errors import NotFound, OverBudget, RateLimited
+from mekik_django.protocol.attachments import described
+from mekik_django.protocol.errors import InvalidFiles, NotFound, OverBudget, RateLimited
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.ids import mint
+from mekik_django.protocol.wire import clean_id
 
 #: Lets a door keep a record of its own in a command's commit. It gets the draft, and the change to call.
 Wrapper = Callable[[Draft, Change], None]
@@ -53,6 +55,20 @@ class CustomerCommands(Commands):
             return [listing.entry(each, updated, self._with_pauses(each).pauses) for each, updated in found]
 
         return sorted(await self.app.storage.read(read), key=lambda entry: -entry["updatedAt"])
+
+    async def describe_files(self, conversation_id: str, given: Sequence[Any]) -> list[Frame]:
+        """A message's `data.files`, from the ids that its client gave. Raises `InvalidFiles`."""
+        if (uploads := self.app.options.uploads) is None:
+            raise InvalidFiles("this app takes no files")
+        if len(given) > uploads.max_files:
+            raise InvalidFiles(f"a message may have at most {uploads.max_files} files")
+        if not all(map(clean_id, given)):
+            raise InvalidFiles("data.files takes the ids of uploads")
+        ids = list(dict.fromkeys(given))
+        found = await self.app.storage.read(partial(self.app.storage.attachments.find, conversation_id, ids))
+        if missing := [id for id in ids if id not in found]:
+            raise InvalidFiles.missing(missing)
+        return [described(found[id]) for id in ids]
 
     def follow(
         self, conversation: ConversationRecord

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from time import monotonic
@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 from mekik_django.engine.app import App
 from mekik_django.engine.errors import BudgetSpent, StorageUnavailable
+from mekik_django.engine.rules import files
 from mekik_django.engine.rules.questions import DECIDE, Pause, Use
 from mekik_django.engine.rules.reading import HistoryStore, frames_since, next_limit
 from mekik_django.engine.rules.records import ConversationRecord, Cursor, TaskRecord, TurnRecord, Usage
 from mekik_django.engine.writing.writes import PATIENCE_SECONDS, RETRY_SECONDS
 from mekik_django.ilmek import events
+from mekik_django.protocol.attachments import Attachment
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.history import Said, lacks_a_message, said_in
 
@@ -53,6 +55,14 @@ class TurnReader:
 
     async def history(self, limit: int) -> list[Said]:
         return await self._read(partial(_said_before, self._app.storage.history, self._turn, limit))
+
+    async def files(self) -> Sequence[Frame]:
+        return await self._read(partial(files.of_latest_message, self._app.storage, self._turn))
+
+    async def attachments(self, ids: Sequence[str]) -> list[Attachment]:
+        find = partial(self._app.storage.attachments.find, self.conversation_id, set(ids))
+        found = await self._read(find) if ids else {}
+        return [found[id] for id in ids if id in found]
 
     async def take_answer(self, source_id: str, payload: Any, mark: bytes | None) -> Pause | None:
         storage, question = self._app.storage, Pause.from_runtime(self.conversation_id, source_id, payload)

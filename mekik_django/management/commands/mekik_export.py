@@ -1,4 +1,5 @@
 from argparse import ArgumentParser
+from base64 import b64encode
 from datetime import timedelta
 from typing import Any
 
@@ -12,7 +13,16 @@ from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import Mail
 from mekik_django.ilmek import codec
 from mekik_django.management.selection import days, in_batches
-from mekik_django.models import Conversation, FrameBatch, Interrupt, MailboxEntry, OutboxEntry, Turn, Vote
+from mekik_django.models import (
+    Attachment,
+    Conversation,
+    FrameBatch,
+    Interrupt,
+    MailboxEntry,
+    OutboxEntry,
+    Turn,
+    Vote,
+)
 from mekik_django.protocol.wire import clean_id, encode
 
 BATCH_SIZE = 20
@@ -26,6 +36,7 @@ class Command(BaseCommand):
         parser.add_argument("--app", action="append", help="only this app; may be repeated")
         parser.add_argument("--user", metavar="USERNAME", help="only those of this Django user")
         parser.add_argument("--days", type=days, help="only those active in the last DAYS days")
+        parser.add_argument("--files", action="store_true", help="also the bytes of attachments, in base64")
 
     def handle(self, *args: Any, **options: Any) -> None:
         chosen = _choose(options)
@@ -36,11 +47,24 @@ class Command(BaseCommand):
             Prefetch("interrupts__votes", Vote.objects.using(chosen.db).select_related("user")),
             Prefetch("batches", FrameBatch.objects.using(chosen.db).order_by("last_seq", "revision")),
             Prefetch("mailbox", MailboxEntry.objects.using(chosen.db).exclude(kind="spent").order_by("id")),
+            Prefetch("attachments", Attachment.objects.using(chosen.db).order_by("created_at")),
             Prefetch("outbox", OutboxEntry.objects.using(chosen.db).order_by("id")),
         )
         for ids in in_batches(chosen, BATCH_SIZE):
             for conversation in complete.filter(id__in=ids):
-                self.stdout.write(encode(_document(conversation)))
+                files = [self._file(row, options["files"]) for row in conversation.attachments.all()]
+                self.stdout.write(encode({**_document(conversation), "attachments": files}))
+
+    def _file(self, row: Attachment, with_bytes: bool) -> dict[str, Any]:
+        entry = _pick(row, "id", "name", "content_type", "size", "created_at", "sent_at")
+        if with_bytes:
+            try:
+                with row.open() as file:
+                    entry["base64"] = b64encode(file.read()).decode()
+            except FileNotFoundError:
+                entry["base64"] = None
+                self.stderr.write(f"The attachment {row.id} is missing from its storage.")
+        return entry
 
 
 def _choose(options: dict[str, Any]) -> QuerySet[Conversation]:

@@ -1,0 +1,43 @@
+"""A file that a customer attached to a message."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from mekik_django.ilmek.codec import simplify
+from mekik_django.protocol.frames import Frame
+
+#: The only types that are shown in a page. A file has one of them only if its bytes say so.
+PICTURE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """It holds none of the file's bytes. In a graph's state it becomes a dict of its first four fields."""
+
+    id: str
+    #: As the customer named it.
+    name: str
+    content_type: str
+    #: In bytes.
+    size: int
+    _open: Callable[[], IO[bytes]] = field(repr=False, compare=False)
+
+    def open(self) -> IO[bytes]:
+        """The file, for reading bytes. It blocks, but makes no query."""
+        return self._open()
+
+
+@simplify.register
+def _without_the_file(file: Attachment) -> dict[str, Any]:
+    return {"id": file.id, "name": file.name, "content_type": file.content_type, "size": file.size}
+
+
+def described(file: Attachment) -> Frame:
+    """As an entry of a `text` frame's `data.files`."""
+    return {"id": file.id, "name": file.name, "contentType": file.content_type, "size": file.size}
+
+
+def files_in(frame: Frame) -> list[Frame]:
+    """The entries of a user's `text` frame. In a bot's message, `files` is its author's own field."""
+    return list(frame["data"].get("files", ())) if frame.get("from") == "user" else []
