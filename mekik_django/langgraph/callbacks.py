@@ -21,6 +21,7 @@ from mekik_django.langgraph.history import messages_in
 from mekik_django.langgraph.speech import Speech
 from mekik_django.langgraph.threads import OwnCallbacks, call_on, close_stray_connections, on_loop, wait_on
 from mekik_django.mekik.context import describe, drain
+from mekik_django.protocol.traces import NOT_RUN
 from mekik_django.protocol.wire import to_wire
 
 #: How long a stopping run waits for a node to return, and so keep its tool's result, once the tool has.
@@ -133,6 +134,7 @@ class Tools(OwnCallbacks):
                 if not on_loop(session.loop):
                     wait_on(session.loop, session.store.before_step(session.thread_id), "")
             if session.stopping:
+                self._show(trace, "error", **NOT_RUN)
                 raise GraphDrained("the turn has stopped")
         except BaseException:
             self._end(run_id)

@@ -4,21 +4,21 @@ A trace that started ends as `completed` or `error`, unless the node pauses insi
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from typing import Any, Literal, TypeVar, overload
 
 from mekik_django.catalogs.components import emit_chunk, next_id, require_name, wire_object
 from mekik_django.engine.errors import UserError
 from mekik_django.engine.tracing import calling_tool
+from mekik_django.ilmek.observing import observer
 from mekik_django.ilmek.session import Pause
 from mekik_django.mekik.context import Context, Tags, describe, drain, matching
+from mekik_django.protocol.traces import CUT_OFF, NOT_RUN
 from mekik_django.protocol.wire import to_wire
 
 T = TypeVar("T")
 Params = Mapping[str, Any]
-
-STOPPED = "the run was stopped before this call reported back"
 
 
 class ClientToolError(UserError):
@@ -33,6 +33,8 @@ class Trace:
         self._name = require_name(name, "a tool's name")
         self.id = f"{ctx.task_id}:tool:{id}" if id else next_id(ctx, "tool")
         self._has_returned = False
+        self._has_begun = False
+        self._if_stopped = CUT_OFF
 
     @asynccontextmanager
     async def running(self, params: Params | None) -> AsyncIterator[None]:
@@ -47,13 +49,32 @@ class Trace:
             if self._has_returned:
                 self._emit("completed")
             else:
-                self._emit("error", error=STOPPED)
+                self._emit("error", **self._if_stopped)
             raise
         except Pause:  # In a LangGraph node, it is an `Exception` too.
             raise
         except Exception as error:
             self._emit("error", error=describe(error))
             raise
+
+    @contextmanager
+    def around_step(self) -> Iterator[None]:
+        """The block awaits the step that makes the call. If it is stopped before that begins, nothing ran."""
+        observe = observer.get()
+
+        def note(kind: Literal["node", "step"], name: str) -> AbstractContextManager[object]:
+            self._has_begun = True
+            return observe(kind, name)
+
+        token = observer.set(note)
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not self._has_begun:
+                self._if_stopped = NOT_RUN
+            raise
+        finally:
+            observer.reset(token)
 
     async def complete(self, result: Any = None) -> None:
         self._has_returned = True
@@ -104,7 +125,7 @@ async def tool(
     """
     trace = Trace(ctx, name)
     async with trace.running(params):
-        with calling_tool(name):
+        with calling_tool(name), trace.around_step():
             result = await ctx.step(key or name, fn, atomic=atomic, at_most_once=at_most_once)
         await trace.complete(result)
     return result

@@ -179,3 +179,12 @@ def frames_since(store: HistoryStore, turn: TurnRecord, until_revision: int | No
                 return
             yield from map(json.loads, batch.lines)
         cursor, limit = Cursor(page[-1].last_seq, page[-1].revision), next_limit(page)
+
+
+def frames_before(store: HistoryStore, conversation_id: str, cursor: Cursor) -> Iterator[Frame]:
+    """All frames up to the cursor, `run` frames too, the newest first. It reads no more than it must."""
+    limit = PAGE
+    while page := store.up_to(conversation_id, cursor, limit):
+        for batch in reversed(page):
+            yield from map(json.loads, reversed(batch.lines))
+        cursor, limit = Cursor(page[0].last_seq, page[0].revision - 1), next_limit(page)

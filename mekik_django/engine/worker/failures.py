@@ -1,13 +1,16 @@
 """What a turn that goes wrong shows: its errors, and the tools that it cut off."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 from mekik_django.engine.errors import UserError
-from mekik_django.engine.rules.records import error_line
+from mekik_django.engine.rules.reading import HistoryStore, frames_before
+from mekik_django.engine.rules.records import ConversationRecord, error_line
 from mekik_django.ilmek import GraphChanged, RecursionLimitError, events
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.ids import mint_reference
+from mekik_django.protocol.traces import CUT_OFF, NOT_RUN
 
 logger = logging.getLogger("mekik_django")
 
@@ -44,20 +47,59 @@ class Errors:
 
 
 class RunningTools:
+    """Sees to it that each trace of a run ends, and that it claims no more than is known."""
+
     def __init__(self) -> None:
         #: By the id of each one's trace.
         self._names: dict[Any, Any] = {}
+        #: The ids of the calls that an abort kept from beginning.
+        self.kept_back: set[Any] = set()
+        #: For each call that this run has made before, as a node that is retried does, how that ended.
+        self._ended: dict[Any, Frame] = {}
 
-    def track(self, trace: Frame) -> None:
+    def track(self, trace: Frame, *, is_aborted: bool) -> Frame | None:
+        """The trace to store. That of a call which was not run waits for `close`, as it may be a repeat."""
+        id = trace.get("id")
         if trace.get("status") == "running":
-            self._names[trace.get("id")] = trace.get("name")
-        else:
-            self._names.pop(trace.get("id"), None)
+            self._names[id] = trace.get("name")
+            return trace
+        if trace.get("stopped") == NOT_RUN["stopped"]:
+            if is_aborted:
+                self._names[id] = trace.get("name")
+                self.kept_back.add(id)
+                return None
+            # Only the node gave up on it, as at a timeout. The step may yet begin.
+            trace = {**trace, **CUT_OFF}
+        self._names.pop(id, None)
+        # The result may be large, and is in the transcript already.
+        self._ended[id] = {key: value for key, value in trace.items() if key != "result"}
+        return trace
 
-    def close(self, reason: str) -> list[Frame]:
-        """A last trace for each tool that is still shown as running."""
-        ended = {"status": "error", "error": reason}
+    def close(self, reason: str, earlier: Mapping[Any, Frame] | None = None) -> list[Frame]:
+        """A last trace for each tool that is still shown as running.
+
+        Only with the `earlier_traces` can it tell that a call was not run.
+        """
+        cut_off = {"status": "error", **CUT_OFF, "error": reason}
+
+        def ending(id: Any) -> Frame:
+            if earlier is None or id not in self.kept_back:
+                return cut_off
+            before = self._ended.get(id) or earlier.get(id) or {"status": "error", **NOT_RUN}
+            return cut_off if before.get("status") == "running" else before
+
         return [
-            {"type": "tool_call", "data": {"id": id, "name": name, **ended}}
+            {"type": "tool_call", "data": {"id": id, "name": name, **ending(id)}}
             for id, name in self._names.items()
         ]
+
+
+def earlier_traces(store: HistoryStore, conversation: ConversationRecord) -> dict[Any, Frame]:
+    """By id, how the calls stood that this request made before a pause, a crash or a retry. It blocks."""
+    traces: dict[Any, Frame] = {}
+    for frame in frames_before(store, conversation.id, conversation.cursor):
+        if frame["type"] == "run" and frame["data"]["status"] in ("finished", "aborted"):
+            break
+        if frame["type"] == "tool_call":
+            traces.setdefault(frame["data"].get("id"), frame["data"])
+    return traces

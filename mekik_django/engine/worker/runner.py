@@ -18,7 +18,7 @@ from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import TurnRequest, Usage
 from mekik_django.engine.runtime import Aborted, Failed, Finished, Outcome, Paused, Run, Runtime
 from mekik_django.engine.scope import current_turn
-from mekik_django.engine.worker.failures import Errors, RunningTools
+from mekik_django.engine.worker.failures import Errors, RunningTools, earlier_traces
 from mekik_django.engine.worker.turn_reader import TurnReader
 from mekik_django.engine.worker.turn_span import NOTE, turn_span
 from mekik_django.engine.writing.checkpointer import TurnCheckpointer
@@ -83,6 +83,7 @@ class Runner(TurnReader):
         """Let go of all that is large. A timer that the turn set, even a cancelled one, keeps the runner."""
         self.checkpointer.close()
         self._errors.forget()
+        self._tools = RunningTools()
         self._notes = {}
         self._turn = replace(self._turn, request=TurnRequest({}), notes={})
 
@@ -120,7 +121,9 @@ class Runner(TurnReader):
                 opened = [await self._pause(id, payload) for id, payload in questions.items()]
                 return [], partial(pauses.open_all, pauses=opened)
             case Aborted():
-                return self._tools.close("aborted"), partial(turns.end, status="aborted")
+                read = partial(earlier_traces, self._app.storage.history, self._conversation)
+                earlier = await self._read(read) if self._tools.kept_back else None
+                return self._tools.close("aborted", earlier), partial(turns.end, status="aborted")
             case Failed([(_, Misfit() as misfit)]) if self._may_pass:
                 logger.warning("Leaving a turn of %s to another process: %s", self.conversation_id, misfit)
                 self.passed = self._turn.number
@@ -213,9 +216,10 @@ class Runner(TurnReader):
             return
         try:
             for frame in self._mapper.map(event):
-                self.checkpointer.add(frame)
-                if frame["type"] == "tool_call":
-                    self._tools.track(frame["data"])
+                if frame["type"] != "tool_call":
+                    self.checkpointer.add(frame)
+                elif trace := self._tools.track(frame["data"], is_aborted=self.abort.is_set):
+                    self.checkpointer.add({**frame, "data": trace})
         except Exception as error:
             self.checkpointer.fail(error)
 

@@ -1,0 +1,8 @@
+"""How the trace of a tool call ends when the call was cut off (PROTOCOL.md §3).
+
+mekik/1 has no status for that, so the status is `error`, and `stopped` says that the call did not fail.
+"""
+
+#: The call began, or may have, so it may have taken effect.
+CUT_OFF = {"error": "the run was stopped before this call reported back", "stopped": "during"}
+NOT_RUN = {"error": "not run: the run was stopped before this call began", "stopped": "before"}
