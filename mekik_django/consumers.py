@@ -109,7 +109,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
         if limit is not None and not self._frames.count(None, limit):
             await self._refuse(RateLimited(f"more than {limit} frames a second"), OVER_A_LIMIT)
             return
-        shaking_hands = False
+        shaking_hands, frame = False, None
         try:
             frame = _parse(text_data)
             if self._connection is None:
@@ -119,14 +119,14 @@ class MekikConsumer(AsyncWebsocketConsumer):
             with self._showing_life():
                 await (self._do_chore(frame) if isinstance(frame, parsing.Chore) else self._handle(frame))
         except UserError as error:
-            await self._refuse(Internal(str(error)), SERVER_FAILURE if shaking_hands else None)
+            await self._refuse(Internal(str(error)), SERVER_FAILURE if shaking_hands else None, frame)
         except Refusal as refusal:
-            await self._refuse(refusal, OVER_A_LIMIT if shaking_hands else None)
+            await self._refuse(refusal, OVER_A_LIMIT if shaking_hands else None, frame)
         except Exception:
             reference = mint_reference()
             logger.exception("Error %s on a socket of the app %r", reference, self._app.name)
             failure = Internal(f"the server failed (reference {reference})")
-            await self._refuse(failure, SERVER_FAILURE if shaking_hands else None)
+            await self._refuse(failure, SERVER_FAILURE if shaking_hands else None, frame)
 
     async def _handshake(self, first: parsing.ClientFrame) -> None:
         if self._timer:
@@ -225,8 +225,13 @@ class MekikConsumer(AsyncWebsocketConsumer):
     async def _deleted(self) -> None:
         await self._hang_up(DELETED, "conversation deleted")
 
-    async def _refuse(self, refusal: Refusal, close_code: int | None = None) -> None:
-        await self._sender.send(encode(refusal.frame()))
+    async def _refuse(
+        self, refusal: Refusal, close_code: int | None = None, cause: parsing.ClientFrame | None = None
+    ) -> None:
+        error = refusal.frame()
+        if isinstance(cause, parsing.GenuiEvent) and cause.id:
+            error["data"]["eventId"] = cause.id
+        await self._sender.send(encode(error))
         if code := UNAUTHORIZED if isinstance(refusal, Unauthorized) else close_code:
             await self._hang_up(code, refusal.code)
 

@@ -9,13 +9,14 @@ from mekik_django.catalogs.declarations import Declarations, clean_skills, clean
 from mekik_django.catalogs.skills import skill_catalog
 from mekik_django.engine.app import ComponentEvent
 from mekik_django.engine.delivery.feed import Gone, Send
+from mekik_django.engine.rules.component_events import recording
 from mekik_django.engine.rules.records import Notice
 from mekik_django.engine.service import Service, Snapshot, require_complete, user_message
 from mekik_django.engine.worker.serving import serve
 from mekik_django.ilmek import codec
 from mekik_django.protocol import parsing
 from mekik_django.protocol.catalogs import catalog_hash, skill_entries
-from mekik_django.protocol.errors import RateLimited, Refusal
+from mekik_django.protocol.errors import NotInterrupted, RateLimited, Refusal
 from mekik_django.protocol.frames import EXTENSIONS, Frame, receipt_frame, run_frame, welcome_frame
 from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import encode
@@ -75,7 +76,8 @@ class Connection:
             )
         )
         await self._send_catalogs(hello)
-        await self._feed.replay(0 if found.created else hello.watermark or 0)
+        watermark = 0 if found.created else hello.watermark or 0
+        await self._feed.replay(watermark, with_runs="runs" in self.extensions)
         if conversation.state == "running":
             await self._send(run_frame("started"))
         self._feed.start(catch_up=not found.created)
@@ -166,21 +168,27 @@ class Connection:
         """The event submits a pause's form, answers an `on_event`, or goes to the app (PROTOCOL.md §10)."""
         found = await self._service.snapshot(self._id)
         payload = event.payload if isinstance(event.payload, Mapping) else {}
-        submitted = [p for p in found.pauses if event.event_type == "submit" and payload.get("id") == p.id]
-        waiting = [
-            p for p in found.pauses if event.scope != "graph" and p.shown.get("event") == event.event_type
-        ]
-        if submitted:
-            await self._resume(found, {submitted[0].id: payload.get("answer")})
-        elif waiting:
-            pause = next((pause for pause in waiting if pause.decision is None), waiting[0])
-            await self._resume(found, {pause.id: event.payload})
+        if event.event_type == "submit" and any(payload.get("id") == pause.id for pause in found.pauses):
+            await self._answer_with(event, found, {payload["id"]: payload.get("answer")})
+        elif event.scope != "graph" and (pause := await self._service.pause_for(found, event)):
+            await self._answer_with(event, found, {pause.id: event.payload})
         elif event.scope != "component" and (on_genui_event := self._app.options.on_genui_event):
             about = ComponentEvent(
                 self._id, self._owner.id, event.stream_id, event.event_type, event.component, event.payload
             )
-            if (input := await self._app.env.call(on_genui_event, about)) is not None:
-                await self._service.start(self._id, codec.copy(input), await self._meta(None))
+            if (input := await self._app.env.call(on_genui_event, about)) is None:
+                await self._service.record_event(self._id, event)
+            else:
+                meta = await self._meta(None)
+                await self._service.start(self._id, codec.copy(input), meta, wrapper=recording(event))
+        elif event.id:
+            raise NotInterrupted("nothing waits for this event")
+
+    async def _answer_with(
+        self, event: parsing.GenuiEvent, found: Snapshot, answers: Mapping[str, Any]
+    ) -> None:
+        meta, wrapper = await self._meta(None), recording(event)
+        require_complete(await self._service.resume(found, answers, meta, has_ui=True, wrapper=wrapper))
 
     async def _meta(self, frame_meta: Mapping[str, Any] | None) -> dict[str, Any]:
         """The turn's `ctx.meta` (PROTOCOL.md §6). The runner adds the app's context to it."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal
 
-from mekik_django.protocol.frames import Frame, is_persistent
+from mekik_django.protocol.frames import Frame
 
 Kind = Literal["user", "bot", "card", "note", "tool", "skill", "question"]
 
@@ -54,8 +54,8 @@ class Message:
 def fold(frames: Iterable[Frame]) -> list[Message]:
     """The messages in the order that they began. Frames that show nothing are left out."""
     grouped: dict[tuple[Kind, str], list[Frame]] = {}
-    for frame in filter(is_persistent, frames):
-        if place := _place(frame):
+    for frame in frames:
+        if "seq" in frame and (place := _place(frame)):
             grouped.setdefault(place, []).append(frame)
     return [Message(kind, own) for (kind, _), own in grouped.items()]
 

@@ -22,7 +22,7 @@ RESERVED_TYPES = _PERSISTENT_TYPES | _TRANSIENT_TYPES | _CLIENT_TYPES
 STAFF_EVENT, ASK_EVENT, WAIT_EVENT = "staff_decision", "typed_answer", "waiting"
 
 #: What a client may ask for in `hello.extensions`.
-EXTENSIONS = ("receipts", "queue", "withdraw", "conversations", "heartbeat", "uploads")
+EXTENSIONS = ("receipts", "queue", "withdraw", "conversations", "heartbeat", "uploads", "runs", "events")
 
 #: What became of a user's `text` that did not start a turn at once.
 Handling = Literal["queued", "answer", "staff"]
@@ -128,8 +128,10 @@ def interrupt_frame(id: str, data: Mapping[str, Any]) -> Frame:
     return {"type": "interrupt", "id": id, "data": dict(data)}
 
 
-def resolved_frame(id: str, answer: Any, *, withdrawn: bool = False, aborted: bool = False) -> Frame:
+def resolved_frame(
+    id: str, answer: Any, *, withdrawn: bool = False, aborted: bool = False, timed_out: bool = False
+) -> Frame:
     """Announces that a pause has closed. With `aborted`, its run does not go on."""
-    marks = {"withdrawn": withdrawn, "aborted": aborted}
+    marks = {"withdrawn": withdrawn, "aborted": aborted, "timedOut": timed_out}
     data = {"answer": answer, **{name: True for name in marks if marks[name]}}
     return {"type": "interrupt_resolved", "id": id, "data": data}

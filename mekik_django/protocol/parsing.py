@@ -79,6 +79,9 @@ class GenuiEvent:
     scope: str | None = None
     component: str | None = None
     payload: Any = None
+    #: With an id, its client is told if it is refused. With `keep` too, its acceptance is stored with that.
+    id: str | None = None
+    keep: Any = None
 
 
 @dataclass(frozen=True)
@@ -217,7 +220,9 @@ def _genui_event(frame: dict[str, Any]) -> GenuiEvent:
     if scope not in (None, "component", "graph"):
         raise BadRequest('genui_event scope must be "component" or "graph"')
     component = _optional(frame.get("component"), str)
-    return GenuiEvent(stream_id, event_type, scope, component, frame.get("payload"))
+    id = clean_id(frame.get("id"))
+    keep = frame.get("keep") if id and clean_id(stream_id) else None
+    return GenuiEvent(stream_id, event_type, scope, component, frame.get("payload"), id, keep)
 
 
 def _client_tools(frame: dict[str, Any]) -> ClientTools:

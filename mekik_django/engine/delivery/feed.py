@@ -5,6 +5,7 @@ reads the storage. So the reader gets exactly the transcript, and a slow reader 
 """
 
 import asyncio
+import json
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Container, Coroutine, Sequence
@@ -17,13 +18,18 @@ from mekik_django.engine.errors import StorageUnavailable
 from mekik_django.engine.ports import Storage
 from mekik_django.engine.rules.draft import BATCH_CHARACTERS
 from mekik_django.engine.rules.reading import PAGE, is_full, next_limit
-from mekik_django.engine.rules.records import Batch, Cursor
+from mekik_django.engine.rules.records import Batch, Cursor, has_seq
+from mekik_django.protocol.frames import run_frame
+from mekik_django.protocol.wire import encode
 
 logger = logging.getLogger("mekik_django")
 
 QUEUED_BATCHES = 64
 #: A server's `send` may never wait, so a long run of frames lets other sockets in this often.
 LINES_PER_YIELD = 256
+
+#: The frame before it says as much: a message, an answer, or the end of the run before.
+_STARTED = encode(run_frame("started"))
 
 Send = Callable[[str], Awaitable[None]]
 Gone = Callable[[], Coroutine[Any, Any, None]]
@@ -52,15 +58,23 @@ class Feed:
     #: How many batches the next read asks for.
     _limit: int = PAGE
 
-    async def replay(self, watermark: int) -> None:
-        """Send the persistent frames from above the watermark up to the cursor."""
-        position = Cursor(watermark + 1, 0)
-        while position.seq <= self.cursor.seq and (page := await self._read(position)):
+    async def replay(self, watermark: int, *, with_runs: bool = False) -> None:
+        """Send the persistent frames from above the watermark up to the cursor.
+
+        `with_runs` adds the `run` frames among them, as `past_run`. They take no `seq`, so one may be all
+        that a batch holds, and those that follow the watermark's own frame may be sent a second time.
+        """
+        ahead = 0 if with_runs else 1
+        position = Cursor(watermark + ahead, 0)
+        while position.seq <= self.cursor.seq and position.revision < self.cursor.revision:
+            if not (page := await self._read(position)):
+                return
             for batch in page:
                 if batch.revision > self.cursor.revision:
                     return
-                await self._send_all(batch.persistent_after(watermark))
-            position = Cursor(page[-1].last_seq + 1, page[-1].revision)
+                lines = _with_runs(batch, watermark) if with_runs else batch.persistent_after(watermark)
+                await self._send_all(lines)
+            position = Cursor(page[-1].last_seq + ahead, page[-1].revision)
 
     def start(self, *, catch_up: bool = True) -> None:
         """Go live. `catch_up` looks for commits made after the cursor was read, before this feed existed."""
@@ -141,3 +155,16 @@ class Feed:
             self._sent += 1
             if self._sent % LINES_PER_YIELD == 0:
                 await asyncio.sleep(0)
+
+
+def _with_runs(batch: Batch, watermark: int) -> list[str]:
+    lines, seq = [], batch.last_seq
+    for line in reversed(batch.lines):
+        if has_seq(line):
+            if seq <= watermark:
+                break
+            lines.append(line)
+            seq -= 1
+        elif line != _STARTED:
+            lines.append(encode({**json.loads(line), "type": "past_run"}))
+    return lines[::-1]

@@ -176,7 +176,9 @@ def _close(draft: Draft, decided: Sequence[tuple[Pause, Vote]], *, aborted: bool
     for pause, decision in decided:
         withdrawn = decision.door == WITHDRAWN
         shown = None if withdrawn else _shown_answer(pause, decision)
-        draft.append([encode(resolved_frame(pause.id, shown, withdrawn=withdrawn, aborted=aborted))])
+        timed_out = decision.door == TIMEOUT and not pause.is_wait
+        frame = resolved_frame(pause.id, shown, withdrawn=withdrawn, aborted=aborted, timed_out=timed_out)
+        draft.append([encode(frame)])
         if not pause.is_wait:
             draft.notify(
                 "interrupt_resolved",

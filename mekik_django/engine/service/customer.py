@@ -8,9 +8,18 @@ from functools import partial
 from typing import Any
 
 from mekik_django.engine.app import ConversationInfo
-from mekik_django.engine.rules import a2a_tasks, clock, inputs, listing, outbox, pauses, turns
+from mekik_django.engine.rules import (
+    a2a_tasks,
+    clock,
+    component_events,
+    inputs,
+    listing,
+    outbox,
+    pauses,
+    turns,
+)
 from mekik_django.engine.rules.draft import Change, Draft
-from mekik_django.engine.rules.questions import PauseRules
+from mekik_django.engine.rules.questions import Pause, PauseRules
 from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner, has_seq
 from mekik_django.engine.service.shared import Commands, Snapshot, announce_start, bot_messages, traced
 from mekik_django.engine.worker.serving import worker_for
@@ -18,6 +27,7 @@ from mekik_django.protocol.attachments import described
 from mekik_django.protocol.errors import InvalidFiles, NotFound, OverBudget, RateLimited
 from mekik_django.protocol.frames import Frame
 from mekik_django.protocol.ids import mint
+from mekik_django.protocol.parsing import GenuiEvent
 from mekik_django.protocol.wire import clean_id
 
 #: Lets a door keep a record of its own in a command's commit. It gets the draft, and the change to call.
@@ -83,6 +93,12 @@ class CustomerCommands(Commands):
             while has_seq(await next_line()):
                 pass
 
+    async def pause_for(self, found: Snapshot, event: GenuiEvent) -> Pause | None:
+        """The open pause that a component's event answers, if any."""
+        storage = self.app.storage
+        find = partial(component_events.pause_for, storage.history, found.conversation, found.pauses, event)
+        return await storage.read(find) if found.pauses else None
+
     # Acting
 
     async def create(self, owner: Owner) -> Snapshot:
@@ -131,10 +147,18 @@ class CustomerCommands(Commands):
         change = partial(receive, frame=frame, meta=meta, over_budget=over_budget)
         return await self._commit_and_run(conversation_id, change)
 
-    async def start(self, conversation_id: str, input: Any, meta: Mapping[str, Any]) -> Draft:
+    async def start(
+        self, conversation_id: str, input: Any, meta: Mapping[str, Any], *, wrapper: Wrapper | None = None
+    ) -> Draft:
         """Start a turn on a graph input, with no message."""
         change = partial(turns.start, input=input, meta=meta, door=self.door)
-        return await self._commit_and_run(conversation_id, await self._in_budget(conversation_id, change))
+        within_budget = await self._in_budget(conversation_id, change)
+        return await self._commit_and_run(conversation_id, within_budget, wrapper)
+
+    async def record_event(self, conversation_id: str, event: GenuiEvent) -> None:
+        """For a component's event that the app took without starting a turn."""
+        if event.keep is not None:
+            await self._commit(conversation_id, partial(component_events.record, event=event))
 
     async def resume(
         self,
