@@ -10,40 +10,50 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from demo_project.examples.shared import mentions
 from demo_project.shop.tools import get_order, list_orders, refund_order, who_decides
 from mekik_django import MekikApp, mekik
 from mekik_django.ilmek import END, START, Command, Context, Graph, channel
 from mekik_django.uploads import Uploads
 
-ORDER_ID = re.compile(r"\bORD[\s-]*(\d{1,12})\b", re.IGNORECASE)
 WANTS_A_PERSON = re.compile(r"\b(person|human|someone)\b", re.IGNORECASE)
 DAMAGE = re.compile(r"\b(broken|damaged?|cracked|dented)\b", re.IGNORECASE)
 FOLLOW_UP_AFTER = timedelta(minutes=2)
 
 
 async def look_up(state: Mapping[str, Any], ctx: Context) -> Command:
-    mention = ORDER_ID.search(state["input"])
-    if mention is None and WANTS_A_PERSON.search(state["input"]):
+    named = mentions.orders_in(state["input"])
+    if not named and WANTS_A_PERSON.search(state["input"]):
         await mekik.hand_off(ctx, state["input"])
         return Command(
             update={"reply": "I've asked a colleague to join. You can go on writing here."}, goto=END
         )
-    if mention is None and await mekik.files(ctx):
+    if not named and await mekik.files(ctx):
         return await _help(ctx, "Thank you. I've added that to this conversation.")
-    if mention is None:
+    if not named:
         if from_staff := [said for said in await mekik.history(ctx) if said.role == "staff"]:
             return await _help(ctx, f"I've seen that {from_staff[-1].author} wrote: “{from_staff[-1].text}”")
         return await _help(ctx, "I can look up an order and refund it.")
-    order_id = f"ORD-{mention[1]}"
+    if len(named) > 1:
+        return Command(update={"reply": mentions.which_one(named)}, goto=END)
+    [order_id] = named
     order = await mekik.tool(ctx, "get_order", {"id": order_id}, lambda: get_order(order_id))
     if order is None:
         return await _help(ctx, f"I can't find {order_id}.")
-    if order["status"] != "refunded" and DAMAGE.search(state["input"]):
-        await _ask_for_a_photo(ctx)
     mekik.ui(ctx, "order-card", order)
     if order["status"] == "refunded":
         return Command(update={"reply": f"{order_id} has been refunded already."}, goto=END)
-    return Command(update={"order": order}, goto="refund")
+    if mentions.may_not_want_a_refund(state["input"]):
+        return Command(update={"reply": mentions.whether_to_refund(order_id)}, goto=END)
+    return Command(update={"order": order}, goto="photo" if DAMAGE.search(state["input"]) else "refund")
+
+
+async def photo(state: Mapping[str, Any], ctx: Context) -> None:
+    """The admin shows a conversation's files beside its question, so whoever decides sees the photo."""
+    if not any(said.files for said in await mekik.history(ctx)):
+        await mekik.ask(
+            ctx, "I'm sorry about that. Please attach a photo of the damage, or write “no photo”."
+        )
 
 
 async def refund(state: Mapping[str, Any], ctx: Context) -> dict[str, Any] | None:
@@ -80,14 +90,6 @@ async def refund(state: Mapping[str, Any], ctx: Context) -> dict[str, Any] | Non
     return None
 
 
-async def _ask_for_a_photo(ctx: Context) -> None:
-    """The admin shows a conversation's files beside its question, so whoever decides sees the photo."""
-    if not any(said.files for said in await mekik.history(ctx)):
-        await mekik.ask(
-            ctx, "I'm sorry about that. Please attach a photo of the damage, or write “no photo”."
-        )
-
-
 async def _help(ctx: Context, opening: str) -> Command:
     orders = await ctx.step("list_orders", list_orders)
     hint = f"Try “refund {orders[0]}”. Open orders: {', '.join(orders)}." if orders else "No order is open."
@@ -106,8 +108,10 @@ graph = (
     .channel("order", channel.last_write(None))
     .channel("reply", channel.last_write(""))
     .node("look_up", look_up)
+    .node("photo", photo)
     .node("refund", refund)
     .edge(START, "look_up")
+    .edge("photo", "refund")
     .edge("refund", END)
     .compile()
 )

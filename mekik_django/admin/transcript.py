@@ -37,6 +37,8 @@ class Entry:
         self.question = question
         self.name, self._data = _name_and_data(message)
         self.status = str(self._data.get("status", ""))
+        #: Whether a stop came "before" a tool's call or "during" it. Such a call did not fail.
+        self.stopped = self._data.get("stopped") if self.kind == "tool" else None
         self.author = message.author
         #: What became of a customer's message that started no turn at once.
         self.handling = message.frames[0].get("handling")
@@ -62,7 +64,9 @@ class Entry:
 
     @property
     def details(self) -> SafeString | None:
-        hidden = ("id", "name", "status") if self.kind in ("tool", "skill") else ()
+        hidden = ["id", "name", "status"] if self.kind in ("tool", "skill") else []
+        if self.stopped:
+            hidden += ["stopped", "error"]
         shown = {key: value for key, value in self._data.items() if key not in hidden and value != {}}
         return as_html(shown) if shown else None
 

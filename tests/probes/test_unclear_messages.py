@@ -6,7 +6,7 @@ from demo_project.examples.shared import mentions
 from tests.probes.support import add_order, pause
 from tests.servers import bot_texts, outcome, streamed
 
-DESKS = ["llm-agent", "concierge", "routed-desk", "langgraph-agent"]
+DESKS = ["llm-agent", "concierge", "routed-desk", "langgraph-agent", "refund"]
 
 
 def reply(frames):
