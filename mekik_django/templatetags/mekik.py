@@ -139,7 +139,7 @@ def mekik_chat(
 def _translated_strings() -> dict[str, str]:
     """Empty for a language that has no catalog of the widget's strings."""
     strings = {source: translated for source in _STRINGS if (translated := gettext(source)) != source}
-    # Django's own catalogs translate a few single words, such as "Cancel", which would stand out among the English.
+    # Django's own catalogs have a few single words, such as "Cancel", which would stand out among English.
     return strings if any(" " in source for source in strings) else {}
 
 
