@@ -86,6 +86,7 @@ BLOCKS = {
         "ab", ["<code>x|y</code>", "<span>$|z|$</span>"], ["<code>x|y</code>", "1<br>2"]
     ),
 }
+WRITTEN = CODE | BLOCKS | {source: f"<p>{html}</p>" for source, html in (LINKS | EMPHASIS).items()}
 KEPT = [
     r"\(a_1 * b_2 * \{c\}\) and \[ x_{1} \\ *y* \] and $a*b*c$ and $$\|x\|_2 \, *y*$$ and $ \{a\} *b* $",
     "$$\n\\begin{cases}\na \\\\\n- b_1 *c*\n\\end{cases}\n$$",
@@ -129,11 +130,9 @@ async def with_registry(page, function, argument):
 
 
 async def test_what_models_write(page, server):
-    inline = {source: f"<p>{html}</p>" for source, html in {**LINKS, **EMPHASIS}.items()}
-    expected = {**CODE, **inline, **BLOCKS}
     await server.open()
-    shown = await (await show(server, expected)).evaluate_all(HTML)
-    assert dict(zip(expected, shown, strict=True)) == expected
+    shown = await (await show(server, WRITTEN)).evaluate_all(HTML)
+    assert dict(zip(WRITTEN, shown, strict=True)) == WRITTEN
 
 
 async def test_formulas_and_signs_keep_every_character(page, server):
