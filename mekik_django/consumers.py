@@ -179,7 +179,8 @@ class MekikConsumer(AsyncWebsocketConsumer):
 
     async def _send_ticket(self) -> None:
         if self._connection and "uploads" in self._connection.extensions:
-            ticket = Ticket(self._connection.conversation_id, self._login and self._login.session_user_pk)
+            user_pk = self._login.session_user_pk if self._login else None
+            ticket = Ticket(self._connection.conversation_id, user_pk)
             # On a thread, because the first `reverse` imports the URLconf.
             frame = await run_sync(partial(ticket.frame, self._app.name, self.scope), "engine")
             await self._sender.send(encode(frame))

@@ -4,7 +4,7 @@ import logging
 from typing import IO
 
 from django.conf import settings
-from django.core.files.storage import DEFAULT_STORAGE_ALIAS, storages
+from django.core.files.storage import storages
 from django.db import models
 from django.utils import timezone
 
@@ -16,7 +16,7 @@ logger = logging.getLogger("mekik_django")
 
 def storage_alias() -> str:
     """The key of `STORAGES` under which new files go."""
-    return "mekik" if "mekik" in settings.STORAGES else DEFAULT_STORAGE_ALIAS
+    return "mekik" if "mekik" in settings.STORAGES else "default"
 
 
 class AttachmentQuerySet(models.QuerySet["Attachment"]):

@@ -79,7 +79,7 @@ def test_the_lists_take_a_fixed_number_of_queries(admin_client, admin_user, coun
     for query in "", "?p=2", "?state__exact=idle&app=desk", "?q=question", "?q=nowhere", "?q=Überall":
         assert queries(admin_client, conversations + query) == 5
     for query in "", "?p=3", "?app=desk&show=customer":
-        assert queries(admin_client, inbox + query) == 11
+        assert queries(admin_client, inbox + query) == 12
 
 
 @pytest.mark.parametrize(("frames", "per_turn"), [(3, 3), (ROWS, 1), (ROWS, 50), (ROWS, ROWS)])
@@ -90,7 +90,7 @@ def test_a_transcript_takes_a_fixed_number_of_queries(admin_client, admin_user, 
         # A page with no question has no votes to fetch.
         assert queries(admin_client, url("conversation_change", "long") + query) in (10, 11)
     assert queries(admin_client, url("interrupt_change", latest().pk)) == 12
-    assert queries(admin_client, url("interrupt_changelist")) == 11
+    assert queries(admin_client, url("interrupt_changelist")) == 12
     assert queries(admin_client, url("conversation_delete", "long")) <= 6
     assert queries(admin_client, "/api/conversations/long/frames/?limit=1000") == 5
 

@@ -62,6 +62,7 @@ async def titles(app, ids=None, **who):
         return [entry["title"] for entry in await listed(chat, ids)]
 
 
+@pytest.mark.every_database
 async def test_a_user_sees_their_own_conversations_and_for_whom_each_waits(make_app):
     app, ada, bob = make_app(), *[await User.objects.acreate(username=name) for name in ("ada", "bob")]
     began = time.time() * 1000 - 1000
@@ -94,10 +95,11 @@ async def test_an_anonymous_id_lists_only_the_conversations_that_come_with_it(ma
     assert await titles(app, [first, second], userId="1") == ["second", "first"]
 
 
+@pytest.mark.every_database
 async def test_a_token_lists_only_within_its_tenant(make_app):
     app = make_app(authenticator=lambda credential: Identity("ada", tenant=credential.token))
     await begin(app, "at Acme", token="acme")
-    await begin(app, "at Initech", token="initech")
+    await begin(app, "at another", token="ACME")
     assert await titles(app, token="acme") == ["at Acme"]
 
 

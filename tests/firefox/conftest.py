@@ -10,7 +10,9 @@ from tests.services import missing
 
 @pytest_asyncio.fixture(scope="package", loop_scope="session")
 async def firefox(tmp_path_factory):
-    program = shutil.which("firefox-esr") or shutil.which("firefox") or missing("there is no firefox-esr on PATH")
+    program = (
+        shutil.which("firefox-esr") or shutil.which("firefox") or missing("there is no firefox-esr on PATH")
+    )
     async with launch(program, tmp_path_factory.mktemp("profile")) as firefox:
         yield firefox
 

@@ -131,7 +131,9 @@ class Window:
 
     async def type(self, selector, keys):
         await self.click(selector)
-        await self._perform("key", [{"type": type, "value": key} for key in keys for type in ("keyDown", "keyUp")])
+        await self._perform(
+            "key", [{"type": type, "value": key} for key in keys for type in ("keyDown", "keyUp")]
+        )
 
     async def pick(self, path):
         await self.send("input.setFiles", element=await self.find("input[type=file]"), files=[str(path)])

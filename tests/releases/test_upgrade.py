@@ -216,6 +216,24 @@ async def test_the_other_deletes_a_conversation_that_has_a_decision(nodes):
 
 
 @pytest.mark.parametrize("nodes", ["new to old"], indirect=True)
+async def test_pruning_deletes_the_files_of_a_conversation_that_an_earlier_release_deleted(nodes):
+    new, old = nodes
+    async with new.tab() as tab:
+        pass
+    new.site.python(f"""
+import io
+from mekik_django.stores import OrmStorage
+storage = OrmStorage()
+conversation = storage.conversations.get({tab.conversation_id!r})
+storage.attachments.add(conversation, "a", "text/plain", 1, io.BytesIO(b"a"))
+""")
+    await post(old, f"delete/{tab.conversation_id}")
+    [file] = (new.site.folder / "attachments").glob("mekik/*/*")
+    new.site.python("from django.core.management import call_command as run; run('mekik_prune', days=90)")
+    assert (file.exists(), new.site.sql("SELECT id FROM mekik_django_attachment")) == (False, [])
+
+
+@pytest.mark.parametrize("nodes", ["new to old"], indirect=True)
 async def test_a_release_that_counts_no_votes_cannot_approve_in_a_quorums_place(nodes):
     new, old = nodes
     job = new_job()

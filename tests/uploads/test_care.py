@@ -85,6 +85,7 @@ def test_a_deletion_that_is_rolled_back_keeps_the_files(open_tab):
     assert tab.get(id).getvalue() == png()
 
 
+@pytest.mark.every_database
 def test_pruning_takes_old_unsent_files_and_those_that_a_deletion_left(open_tab, stored_files, monkeypatch):
     tab, doomed = open_tab(), open_tab()
     sent, old, _ = tab.send(), tab.upload().json()["id"], doomed.send()

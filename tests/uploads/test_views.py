@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from mekik_django.models import Attachment, Conversation
 from mekik_django.uploads.file_types import identify
+from mekik_django.uploads.tickets import Ticket
 from tests.uploads.samples import PDF, photo, png
 from tests.uploads.urls import app, token_app
 
@@ -50,6 +51,11 @@ def test_a_ticket_ends_and_holds_for_one_app(open_tab, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: now() + 3601)
     assert refusal(tab.upload()) == (403, "forbidden")
     assert tab.get(id).status_code == 404
+
+
+def test_the_url_is_under_the_path_at_which_the_site_is_mounted(stored_files):
+    frame = Ticket("conv-1", None).frame(app.name, {"root_path": "/shop/"})
+    assert frame["data"]["url"].startswith("/shop/chat/uploads/")
 
 
 def test_the_welcome_has_the_limits(open_tab):
@@ -126,6 +132,7 @@ def test_only_a_picture_is_shown_and_nothing_can_run(open_tab, name, content, ty
     assert (response["X-Content-Type-Options"], response["Cache-Control"]) == ("nosniff", "private, no-store")
 
 
+@pytest.mark.every_database
 def test_a_name_stays_text_and_never_reaches_the_storage(open_tab, stored_files):
     tab = open_tab()
     for given, kept in ("Größe 😀 <b>.png",) * 2, ("x" * 240 + ".png", f"{'x' * 179}…{'x' * 16}.png"):
@@ -135,6 +142,7 @@ def test_a_name_stays_text_and_never_reaches_the_storage(open_tab, stored_files)
     assert [(len(path.name), path.suffix) for path in stored_files()] == [(32, "")] * 2
 
 
+@pytest.mark.every_database
 def test_an_owner_can_leave_only_so_many_files_unsent(open_tab, customer, stored_files):
     tab, second = open_tab(user=customer), open_tab(user=customer)
     sent = tab.send()

@@ -9,9 +9,9 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from mekik_django.conf import mekik_settings
+from mekik_django.management.files import prune_files
 from mekik_django.management.selection import days, in_batches
 from mekik_django.models import (
-    Attachment,
     Conversation,
     Interrupt,
     LangGraphItem,
@@ -20,13 +20,10 @@ from mekik_django.models import (
     TokenUsage,
     Vote,
 )
-from mekik_django.stores.attachments import OrmAttachmentStore
 from mekik_django.stores.transactions import writing
 
 #: SQLite's other writers poll for the lock at most this far apart, and get it only in a gap.
 SQLITE_REST_SECONDS = 0.1
-#: A file that is in no message after so long is deleted, whatever `--days` says.
-UNSENT_FOR = timedelta(days=1)
 
 
 class Command(BaseCommand):
@@ -69,35 +66,17 @@ class Command(BaseCommand):
             if waiting := old.filter(at_rest).exclude(settled).count():
                 kept += f", and {waiting} that wait for staff, a timer or the delivery of an event"
             self.stdout.write(f"{done} conversation(s). {kept}.")
-        self._prune_files(alias, options)
+        conversations = Conversation.objects.using(alias).filter(of_the_apps)
+        files = prune_files(conversations, options["batch_size"], dry_run=options["dry_run"])
+        if files and options["verbosity"]:
+            verb = "Would delete" if options["dry_run"] else "Deleted"
+            self.stdout.write(f"{verb} {files} file(s) that were never sent, or whose conversation is gone.")
         if options["usage"]:
             usage = TokenUsage.objects.using(alias).filter(of_the_apps, created_at__lt=long_ago)
             self._prune(usage, "row(s) of token usage", options)
         if options["memories"]:
             items = LangGraphItem.objects.using(alias).filter(updated_at__lt=long_ago).exclude(owner_key="")
             self._prune(items, "item(s) of the store", options)
-
-    def _prune_files(self, alias: str, options: dict[str, Any]) -> None:
-        """Orphans are left by release 0.1.0, by a crash, and by a storage that failed to delete them."""
-        files, store = Attachment.objects.using(alias), OrmAttachmentStore(alias)
-        orphans = files.orphans()
-        apps = Q(app__in=options["app"]) if options["app"] else Q()
-        unsent = files.filter(
-            Exists(Conversation.objects.filter(apps, pk=OuterRef("conversation"))),
-            sent_at=None,
-            created_at__lt=timezone.now() - UNSENT_FOR,
-        )
-        count = orphans.count() + unsent.count() if options["dry_run"] else 0
-        if not options["dry_run"]:
-            for ids in in_batches(unsent, options["batch_size"]):
-                count += sum(
-                    store.discard(row.conversation_id or "", row.id) for row in unsent.filter(id__in=ids)
-                )
-            for ids in in_batches(orphans, options["batch_size"]):
-                count += orphans.filter(id__in=ids).erase()
-        if count and options["verbosity"]:
-            verb = "Would delete" if options["dry_run"] else "Deleted"
-            self.stdout.write(f"{verb} {count} file(s) that were never sent, or whose conversation is gone.")
 
     def _prune(self, rows: QuerySet[Any], what: str, options: dict[str, Any]) -> None:
         count = rows.count()
