@@ -6,6 +6,7 @@ replay must not run the call again and succeed behind its back.
 
 import json
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -77,6 +78,7 @@ class Call:
         self.was_edited = False
         self._ctx = ctx
         self._request = request
+        self._around_step: Callable[[], AbstractContextManager[None]] = nullcontext
 
     async def check(self, whose: str = "its") -> None:
         try:
@@ -109,6 +111,7 @@ class Call:
     async def traced(self, trace: Trace, work: Callable[[], Awaitable[Any]]) -> Any:
         if self._request.is_hidden or not self.policy.show:
             return await work()
+        self._around_step = trace.around_step
         async with trace.running(self.shown):
             result = await work()
             await trace.complete(as_shown(result, self.policy.redact))
@@ -116,7 +119,7 @@ class Call:
 
     async def step(self, attempt: Callable[[], Awaitable[Outcome]]) -> Any:
         """The result of an `attempt`, which a replay does not make again. Raises `CallFailed`."""
-        with calling_tool(self.name):
+        with calling_tool(self.name), self._around_step():
             outcome = await self._ctx.step(f"tool:{self.key}", attempt, cancellable=self.policy.cancellable)
         return result_of(outcome)
 
