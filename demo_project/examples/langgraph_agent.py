@@ -45,8 +45,11 @@ def refund_approval(order_id: Any = "", amount: Any = None) -> Approval:
         return Approval(
             title=f"Refund {order_id}?", permission=shop.APPROVE_REFUND, timeout=timedelta(days=1)
         )
+    asked = amount or order["total"]
+    about = {"orderId": order["id"], "item": order["item"], "amount": asked, "currency": order["currency"]}
     return Approval(
-        title=f"Refund {amount or order['total']} {order['currency']} for {order['id']}?",
+        title=f"Refund {asked} {order['currency']} for {order['id']}?",
+        ui={"component": "approval-form", "props": about},
         timeout=timedelta(days=1),
         **shop.who_decides(order["total"], amount),
     )

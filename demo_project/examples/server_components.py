@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from mekik_django import MekikApp, mekik
-from mekik_django.ilmek import END, START, Graph, channel
+from mekik_django.ilmek import END, START, Command, Graph, channel
 
 PARCEL = "PKG-2041"
+#: Both nodes show the card under this id, so the second one updates it.
+CARD_ID = "delivery"
 STOPS = ["Packed", "Shipped", "On its way", "Delivered"]
 STARS = [1, 2, 3, 4, 5]
 SECONDS_PER_STOP = 0.5
@@ -28,7 +30,7 @@ def at_stop(reached: int) -> dict[str, Any]:
     }
 
 
-async def desk(state: Mapping[str, Any], ctx: mekik.Context) -> dict[str, str]:
+async def desk(state: Mapping[str, Any], ctx: mekik.Context) -> Command:
     if "receipt" in state["input"].lower():
         mekik.genui.table(
             ctx,
@@ -38,16 +40,19 @@ async def desk(state: Mapping[str, Any], ctx: mekik.Context) -> dict[str, str]:
                 "rows": [["Stovetop kettle", "$49.00"], ["Delivery", "$4.50"], ["Total", "$53.50"]],
             },
         )
-        return {"reply": "Here is your receipt."}
+        return Command(update={"reply": "Here is your receipt."}, goto=END)
 
-    card = delivery_card.mount(ctx, at_stop(0))
+    card = delivery_card.mount(ctx, at_stop(0), id=CARD_ID)
     for stop in range(1, len(STOPS)):
-        # A step, so that the node does not wait again when it resumes after the rating.
-        await ctx.step("travel", travel)
+        await asyncio.sleep(SECONDS_PER_STOP)
         card.update(at_stop(stop))
+    return Command(goto="rate")
 
+
+async def rate(state: Mapping[str, Any], ctx: mekik.Context) -> dict[str, str]:
+    """A node of its own, because a node that pauses runs again from its first line."""
     delivered = at_stop(len(STOPS) - 1)
-    card.update({**delivered, "stars": STARS})
+    card = delivery_card.mount(ctx, {**delivered, "stars": STARS}, id=CARD_ID)
     answer = await mekik.on_event(ctx, "rate_delivery")
     # The payload is whatever the client sent.
     stars = answer.get("stars") if isinstance(answer, dict) else None
@@ -60,10 +65,6 @@ async def desk(state: Mapping[str, Any], ctx: mekik.Context) -> dict[str, str]:
     }
 
 
-async def travel() -> None:
-    await asyncio.sleep(SECONDS_PER_STOP)
-
-
 def start_turn_for(event: mekik.ComponentEvent) -> dict[str, str] | None:
     return {"input": "receipt"} if event.event_type == "get_receipt" else None
 
@@ -73,8 +74,9 @@ graph = (
     .channel("input", channel.last_write(""))
     .channel("reply", channel.last_write(""))
     .node("desk", desk)
+    .node("rate", rate)
     .edge(START, "desk")
-    .edge("desk", END)
+    .edge("rate", END)
     .compile()
 )
 

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import timedelta
+from contextlib import suppress
+from datetime import date, timedelta
 from typing import Any
 
+from django import forms
 from django.templatetags.static import static
 from django.utils import timezone
 
 from mekik_django import MekikApp, mekik
-from mekik_django.ilmek import END, START, Graph, channel
+from mekik_django.ilmek import END, START, Context, Graph, channel
 from mekik_django.mekik import genui, messages
 
 PRODUCTS = [
@@ -17,6 +19,8 @@ PRODUCTS = [
     ("lamp", "Dome lamp", "$89.00"),
     ("mug", "Stoneware mug", "$14.00"),
 ]
+OFFERS = [*PRODUCTS, ("breakfast set", "The breakfast set", "$69.00")]
+CANCEL = "Cancel"
 
 CARE = mekik.Skill(
     "kettle-care",
@@ -126,23 +130,43 @@ async def tracking(ctx: mekik.Context) -> None:
     )
 
 
-async def order(ctx: mekik.Context) -> None:
-    fields: list[genui.Field] = [
-        {"name": "name", "label": "Your name", "type": "text", "required": True},
-        {"name": "email", "label": "Email", "type": "email", "placeholder": "you@example.com"},
-    ]
-    form = genui.form.ref({"fields": fields, "buttonText": "Continue"})
-    who = await mekik.approve(ctx, "Who is it for?", ui=form)
-    tomorrow = await ctx.step("tomorrow", lambda: timezone.now().date() + timedelta(days=1))
-    picker = genui.date_picker.ref({"label": "Delivery day", "min": tomorrow, "value": tomorrow})
-    when = await mekik.approve(ctx, "When should it arrive?", ui=picker)
-    summary = f"For {field(who, 'name')}, on {field(when, 'date')}. This is a demo, so nothing will be sent."
+class RecipientForm(forms.Form):
+    name = forms.CharField(label="Your name", max_length=100)
+    email = forms.EmailField(required=False)
+
+
+async def order(ctx: Context) -> None:
+    named = [offer for offer in OFFERS if re.search(rf"\b{offer[0]}", ctx.state["input"], re.I)]
+    if len(named) != 1:
+        buttons: list[messages.Button] = [
+            {"label": f"{name}, {price}", "value": f"Order the {key}"} for key, name, price in named or OFFERS
+        ]
+        messages.buttons(ctx, {"text": "Which one would you like to order?", "buttons": buttons})
+        return
+    [(_, product, price)] = named
+    about = {"product": product, "price": price}
+    who = await mekik.approve(ctx, {"title": "Who is it for?", **about}, form=RecipientForm, actions=[CANCEL])
+    if who == CANCEL or (day := await delivery_day(ctx, about)) is None:
+        genui.alert(ctx, {"title": "Order cancelled", "message": "Nothing was ordered."})
+        return
+    summary = f"{product}, {price}. For {who['name']}, on {day}. This is a demo, so nothing will be sent."
     genui.alert(ctx, {"variant": "success", "title": "Order placed", "message": summary})
 
 
-def field(answer: object, name: str) -> object:
-    """A client may answer a form with anything, such as typed text."""
-    return answer.get(name) if isinstance(answer, dict) else answer
+async def delivery_day(ctx: mekik.Context, about: Mapping[str, str]) -> date | None:
+    """`None` if the customer cancels. Without `form=`, a client may answer anything, so this checks it."""
+    tomorrow = await ctx.step("tomorrow", lambda: timezone.localdate() + timedelta(days=1))
+    picker = genui.date_picker.ref({"label": "Delivery day", "min": tomorrow, "value": tomorrow})
+    title = "When should it arrive?"
+    while (
+        when := await mekik.approve(ctx, {"title": title, **about}, ui=picker, actions=[CANCEL])
+    ) != CANCEL:
+        with suppress(ValueError):
+            day = date.fromisoformat(str(when.get("date") if isinstance(when, dict) else when))
+            if day >= tomorrow:
+                return day
+        title = f"Choose a day from {tomorrow} on."
+    return None
 
 
 async def time_zone(ctx: mekik.Context) -> None:
@@ -165,7 +189,7 @@ async def menu(ctx: mekik.Context) -> None:
 
 
 # The first pattern that is found in the message wins.
-TOPICS: dict[str, Callable[[mekik.Context], Awaitable[None]]] = {
+TOPICS: dict[str, Callable[[Context], Awaitable[None]]] = {
     "track|parcel|where": tracking,
     "order|buy": order,
     "product|catalog": products,
@@ -176,7 +200,7 @@ TOPICS: dict[str, Callable[[mekik.Context], Awaitable[None]]] = {
 }
 
 
-async def shop(state: Mapping[str, Any], ctx: mekik.Context) -> None:
+async def shop(state: Mapping[str, Any], ctx: Context) -> None:
     found = (topic for words, topic in TOPICS.items() if re.search(rf"\b({words})", state["input"], re.I))
     await next(found, menu)(ctx)
 

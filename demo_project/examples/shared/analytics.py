@@ -14,8 +14,10 @@ from mekik_django.agents import Policy, Tool
 
 PROMPT = (
     "You answer questions about the shop's sales by writing SQLite queries. Read the schema first. "
-    "The user sees each result as a table, so sum it up in a sentence instead of repeating it."
+    "The user sees each result as a table, so sum it up in a sentence instead of repeating it. "
+    "List days and months in their order."
 )
+MONEY = "_usd"
 MAX_ROWS = 50
 MAX_SECONDS = 1
 MAX_COLUMNS = 20
@@ -41,7 +43,10 @@ def describe_schema() -> list[str]:
 
 
 def run_query(sql: str, title: str, ctx: mekik.Context) -> dict[str, Any]:
-    """Run one SELECT, and show its first 50 rows to the user as a table with this title."""
+    """Run one SELECT, and show its first 50 rows to the user as a table with this title.
+
+    Prices are in US dollars. End the name of each column that holds money in `_usd`, and it is shown as such.
+    """
     with closing(connect()) as connection:
         try:
             cursor = connection.execute(sql)
@@ -53,8 +58,19 @@ def run_query(sql: str, title: str, ctx: mekik.Context) -> dict[str, Any]:
             raise mekik.UserError(f"SQLite refused the query: {reason}") from error
         table = {"columns": [column[0] for column in cursor.description or ()], "rows": rows[:MAX_ROWS]}
     has_more = len(rows) > MAX_ROWS
-    mekik.ui(ctx, "data-table", {"title": f"{title} (first {MAX_ROWS} rows)" if has_more else title, **table})
+    shown = {
+        "title": f"{title} (first {MAX_ROWS} rows)" if has_more else title,
+        "columns": [name.removesuffix(MONEY) for name in table["columns"]],
+        "rows": [list(map(as_shown, table["columns"], row)) for row in table["rows"]],
+    }
+    mekik.ui(ctx, "data-table", shown)
     return {**table, "has_more_rows": has_more}
+
+
+def as_shown(column: str, value: Any) -> Any:
+    if not (column.endswith(MONEY) and isinstance(value, int | float)):
+        return value
+    return f"{'-' if value < 0 else ''}${abs(value):,.2f}"
 
 
 def connect() -> sqlite3.Connection:
