@@ -1,6 +1,6 @@
 /** The four components that mekik's example agents use. A page may register its own under these names. */
 
-import { formatNumber, h, icon, isObject, optional, records, t, text } from "./dom.js";
+import { formatNumber, h, icon, isObject, language, optional, records, t, text } from "./dom.js";
 import { choices, table } from "./genui.js";
 
 function humanise(key) {
@@ -77,7 +77,7 @@ function degrees(value, unit = "") {
 function weekday(date) {
   const day = new Date(`${text(date)}T12:00`);
   if (!/^\d{4}-\d\d-\d\d$/.test(text(date)) || Number.isNaN(day.getTime())) return text(date);
-  return day.toLocaleDateString(document.documentElement.lang || undefined, { weekday: "short" });
+  return day.toLocaleDateString(language(), { weekday: "short" });
 }
 
 function weatherCard({ city, country, temperature, unit, condition, wind, days }) {

@@ -46,6 +46,12 @@ function control(field, common) {
   return h("input", { ...common, ...attributes });
 }
 
+/** To a browser, spaces are enough to fill in a required field. */
+function refuseBlank(input) {
+  const isBlank = input.required && input.type !== "password" && /^\s+$/.test(input.value);
+  input.setCustomValidity(isBlank ? t("Enter more than spaces.") : "");
+}
+
 let fieldCount = 0;
 
 function row(field) {
@@ -67,13 +73,16 @@ function row(field) {
 /** With `sendWith`, the buttons of its pause send it. It needs none of its own if one of those approves with an object. */
 export function form({ fields, title, buttonText, sendWith }, context) {
   const answered = sendWith === "decision" ? context.answer?.data : context.answer;
-  const given = isObject(answered) ? answered : {};
   const hasOwnButton = !(sendWith && records(context.pause?.actions, "label").some(({ value }) => value?.approved === true));
-  const rows = records(fields, "name").map((field) =>
-    row(Object.hasOwn(given, text(field.name)) ? { ...field, value: given[field.name] } : field),
-  );
+  const described = records(fields, "name");
+  const rowsFor = (given) =>
+    described.map((field) =>
+      row(isObject(given) && Object.hasOwn(given, text(field.name)) ? { ...field, value: given[field.name] } : field),
+    );
+  const rows = rowsFor(answered);
+  const label = text(buttonText) || t("Submit");
   const general = h("p.field-error", { role: "alert" });
-  const button = h("button.button.primary", { type: "submit" }, text(buttonText) || t("Submit"));
+  const button = h("button.button.primary", { type: "submit" }, label);
 
   function showErrors(errors) {
     const left = new Map(Object.entries(errors).map(([name, texts]) => [name, list(texts).map(text).join(" ")]));
@@ -89,12 +98,33 @@ export function form({ fields, title, buttonText, sendWith }, context) {
     event.preventDefault();
     if (!hasOwnButton) return;
     showErrors({});
-    if (context.submit("form_submit", formValues(event.target)) && !context.pause) {
-      button.disabled = true;
-      button.textContent = t("Sent");
-    }
+    const values = formValues(event.target);
+    const secrets = rows.filter(({ input }) => input.type === "password").map(({ input }) => input.name);
+    const keep = Object.fromEntries(Object.entries(values).filter(([name]) => !secrets.includes(name)));
+    context.submit("form_submit", values, keep);
+  }
+
+  function showSent(isSent) {
+    for (const [at, { input }] of rows.entries()) input.disabled = isSent || Boolean(described[at].disabled);
+    button.disabled = isSent;
+    button.textContent = isSent ? t("Sent") : label;
+  }
+
+  function onaccepted({ detail }) {
+    rowsFor(detail).forEach((filled, at) => {
+      rows[at].element.replaceWith(filled.element);
+      rows[at] = filled;
+    });
+    showSent(true);
   }
 
   const children = [optional("h3.title", title), rows.map(({ element }) => element), general, hasOwnButton && button];
-  return h("form.card.form", { onsubmit, "onmekik-invalid": (event) => showErrors(event.detail) }, children);
+  const listeners = {
+    onsubmit,
+    oninput: ({ target }) => refuseBlank(target),
+    "onmekik-invalid": (event) => showErrors(event.detail),
+    "onmekik-accepted": onaccepted,
+    "onmekik-asked-again": () => showSent(false),
+  };
+  return h("form.card.form", listeners, children);
 }

@@ -3,22 +3,33 @@
 import { chart } from "./chart.js";
 import { clamp, formatNumber, h, icon, image, isObject, list, oneOf, optional, records, t, text } from "./dom.js";
 import { form } from "./form.js";
-import { markdown } from "./markdown.js";
 
-/** A row of `{label, value?}` buttons. With `once`, the row is spent by a choice or by the next message. */
+/** A row of `{label, value?}` buttons. With `once`, the row is spent by the next message that the server stores. */
 export function choices(items, context, { once = false } = {}) {
   const button = ({ label, value }) => {
-    const onclick = (event) => {
-      if (once && !context.pause) {
-        event.currentTarget.classList.add("chosen");
-        event.currentTarget.parentElement.disabled = true;
-      }
-      context.choose(value ?? label);
+    const onclick = ({ currentTarget: { parentElement: row } }) => {
+      if (context.choose(value ?? label) && once && !context.pause) row.disabled = true;
     };
-    return h("button.button", { type: "button", onclick }, text(label ?? value));
+    return h("button.button", { type: "button", value: text(value ?? label), onclick }, text(label ?? value));
   };
   const buttons = records(items, "label").map(button);
   return buttons.length ? h("fieldset.choices", { "data-once": once && !context.pause }, buttons) : null;
+}
+
+/** The server has stored this message, so the rows above it are spent, and one may show it as chosen. */
+export function spendChoices(root, words) {
+  const rows = [...root.querySelectorAll("[data-once]")];
+  const chosen = rows.flatMap((row) => [...row.children]).findLast(({ value }) => value === words);
+  chosen?.classList.add("chosen");
+  for (const row of rows) {
+    row.disabled = true;
+    delete row.dataset.once;
+  }
+}
+
+/** A message was refused, so the row that sent it may be used again. */
+export function reopenChoices(root) {
+  for (const row of root.querySelectorAll("[data-once]")) row.disabled = false;
 }
 
 export function card({ title, description, image: picture, actions }, context) {
@@ -78,9 +89,11 @@ export function table({ columns, rows, title }) {
 function rating({ title, maxStars, readonly, value }, context) {
   const most = Math.round(clamp(maxStars || 5, 1, 20));
   const label = (count) => t("%(count)s of %(most)s stars", { count, most });
+  let accepted = null;
   const stars = Array.from({ length: most }, (_, index) => {
     if (readonly) return h("span.star", null, icon("star"));
-    const onclick = () => context.submit("rating_submit", { rating: index + 1 }) && light(index + 1);
+    const payload = { rating: index + 1 };
+    const onclick = () => payload.rating !== accepted && context.submit("rating_submit", payload, payload);
     return h("button.star", { type: "button", "aria-label": label(index + 1), onclick }, icon("star"));
   });
   function light(count) {
@@ -92,7 +105,11 @@ function rating({ title, maxStars, readonly, value }, context) {
   const given = clamp(context.answer?.rating ?? value, 0, most);
   light(Math.round(given));
   const role = readonly ? { role: "img", "aria-label": label(given) } : { role: "group", "aria-label": title };
-  return h("div.card", null, optional("h3.title", title), h("div.stars", role, stars));
+  const listeners = {
+    "onmekik-accepted": ({ detail }) => light((accepted = Math.round(clamp(detail?.rating, 0, most)))),
+    "onmekik-asked-again": () => (accepted = null),
+  };
+  return h("div.card", listeners, optional("h3.title", title), h("div.stars", role, stars));
 }
 
 function progress({ value, label, caption, variant }) {
@@ -115,7 +132,7 @@ function progress({ value, label, caption, variant }) {
 // A date input changes at every digit typed, so the choice is sent by a button.
 function datePicker({ label, min, max, value, disabled }, context) {
   const field = { name: "date", type: "date", label: label ?? t("Date"), required: true, min, max, value, disabled };
-  const submit = (_, values) => context.submit("date_select", values);
+  const submit = (_, ...values) => context.submit("date_select", ...values);
   const element = form({ fields: [field], buttonText: t("Choose") }, { ...context, submit });
   element.querySelector("button").disabled = Boolean(disabled);
   return element;
@@ -142,7 +159,7 @@ function gallery({ images, columns }) {
 }
 
 export const GENUI = {
-  "genui-text": ({ content }) => h("div.bubble", null, markdown(text(content))),
+  "genui-text": ({ content }, { markdown }) => h("div.bubble", null, markdown(content)),
   "genui-card": card,
   "genui-form": form,
   "genui-alert": alert,

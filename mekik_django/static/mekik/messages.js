@@ -2,9 +2,8 @@
 
 import { formatNumber, h, icon, image, link, linkUrl, list, mediaUrl, optional, records, text } from "./dom.js";
 import { card, choices } from "./genui.js";
-import { markdown } from "./markdown.js";
 
-const bubble = (source) => (text(source) ? h("div.bubble", null, markdown(text(source))) : null);
+const bubble = (source, { markdown }) => (text(source) ? h("div.bubble", null, markdown(source)) : null);
 
 function attachment(url, symbol, name, detail) {
   const element = link(url, h("span.badge-icon", null, icon(symbol)), h("span", null, name, detail));
@@ -13,7 +12,7 @@ function attachment(url, symbol, name, detail) {
 }
 
 // A preview shows the address alone: fetching the page would tell its host about the reader.
-function textMessage({ text: source, urls, previewVariant }) {
+function textMessage({ text: source, urls, previewVariant }, context) {
   const preview = (url) =>
     attachment(
       url,
@@ -21,7 +20,7 @@ function textMessage({ text: source, urls, previewVariant }) {
       h("strong", null, new URL(url).host || url),
       previewVariant === "expanded" && h("small", null, url),
     );
-  return h("div.stack", null, bubble(source), list(urls).map(linkUrl).filter(Boolean).map(preview));
+  return h("div.stack", null, bubble(source, context), list(urls).map(linkUrl).filter(Boolean).map(preview));
 }
 
 export function fileSize(bytes) {
@@ -31,7 +30,7 @@ export function fileSize(bytes) {
   return formatNumber(bytes / 1000 ** power, { style: "unit", unit: units[power], maximumFractionDigits: 1 });
 }
 
-function file({ url, name, size, mimeType }) {
+export function file({ url, name, size, mimeType }) {
   const detail = [fileSize(size), text(mimeType)].filter(Boolean).join(" · ");
   return attachment(url, "file", h("strong", null, text(name ?? url)), optional("small", detail));
 }
@@ -51,9 +50,9 @@ export const MESSAGES = {
   image: ({ src, alt, caption }) => media(image(src, alt) ?? optional("p.muted", alt), caption),
   card: messageCard,
   buttons: (data, context) =>
-    h("div.stack", null, bubble(data.text), choices(data.buttons, context, { once: !data.persistent })),
+    h("div.stack", null, bubble(data.text, context), choices(data.buttons, context, { once: !data.persistent })),
   "quick-reply": (data, context) =>
-    h("div.stack", null, bubble(data.text), choices(data.actions, context, { once: !data.keepActions })),
+    h("div.stack", null, bubble(data.text, context), choices(data.actions, context, { once: !data.keepActions })),
   file,
   video,
   carousel: ({ cards }, context) =>

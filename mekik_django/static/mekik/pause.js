@@ -17,6 +17,14 @@ const same = (one, other) => JSON.stringify(one, sortKeys) === JSON.stringify(ot
 
 const approves = (value) => value === true || value === "Approve" || value?.approved === true;
 
+const rejects = (value) => [false, "Reject", "Cancel"].includes(value) || value?.approved === false;
+
+/** The server labels its own buttons in English. */
+function inOwnLanguage(label) {
+  const translated = new Map(Object.entries({ Approve: t("Approve"), Reject: t("Reject"), Cancel: t("Cancel") }));
+  return translated.get(label) ?? text(label);
+}
+
 /** The answer that gives a button's value together with a form's fields (PROTOCOL.md §5). */
 function withFields(value, fields, sendWith) {
   if (sendWith === "decision") return approves(value) ? { ...value, data: fields } : value;
@@ -50,19 +58,24 @@ export class Pause {
   #data;
   #client;
   #registry;
-  #contextFor;
+  #outside;
+  #isRepeatedClick;
   #resolution = null;
+  /** How far this tab's own answer has come. */
+  #progress;
   #actions = [];
   #body;
   #footer;
   #withdraw = h("button.withdraw", { type: "button", onclick: () => this.#client.withdraw(this.#id) }, t("Withdraw"));
 
-  constructor(id, data, { client, registry, contextFor }) {
+  /** `context` is the one that its component would have outside a pause. */
+  constructor(id, data, { client, registry, context, isRepeatedClick }) {
     this.#id = id;
     this.#data = data;
     this.#client = client;
     this.#registry = registry;
-    this.#contextFor = contextFor;
+    this.#outside = context;
+    this.#isRepeatedClick = isRepeatedClick;
     this.draw();
   }
 
@@ -70,8 +83,8 @@ export class Pause {
     return this.#data.ui?.component;
   }
 
-  resolve({ answer, withdrawn }) {
-    this.#resolution = { answer, withdrawn };
+  resolve({ answer, withdrawn, timedOut }) {
+    this.#resolution = { answer, withdrawn, timedOut };
     this.draw();
   }
 
@@ -103,7 +116,7 @@ export class Pause {
       h(
         index || field ? "button.button" : "button.button.primary",
         { type: "button", onclick: () => this.#press(value) },
-        text(label),
+        inOwnLanguage(label),
       );
     const buttons = this.#actions.length > 0 && h("div.choices.actions", null, this.#actions.map(button));
     this.#body = h("fieldset", null, optional("h3.title", question), ...around(shown, rest), field, buttons);
@@ -124,7 +137,7 @@ export class Pause {
       // A message answers the first `ask`. Unlike an answer, it goes to staff while they hold the conversation.
       const [firstAsk] = [...this.#client.pending].find(([, data]) => data.event === ASK) ?? [];
       if (firstAsk !== this.#id) return this.#answer(words);
-      this.#contextFor(this.#id).choose(words);
+      this.#outside.choose(words);
       input.value = "";
     };
     return h("form.field.in-words", { onsubmit }, input, h("button.button.primary", { type: "submit" }, t("Answer")));
@@ -136,7 +149,9 @@ export class Pause {
     if (this.#client.pending.has(this.#id)) state = this.#client.isAnswered(this.#id) ? "answered" : "open";
     this.#withdraw.hidden = !(state === "open" && this.#isForStaff && this.#client.canWithdraw);
     this.#withdraw.disabled = this.#client.status !== "open";
-    if (state === this.element.dataset.state) return;
+    const progress = this.#client.answerState(this.#id);
+    if (state === this.element.dataset.state && progress === this.#progress) return;
+    this.#progress = progress;
     const hadFocus = this.element.matches(":focus-within");
     this.element.dataset.state = state;
     this.#body.disabled = state !== "open";
@@ -146,7 +161,8 @@ export class Pause {
     const isToldElsewhere = state !== "open" && Boolean(tool || (event && !this.#isForStaff));
     this.element.hidden = !this.#body.hasChildNodes() && (isToldElsewhere || event === "waiting");
     const [symbol, label] = this.#outcome(state);
-    this.#footer.replaceChildren(...(label ? [icon(symbol), label] : []));
+    const late = progress === "late" && !tool && h("small", null, t("Your answer came too late, and was not used."));
+    this.#footer.replaceChildren(...(label ? [icon(symbol), h("span", null, label, late && " ", late)] : []));
   }
 
   get #isForStaff() {
@@ -155,24 +171,46 @@ export class Pause {
 
   #outcome(state) {
     const { tool, event } = this.#data;
-    if (state === "answered") return ["clock", t("Answer sent")];
+    if (state === "answered") return ["clock", this.#progressInWords()];
     if (state === "closed") return ["dash", t("No longer waiting for an answer")];
-    if (state === "resolved") {
-      const { answer, withdrawn } = this.#resolution;
-      if (withdrawn) return ["dash", t("Withdrawn")];
-      // The answer to an `ask` stands below it as a message, unless it was a deadline's or staff's.
-      if (event === ASK) return [];
-      if (this.#isForStaff) return ["info", t("No longer waiting for staff")];
-      const isFrom = (value) =>
-        same(value, answer) || (this.#sendWith === "button" && same(withFields(value, answer, "button"), answer));
-      const action = this.#actions.find(({ label, value = label }) => isFrom(value));
-      const verdict = { true: t("Approve"), false: t("Reject") }[text(answer?.approved)];
-      const label = action?.label ?? verdict ?? (typeof answer === "string" ? answer : "");
-      return ["check", text(label) ? t("Answered: %(answer)s", { answer: label }) : t("Answered")];
-    }
+    if (state === "resolved") return this.#decision();
     if (this.#isForStaff) return ["clock", t("Waiting for staff")];
     if (tool) return ["clock", t("Waiting for this page to run %(name)s", { name: tool.name })];
     return event && event !== ASK ? ["clock", t("Waiting for you")] : [];
+  }
+
+  #progressInWords() {
+    if (this.#progress === "queued") return t("Not sent yet. Your answer goes out when the connection is back.");
+    return this.#progress === "sending" ? t("Sending your answer…") : t("Answer sent");
+  }
+
+  #decision() {
+    const { answer, withdrawn, timedOut } = this.#resolution;
+    if (withdrawn) return ["dash", t("Withdrawn")];
+    const label = this.#labelOf(answer);
+    if (timedOut) {
+      const hasDefault = label && this.#data.event !== ASK;
+      return ["clock", hasDefault ? t("No answer in time. Taken as: %(answer)s", { answer: label }) : t("No answer in time")];
+    }
+    // The answer to an `ask` stands below it as a message, unless it was staff's.
+    if (this.#data.event === ASK) return [];
+    if (this.#isForStaff) {
+      if (approves(answer)) return ["check", t("Approved by staff")];
+      if (rejects(answer)) return ["cross", t("Rejected by staff")];
+      return ["info", label ? t("Staff answered: %(answer)s", { answer: label }) : t("Staff have answered")];
+    }
+    if (!label) return ["check", t("Answered")];
+    // Nothing tells whether a button such as "Never mind" means yes or no.
+    const symbol = (approves(answer) && "check") || (rejects(answer?.$button ?? answer) && "cross") || "info";
+    return [symbol, t("Answered: %(answer)s", { answer: label })];
+  }
+
+  #labelOf(answer) {
+    const isFrom = (value) =>
+      same(value, answer) || (this.#sendWith === "button" && same(withFields(value, answer, "button"), answer));
+    const action = this.#actions.find(({ label, value = label }) => isFrom(value));
+    const verdict = (approves(answer) && "Approve") || (rejects(answer) && "Reject") || "";
+    return inOwnLanguage(action?.label ?? (typeof answer === "string" ? answer : verdict));
   }
 
   get #sendWith() {
@@ -186,18 +224,18 @@ export class Pause {
   }
 
   #answer(value) {
-    return this.#client.answer(this.#id, value);
+    return !this.#isRepeatedClick() && this.#client.answer(this.#id, value);
   }
 
   #context() {
-    const outside = this.#contextFor(this.#id, this.component);
+    const outside = this.#outside;
     const context = { ...outside, pause: this.#data, answer: this.#resolution?.answer };
     const whileOpen =
       (act) =>
       (...values) =>
         this.#client.pending.has(this.#id) && act(...values);
     const emit = whileOpen(outside.emit);
-    if (this.#data.event || this.#data.tool) return { ...context, emit, submit: emit };
+    if (this.#data.event || this.#data.tool) return { ...context, emit, submit: whileOpen(outside.submit) };
     return {
       ...context,
       choose: (value) => this.#answer(value),

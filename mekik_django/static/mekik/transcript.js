@@ -1,12 +1,17 @@
 /** Frames to the list of things on screen. Live frames and replayed ones take the same path. */
 
-import { h, optional, t, text } from "./dom.js";
-import { markdown } from "./markdown.js";
+import { Bubbles } from "./bubbles.js";
+import { h, list, t, text } from "./dom.js";
+import { ComponentEvents } from "./events.js";
+import { Files } from "./files.js";
+import { reopenChoices, spendChoices } from "./genui.js";
+import { Mount } from "./mount.js";
 import { Pause } from "./pause.js";
-import { skillTrace, toolTrace } from "./traces.js";
+import { skillTrace, stopNote, toolTrace } from "./traces.js";
 import { Turn } from "./turn.js";
 
-const PAINT_MS = 30;
+/** The name of the event chunk which says that the server accepted a component's event. */
+const ACCEPTED = "mekik:accepted";
 
 export class Transcript {
   // The chat announces whole replies; a live log would be read out token by token.
@@ -14,38 +19,51 @@ export class Transcript {
   #client;
   #registry;
   #actions;
+  #bubbles;
+  #events;
+  #files;
   #turn = new Turn();
   #lastStreamed = "";
   #lastItem = null;
+  /** The item at which the last run that was stopped has ended. */
+  #stoppedAt = null;
   #own = new Map();
   #messages = new Map();
   #traces = new Map();
   #pauses = new Map();
   #mounts = new Map();
-  #unpainted = new Map();
+  /** The item that each frame of a component or a rich message went to, by the frame's `seq`. */
+  #itemsBySeq = new Map();
+  /** The keys of the traces that this run has begun, and the `data` of the answers with which it began. */
+  #run = { calls: new Set(), answers: [] };
   #unspoken = new Set();
   #history = false;
   /** Whether a message was queued since the last one that began its turn at once. */
   #hasQueued = false;
+  #replaysRuns = false;
 
-  /** `actions` has `send(text, id?)` and `emit(event)`. */
+  /** `actions` has `send(text, id?, files?)` and `emit(event)`. */
   constructor(client, registry, actions) {
     this.#client = client;
     this.#registry = registry;
     this.#actions = actions;
+    this.#bubbles = new Bubbles(registry);
+    this.#events = new ComponentEvents(this.element, actions.emit);
+    this.#files = new Files(client);
   }
 
   add(frame, history) {
     this.#history = history;
     const { type, id, data } = frame;
-    if (type === "run") {
-      if (data.messageId) this.#nextTurn();
-      else if (!["started", "interrupted"].includes(data.status)) this.#endTurn();
-    } else if (type === "genui") this.#chunk(frame);
+    if (type === "welcome") this.#welcome(list(data.extensions));
+    else if (type === "run" || (type === "past_run" && !frame.seq)) this.#runStatus(data, type === "past_run");
+    else if (type === "genui" && frame.chunk.name === ACCEPTED) this.#accepted(frame.chunk.payload);
+    else if (type === "genui") this.#chunk(frame);
     else if (type === "tool_call" || type === "skill") this.#trace(type, data);
     else if (type === "interrupt") this.#pause(id, data);
     else if (type === "interrupt_resolved") {
       this.#pauses.get(id)?.resolve(data ?? {});
+      this.#run.answers.push(data ?? {});
       if (data?.aborted) this.#endTurn();
       else this.#turn.nextPass();
     } else if (frame.from === "user") this.#userText(frame);
@@ -59,17 +77,22 @@ export class Transcript {
       for (const [id, data] of this.#client.pending) if (!this.#pauses.has(id)) this.#pause(id, data);
     }
     for (const pause of this.#pauses.values()) pause.update();
+    this.#files.link();
   }
 
   /** Show one of this tab's messages as "queued", "sending", "sent" or, with a reason, "refused". */
-  showOwn({ id, text: words, state, handling }, reason) {
-    if (!this.#own.has(id)) this.#own.set(id, this.#userItem(words));
+  showOwn({ id, text: words, files, state, handling }, reason) {
+    if (!this.#own.has(id)) this.#own.set(id, this.#userItem(words, files));
     const item = this.#own.get(id);
     if (!item.isConnected) this.element.append(item);
-    const retry = h("button.retry", { type: "button", onclick: () => this.#actions.send(words, id) }, t("Try again"));
+    const onclick = () => this.#actions.send(words, id, files);
+    const retry = h("button.retry", { type: "button", onclick }, t("Try again"));
     if (state === "sent" && item.dataset.state === "sent") return;
     item.querySelector(".note")?.remove();
-    if (state === "refused") item.append(h("p.note", null, t("Not sent."), " ", reason, " ", retry));
+    if (state === "refused") {
+      item.append(h("p.note", null, t("Not sent."), " ", reason, " ", retry));
+      reopenChoices(this.element);
+    }
     if (state === "queued") {
       item.append(h("p.note", null, t("Waiting to send")));
       if (item.dataset.state !== "sending") this.element.append(item);
@@ -78,8 +101,10 @@ export class Transcript {
     item.dataset.state = state;
   }
 
-  showErrors({ id, errors }) {
-    return Boolean(errors && this.#pauses.get(id)?.showErrors(errors));
+  /** Show a refusal at the form or the component that it is about. False if there is none. */
+  showErrors(error, reason = error.message) {
+    const { id, errors } = error;
+    return Boolean(errors && this.#pauses.get(id)?.showErrors(errors)) || this.#events.refused(error, reason);
   }
 
   /** Draw again what is shown under a name whose renderer has changed. */
@@ -90,11 +115,16 @@ export class Transcript {
 
   /** The text of what has come in live since the last call, for a screen reader. */
   takeUnspoken() {
-    this.#paint();
+    this.#bubbles.paint();
     const read = (item) => [item.innerText, item.querySelector(".defined")?.shadowRoot.textContent ?? ""];
     const spoken = [...this.#unspoken].filter((item) => !item.querySelector(":scope > [hidden]")).flatMap(read);
     this.#unspoken.clear();
     return spoken.join(" ").trim();
+  }
+
+  #welcome(extensions) {
+    this.#replaysRuns = extensions.includes("runs");
+    this.#events.welcome(extensions.includes("events"));
   }
 
   /** Messages that wait to be sent stay below whatever arrives meanwhile. */
@@ -110,13 +140,15 @@ export class Transcript {
     return item;
   }
 
-  #userItem(words) {
+  #userItem(words, files) {
     const speaker = h("span.visually-hidden", null, t("You:"), " ");
-    return h("div.item.user", null, speaker, h("p.bubble", { dir: "auto" }, text(words)));
+    const attached = this.#files.draw(files);
+    const bubble = (text(words) || !attached) && h("p.bubble", { dir: "auto" }, text(words));
+    return h("div.item.user", null, speaker, attached, bubble);
   }
 
   #userText({ id, data, handling }) {
-    if (!this.#own.has(id)) this.#placeStored(this.#userItem(data?.text), handling);
+    if (!this.#own.has(id)) this.#placeStored(this.#userItem(data?.text, data?.files), handling);
     else this.showOwn({ id, state: "sent", handling });
   }
 
@@ -125,8 +157,36 @@ export class Transcript {
     if (!handling) this.#nextTurn();
     else if (handling !== "answer") item.append(h("p.note", null, t("Delivered")));
     this.#hasQueued = Boolean(handling) && (this.#hasQueued || handling === "queued");
-    for (const row of this.element.querySelectorAll("[data-once]")) row.disabled = true;
+    spendChoices(this.element, item.querySelector(".bubble")?.textContent);
     this.#place(item);
+  }
+
+  /** After a reconnect, the replay may repeat the last few of these. */
+  #runStatus({ status, messageId }, isPast) {
+    if (messageId) this.#nextTurn();
+    if (status === "started") return;
+    if (status === "finished") this.#endPass();
+    if (status !== "interrupted") this.#endTurn();
+    if (status === "aborted") this.#markStopped(isPast);
+    this.#run = { calls: new Set(), answers: [] };
+  }
+
+  #markStopped(isPast) {
+    const { calls, answers } = this.#run;
+    const isWithdrawn = answers.length > 0 && answers.every(({ withdrawn, aborted }) => withdrawn && aborted);
+    // A withdrawn pause says so itself. A repeat of its end has no answers, but still comes right after it.
+    if (isWithdrawn) this.#stoppedAt = this.#lastItem;
+    if (this.#lastItem && this.#stoppedAt === this.#lastItem) return;
+    const traces = [...calls].map((key) => this.#traces.get(key).data);
+    this.#stoppedAt = this.#place(h("div.item", null, stopNote(traces, answers.length > 0)));
+    if (!isPast) this.#unspoken.add(this.#stoppedAt);
+  }
+
+  /** The stream came to its end or to a pause, so what it has shown is whole. */
+  #endPass() {
+    this.#endRun();
+    for (const item of this.#turn.items.values()) this.#mounts.get(item).settle();
+    this.#bubbles.finish();
   }
 
   #nextTurn() {
@@ -136,54 +196,73 @@ export class Transcript {
 
   #endTurn() {
     this.#endRun();
+    this.#bubbles.cut();
     this.#turn = new Turn();
-    for (const { data } of this.#traces.values()) {
-      if (data.status === "running") this.#trace("tool_call", { ...data, status: "stopped" });
+    for (const { data, completed } of this.#traces.values()) {
+      if (data.status === "running") this.#trace("tool_call", completed ?? { ...data, status: "stopped" });
     }
   }
 
-  #contextFor(streamId, component) {
-    const emit = (eventType, payload, scope) => this.#actions.emit({ streamId, eventType, scope, component, payload });
-    return { emit, submit: emit, choose: (value) => Boolean(this.#actions.send(text(value))) };
+  #contextFor(item, { streamId, name, seq }) {
+    const send = (event) => this.#events.send(item, { streamId, component: name, ...event });
+    const submit = (eventType, payload, value) => {
+      const keep = value === undefined || !seq ? undefined : { seq, value };
+      const sent = send({ eventType, payload, keep });
+      // An older server never says, so that it was sent is the most that can be known.
+      if (sent && keep && !this.#events.isConfirming) this.#accepted({ eventType, keep });
+      return sent;
+    };
+    const choose = (value) => {
+      const isWaiting = this.#client.outbox.some((message) => message.text === text(value));
+      return !isWaiting && !this.#events.isRepeatedClick && Boolean(this.#actions.send(text(value)));
+    };
+    return { emit: (eventType, payload, scope) => send({ eventType, payload, scope }), submit, choose };
   }
 
-  #mount(item, kind, name, props, streamId, author) {
-    const byline = author ? [optional("p.author", author)] : [];
-    const draw = () =>
-      item.replaceChildren(...byline, this.#registry.render(kind, name, props, this.#contextFor(streamId, name)));
-    const hadFocus = item.matches(":focus-within");
-    this.#mounts.set(item, { name, draw });
-    draw();
-    if (hadFocus) Object.assign(item, { tabIndex: -1 }).focus({ preventScroll: true });
-    if (!this.#history) this.#unspoken.add(item);
+  #accepted({ eventType, keep }) {
+    const item = this.#itemsBySeq.get(keep?.seq);
+    if (!item) return;
+    this.#events.accepted(item);
+    this.#mounts.get(item).accept(eventType, keep);
   }
 
-  #message({ type, id, data }) {
+  #mount(item, version, pass) {
+    const render = (shown) => this.#registry.render(shown.kind, shown.name, shown.props, this.#contextFor(item, shown));
+    if (!this.#mounts.has(item)) this.#mounts.set(item, new Mount(item, render));
+    this.#itemsBySeq.set(version.seq, item);
+    if (this.#mounts.get(item).show(version, pass) && !this.#history) this.#unspoken.add(item);
+  }
+
+  #message({ type, id, data, seq }) {
     this.#endRun();
     const repeatsStream = type === "text" && !data?.urls && text(data?.text).trim() === this.#lastStreamed;
     this.#lastStreamed = "";
     if (repeatsStream) return;
     const create = () => this.#botItem();
     // A plain text may be a turn's reply, which is shown whatever came before it.
-    const item = this.#messages.get(id) ?? (type === "text" ? create() : this.#turn.itemFor([type, data], create));
+    const known = this.#messages.get(id);
+    const item = known ?? (type === "text" ? create() : this.#turn.itemFor([type, data], create));
     this.#messages.set(id, item);
-    this.#mount(item, "message", type, data, id);
+    const version = { kind: "message", name: type, props: data, streamId: id, seq };
+    this.#mount(item, version, known ? undefined : this.#turn.pass);
   }
 
   /** A post is no part of the turn that it may arrive in. */
-  #post({ type, id, data, author }) {
+  #post({ type, id, data, seq, author }) {
     const item = this.#messages.get(id) ?? this.#botItem();
     this.#messages.set(id, item);
-    this.#mount(item, "message", type, data, id, author);
+    this.#mount(item, { kind: "message", name: type, props: data, streamId: id, seq, author });
   }
 
-  #chunk({ streamId, chunk, done }) {
-    // A replay has no `run` frames. A stream that follows one which was cut off may be a queued message's turn,
-    // and showing a recovered turn's output twice is the lesser harm than hiding a new one's.
-    if (this.#hasQueued && this.#client.status !== "open" && this.#turn.isCutOffBy(streamId)) this.#nextTurn();
+  #chunk({ streamId, chunk, done, seq }) {
+    // An older server replays no `run` frames. A stream that follows one which was cut off may then be a queued
+    // message's turn, and showing a recovered turn's output twice is the lesser harm than hiding a new one's.
+    const mayBeQueuedTurn = this.#hasQueued && !this.#replaysRuns && this.#client.status !== "open";
+    if (mayBeQueuedTurn && this.#turn.isCutOffBy(streamId)) this.#nextTurn();
     const turn = this.#turn;
     // A number counts within its stream; a name lasts for the turn, so a resumed node finds its mount.
     const key = typeof chunk.id === "string" ? `chunk:${chunk.id}` : `${streamId}:${chunk.id}`;
+    if (turn.isCutOffBy(streamId)) this.#bubbles.cut();
     turn.enterStream(streamId);
     if (chunk.type === "text") {
       if (turn.run?.key !== `${streamId}:${key}`) {
@@ -200,20 +279,19 @@ export class Transcript {
           typeof chunk.id === "string" ? create() : turn.itemFor([chunk.component, chunk.props], create),
         );
       }
-      this.#mount(turn.items.get(key), "component", chunk.component, chunk.props, streamId);
+      const version = { kind: "component", name: chunk.component, props: chunk.props, streamId, seq };
+      this.#mount(turn.items.get(key), version, turn.pass);
     }
     if (done) {
       this.#lastStreamed = turn.streamed.trim();
+      this.#endPass();
       this.#endTurn();
     }
   }
 
   #showRun(words) {
     const { run } = this.#turn;
-    if (!words.trim()) return;
-    run.item ??= this.#botItem();
-    if (!this.#unpainted.size) setTimeout(() => this.#paint(), PAINT_MS);
-    this.#unpainted.set(run.item, words);
+    if (words.trim()) this.#bubbles.grow((run.item ??= this.#botItem()), words);
   }
 
   /** A run that was held back as a likely repeat, but ended early, was new after all. */
@@ -221,11 +299,6 @@ export class Transcript {
     const { run } = this.#turn;
     if (run && !run.item) this.#showRun(run.text.slice(run.skipped));
     this.#turn.run = null;
-  }
-
-  #paint() {
-    for (const [item, words] of this.#unpainted) item.replaceChildren(h("div.bubble", null, markdown(words)));
-    this.#unpainted.clear();
   }
 
   #trace(type, update) {
@@ -236,15 +309,23 @@ export class Transcript {
     if (!known || type === "skill" || update.status === "running") this.#endRun();
     const item = known?.item ?? this.#place(h("div.item.trace-item"));
     const data = { params: known?.data.params, ...update };
-    this.#traces.set(key, { item, data });
+    // A call that completed before a pause is only repeated, so it is none of this run's doing.
+    if (type === "tool_call" && !known?.completed) this.#run.calls.add(key);
+    this.#traces.set(key, { item, data, completed: data.status === "completed" ? data : known?.completed });
     item.replaceChildren(type === "skill" ? skillTrace(data) : toolTrace(data, Boolean(item.firstChild?.open)));
   }
 
   #pause(id, data) {
-    this.#endRun();
-    const contextFor = (streamId, component) => this.#contextFor(streamId, component);
-    const pause = new Pause(id, data ?? {}, { client: this.#client, registry: this.#registry, contextFor });
+    this.#endPass();
+    for (const shown of this.#turn.items.values()) this.#mounts.get(shown).askAgain(data?.event);
+    const item = this.#botItem();
+    const pause = new Pause(id, data ?? {}, {
+      client: this.#client,
+      registry: this.#registry,
+      context: this.#contextFor(item, { streamId: id, name: data?.ui?.component }),
+      isRepeatedClick: () => this.#events.isRepeatedClick,
+    });
     this.#pauses.set(id, pause);
-    this.#botItem().append(pause.element);
+    item.append(pause.element);
   }
 }

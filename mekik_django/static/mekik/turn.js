@@ -16,6 +16,10 @@ export class Turn {
   #shown = [];
   #runs = [];
 
+  get pass() {
+    return this.#pass;
+  }
+
   nextPass() {
     this.#pass++;
     this.#streamId = null;
