@@ -1,4 +1,5 @@
 # Every target works alone in a fresh clone. It needs only Python 3.11 or later, and make.
+# `lint` and `test-all` also need Node.js and npm.
 PYTHON ?= python3
 PORT ?= 8000
 VENV ?= .venv
@@ -18,15 +19,17 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(PYTEST_IN_PARALLEL) -m "not slow" $(ARGS)
 
-test-all: $(VENV)/.test
+test-all: $(VENV)/.test node_modules/.installed
 	$(PYTEST_IN_PARALLEL) $(ARGS)
 
 test-install: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 tests/install $(ARGS)
 
-lint: $(VENV)/.test $(VENV)/.lint
+lint: $(VENV)/.test $(VENV)/.lint node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	node_modules/.bin/eslint --max-warnings 0 .
+	node_modules/.bin/tsc
 	$(BIN)/mypy
 	$(BIN)/python manage.py makemigrations --check --dry-run
 
@@ -45,6 +48,11 @@ bench: $(VENV)/.test
 # Installs the extra of that name.
 $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(INSTALL_PACKAGES) --quiet --editable ".[$*]"
+	@touch $@
+
+node_modules/.installed: package.json
+	@command -v npm >/dev/null || { echo "Node.js and npm are needed for this target." >&2; exit 1; }
+	npm install --include=dev --ignore-scripts --prefer-offline --no-audit --no-fund --loglevel=error
 	@touch $@
 
 $(BIN)/pip:

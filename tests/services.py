@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.servers import free_port
+from tests.servers import ROOT, free_port
 
 PUBSUB_LAYER = "channels_redis.pubsub.RedisPubSubChannelLayer"
 CORE_LAYER = "channels_redis.core.RedisChannelLayer"
@@ -44,6 +44,11 @@ def driver(module, package):
     if importlib.util.find_spec(module) is None:
         missing(f"{module} is not installed (pip install {package})")
     return importlib.import_module(module)
+
+
+def node_module(name):
+    path = ROOT / "node_modules" / name
+    return path if path.exists() else missing(f"{path} is not installed (npm install)")
 
 
 class Service:
