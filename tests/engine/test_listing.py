@@ -37,6 +37,16 @@ async def make_app(storage):
     await stop_workers(grace=0)
 
 
+@pytest.fixture
+def ada():
+    return User.objects.create_user("ada")
+
+
+@pytest.fixture
+def bob():
+    return User.objects.create_user("bob")
+
+
 def tab(app, user=None, token=None, **hello):
     extensions = ["receipts", "conversations", "heartbeat"]
     return AsyncChat(app, user=user, token=token, hello={"extensions": extensions, **hello})
@@ -63,8 +73,8 @@ async def titles(app, ids=None, **who):
 
 
 @pytest.mark.every_database
-async def test_a_user_sees_their_own_conversations_and_for_whom_each_waits(make_app):
-    app, ada, bob = make_app(), *[await User.objects.acreate(username=name) for name in ("ada", "bob")]
+async def test_a_user_sees_their_own_conversations_and_for_whom_each_waits(make_app, ada, bob):
+    app = make_app()
     began = time.time() * 1000 - 1000
     ids = [await begin(app, text, user=ada) for text in ("hi", "customer", "manager", "event", "person")]
     await begin(app, "Bob's", user=bob)
@@ -103,8 +113,8 @@ async def test_a_token_lists_only_within_its_tenant(make_app):
     assert await titles(app, token="acme") == ["at Acme"]
 
 
-async def test_a_conversation_is_unread_until_a_client_reports_its_last_frame(make_app):
-    app, ada = make_app(), await User.objects.acreate(username="ada")
+async def test_a_conversation_is_unread_until_a_client_reports_its_last_frame(make_app, ada):
+    app = make_app()
     id = await app.astart(ada)
     assert await titles(app, user=ada) == []
     await app.apost(id, "Your parcel is late.")
@@ -118,9 +128,9 @@ async def test_a_conversation_is_unread_until_a_client_reports_its_last_frame(ma
         assert (await listed(chat))[0]["unread"]
 
 
-async def test_newer_conversations_do_not_crowd_out_one_that_waits(make_app, monkeypatch):
+async def test_newer_conversations_do_not_crowd_out_one_that_waits(make_app, ada, monkeypatch):
     monkeypatch.setattr(listing, "MAX_LISTED", 2)
-    app, ada = make_app(), await User.objects.acreate(username="ada")
+    app = make_app()
     for text in "manager", "older", "newer":
         await begin(app, text, user=ada)
     assert await titles(app, user=ada) == ["newer", "manager"]

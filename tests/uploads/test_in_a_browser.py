@@ -26,7 +26,7 @@ CUSTOMER = """async (bytes) => {
     const { url, ticket } = await ask({ type: "upload_ticket" }, "upload_ticket");
     const headers = { "Mekik-Ticket": ticket };
     const files = [];
-    for (const [name, content] of [["Riss im Gehäuse.png", new Uint8Array(bytes)], ["bill.pdf", "%PDF-1.4"]]) {
+    for (const [name, content] of [["Riss im Gehäuse.png", new Uint8Array(bytes)], ["bill.pdf", "%PDF-"]]) {
         const body = new FormData();
         body.append("file", new File([content], name));
         files.push((await (await fetch(url, { method: "POST", headers, body })).json()).id);
