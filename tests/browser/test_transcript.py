@@ -32,6 +32,14 @@ async def double_click_slowly(page, target, between):
     await page.mouse.up(click_count=2)
 
 
+async def second_tab(page, url):
+    tab = await page.context.new_page()
+    await visit(tab, url)
+    # A click in a tab that is in the background takes seconds.
+    await page.bring_to_front()
+    return tab
+
+
 async def reconnect(page):
     await page.locator("mekik-chat").evaluate("({client}) => client.connect()")
     await expect(page.locator(".status")).to_have_text("Online")
@@ -73,8 +81,7 @@ async def test_a_tab_whose_answer_lost_says_what_was_decided(page, daphne):
     await visit(page, daphne.url + STOPPABLE)
     await say(page, "refund, stop at the reply")
     await expect(button(page, "Approve")).to_be_visible()
-    slow = await page.context.new_page()
-    await visit(slow, daphne.url + STOPPABLE)
+    slow = await second_tab(page, page.url)
     await slow.evaluate(
         """() => {
             const { send } = WebSocket.prototype;
@@ -87,7 +94,7 @@ async def test_a_tab_whose_answer_lost_says_what_was_decided(page, daphne):
             });
         }"""
     )
-    await button(slow, "Reject").click()
+    await button(slow, "Reject").press("Enter")
     await expect(slow.locator(".outcome")).to_have_text("Sending your answer…")
     await button(page, "Approve").click()
     await expect(slow.locator(".bubble").last).to_contain_text("refunded")
@@ -149,8 +156,7 @@ async def test_a_rating_follows_what_the_server_accepted(page, daphne):
         page.locator(".star.lit"),
         page.get_by_text("Thank you for the rating!").and_(page.locator(".bubble p")),
     )
-    other = await page.context.new_page()
-    await visit(other, daphne.url + STOREFRONT)
+    other = await second_tab(page, page.url)
     await double_click_slowly(page, button(page, "4 of 5 stars"), expect(thanks).to_be_visible)
     await expect(other.locator(".star.lit")).to_have_count(4)
 
@@ -274,8 +280,7 @@ async def test_the_order_form_names_what_is_ordered_wants_a_name_and_can_be_canc
 async def test_a_messages_files_are_shown_live_in_another_tab_and_after_a_reload(page, daphne):
     await visit(page, daphne.url)
     photo = await page.screenshot(clip={"x": 0, "y": 0, "width": 120, "height": 80})
-    other = await page.context.new_page()
-    await visit(other, daphne.url)
+    other = await second_tab(page, page.url)
     await page.locator("input[type=file]").set_input_files(
         [
             {"name": "dent.png", "mimeType": "image/png", "buffer": photo},

@@ -3,9 +3,17 @@
 import asyncio
 from datetime import timedelta
 
-from mekik_django import mekik
+import pytest
+from langchain.agents import create_agent
+
+from mekik_django import MekikApp, mekik
+from mekik_django.agents import Tool
 from mekik_django.engine.scope import current_turn
-from mekik_django.testing import AsyncChat
+from mekik_django.engine.worker.runner import Runner
+from mekik_django.engine.worker.serving import stop_workers
+from mekik_django.stores import InMemoryStorage
+from mekik_django.testing import AsyncChat, ScriptedChatModel
+from tests.agents.support import agent_app
 from tests.servers import of_type
 
 
@@ -35,6 +43,31 @@ async def test_a_call_that_never_began_is_not_run_and_one_that_finished_is_compl
         turn = await chat.say("go")
     assert (turn.status, ran) == ("aborted", ["look"])
     assert endings(turn) == [("look", "completed", None), ("pay", "error", "before")]
+
+
+@pytest.mark.parametrize("loop", ["ours", "langchain"])
+async def test_a_models_call_that_is_stopped_as_it_is_announced_is_not_run(loop, monkeypatch):
+    ran, emit = [], Runner._emit
+
+    def refund():
+        """Refund the order."""
+        ran.append("refund")
+
+    def stop_at_the_trace(runner, event):
+        emit(runner, event)
+        if event["type"] == "custom" and event["payload"].get("$mekik") == "tool":
+            runner.abort.set()
+
+    monkeypatch.setattr(Runner, "_emit", stop_at_the_trace)
+    model = ScriptedChatModel([ScriptedChatModel.call("refund")])
+    if loop == "ours":
+        app = agent_app(model, [Tool(refund)])
+    else:
+        app = MekikApp(create_agent(model, [refund]), storage=InMemoryStorage())
+    async with AsyncChat(app) as chat:
+        turn = await chat.say("go")
+    await stop_workers(grace=0)
+    assert (turn.status, endings(turn), ran) == ("aborted", [("refund", "error", "before")], [])
 
 
 async def test_a_call_that_ran_before_the_pause_is_not_called_not_run(make_app):

@@ -112,9 +112,10 @@ export class Pause {
     else if (list(actions).length) this.#actions = records(actions, "label");
     else this.#actions = shown && controlsIn(shown).length ? [] : defaults;
     const field = (event === ASK || isBareQuestion(this.#data)) && this.#textField(question);
+    const hasPrimary = field || shown?.querySelector(".button.primary");
     const button = ({ label, value = label }, index) =>
       h(
-        index || field ? "button.button" : "button.button.primary",
+        index || hasPrimary ? "button.button" : "button.button.primary",
         { type: "button", onclick: () => this.#press(value) },
         inOwnLanguage(label),
       );
