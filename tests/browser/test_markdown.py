@@ -1,7 +1,12 @@
 """Markdown as models write it: finished, cut off, hostile, and drawn by a page's own renderer."""
 
+import re
+
 import pytest
 from playwright.async_api import expect
+
+from tests.servers import ROOT
+from tests.services import node_module
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -60,6 +65,7 @@ LINKS = {
     f'[a][X] [x][] [x] [y] m[0][1]\n\n[x]: {URL} "T"': f"{a('a')} {a('x')} {a('x')} [y] m[0][1]",
     f"So[1][2].\n[1]: {URL}\n[2]: <{URL}2>": f"So{a('[1]')}{a('[2]', URL + '2')}.",
     f"[1]: {URL}": f"[1]: {a(URL)}",
+    f"\\[[1]({URL})\\]": f"[{a('1')}]",
     "[Note]: important": "[Note]: important",
     "www.a.test,": a("www.a.test", "https://www.a.test/") + ",",
     "a_b@c.test. **a_b@c.test** <a_b@c.test>": f"{MAIL}. <strong>{MAIL}</strong> {MAIL}",
@@ -67,6 +73,7 @@ LINKS = {
 EMPHASIS = {
     "**注意：**这是**“重点”**。": "<strong>注意：</strong>这是<strong>“重点”</strong>。",
     "**Total:**$5 or **$10**": "<strong>Total:</strong>$5 or <strong>$10</strong>",
+    "**Total: **5, Tax: **1**": "<strong>Total: </strong>5, Tax: <strong>1</strong>",
     "**7$** and **8$**": "<strong>7$</strong> and <strong>8$</strong>",
     "**a\nb** ***c***": "<strong>a\nb</strong> <em><strong>c</strong></em>",
     "*(**d**)* un**believ**able": "<em>(<strong>d</strong>)</em> un<strong>believ</strong>able",
@@ -180,3 +187,26 @@ async def test_long_runs_of_any_markup_overflow_no_stack(page, server):
         return registry.markdown(`${text}\n${text.slice(6)}`, {unfinished: true}).textContent.slice(0, 5);
     })"""
     assert await with_registry(page, draw, pieces) == ["start"] * len(pieces)
+
+
+async def test_a_pages_renderer_may_return_a_node_and_its_failure_costs_no_text(page, server, console):
+    await server.open("chat.registerMarkdown((text) => text === 'node' ? new Option(text) : text.a.b);")
+    shown = await (await show(server, ["node", "**b**"])).evaluate_all(HTML)
+    assert shown == ["<option>node</option>", "<p><strong>b</strong></p>"]
+    assert "renderer of Markdown failed" in console.pop()
+
+
+@pytest.mark.slow
+async def test_the_manuals_snippet_for_markdown_it(page, server):
+    manual = (ROOT / "docs" / "widget.md").read_text("utf-8")
+    [snippet] = re.findall(r"```js\n(import markdownit.*?)```", manual, re.DOTALL)
+    library = node_module("markdown-it/dist/browser/markdown-it.esm.min.mjs")
+    await page.route(f"**/static/vendor/{library.name}", lambda route: route.fulfill(path=library))
+    await server.open(snippet)
+    shown = await show(server, [f"# שלום\n\n![a]({URL}) {URL} <img src=x>\nb\n\n|c|\n|-:|\n|d|"])
+    await expect(shown).to_have_class("markdown custom")
+    await expect(shown.locator("h3")).to_have_css("direction", "rtl")
+    await expect(shown.locator("a[target=_blank]")).to_have_text(["a", URL])
+    await expect(shown.locator("p")).to_contain_text("<img src=x>")
+    await expect(shown.locator("td")).to_have_css("text-align", "end")
+    await expect(shown.locator("img")).to_have_count(0)

@@ -120,7 +120,7 @@ class Window:
         return json.loads((await self._call(wrapped, json.dumps(argument)))["value"])
 
     async def texts(self, selector):
-        read = """(selector) => [...document.querySelector("mekik-chat").shadowRoot.querySelectorAll(selector)]
+        read = """(css) => [...document.querySelector("mekik-chat").shadowRoot.querySelectorAll(css)]
             .filter((each) => each.checkVisibility()).map((each) => each.textContent)"""
         return await self.evaluate(read, selector)
 

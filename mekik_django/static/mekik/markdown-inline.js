@@ -30,8 +30,8 @@ const EMAIL = raw`[a-zA-Z\d][\w.+\-]{0,63}@(?:[a-zA-Z\d\-]{1,63}\.){1,8}[a-zA-Z]
 
 const FORMULAS = [
   raw`\\\((?:(?!\\\()[^]){1,2000}?\\\)`,
-  // Around plain words or a number, these are escaped brackets.
-  raw`\\\[(?![\p{L}\p{N} .,]*\\\])(?:(?!\\\[)[^]){1,2000}?\\\]`,
+  // Around plain words, a number or a link, these are escaped brackets.
+  raw`\\\[(?![\p{L}\p{N} .,]*\\\])(?:(?!\\\[|\]\((?:http|/))[^]){1,2000}?\\\]`,
   raw`(?<!\$)\$\$(?![$*])[^$]{1,2000}(?<!\*\*)\$\$`,
   // Two prices in one sentence are no formula.
   raw`(?<![\w$])\$(?![\s*)]|[\d.,]+\*\*)[^$\n\x60]{1,500}(?<![\s*(])\$(?![\w$])`,
@@ -80,7 +80,8 @@ function addressLink(address) {
 function roles(run, before, after) {
   if (run.length > 3 || (run[0] === "~" && run.length !== 2)) return {};
   let opens = /^[^\s)\]},;:]/.test(after);
-  let closes = /\S$/.test(before);
+  // Models often leave a space inside the end of a label: `**Total: **`.
+  let closes = /\S$/.test(before) || (run === "**" && before === ": ");
   if (run[0] === "_") {
     opens &&= !/[\p{L}\p{N})\]}]$/u.test(before);
     closes &&= !/^[\p{L}\p{N}{]/u.test(after);
@@ -168,7 +169,8 @@ export class Inline {
   }
 
   #marker(whole, at) {
-    const { opens, closes } = roles(whole, this.#source[at - 1] ?? "", this.#source.slice(this.#at, this.#at + 40));
+    const before = this.#source.slice(Math.max(at - 2, 0), at);
+    const { opens, closes } = roles(whole, before, this.#source.slice(this.#at, this.#at + 40));
     let run = whole;
     // One that could as well open, as in `*(**a**)*`, closes only its like.
     const fits = (open) =>
