@@ -314,4 +314,4 @@ async def test_the_examples_with_a_model_show_their_amounts(page, daphne):
     await suggestion(page, "Sales by month").click()
     await expect(page.locator("td:first-child")).to_have_text([f"2025-0{month}" for month in range(1, 7)])
     january = sum((1 + day * day % 7) * [249.9, 34, 79.5, 119, 649][day % 5] for day in range(31))
-    await expect(page.locator("td:last-child").first).to_have_text(f"${january:,.2f}")
+    await expect(page.locator("td:last-child").first).to_have_text(f"€{january:,.2f}")

@@ -81,7 +81,7 @@ async def test_sql_agent(server):
         [table] = shown(await tab.say("Which products sell best?"), "data-table")
         mixers = sum(1 + day * day % 7 for day in range(4, 180, 5))
         assert table["columns"] == ["product", "revenue"]
-        assert table["rows"][0] == ["Stand mixer", f"${mixers * 649:,.2f}"]
+        assert table["rows"][0] == ["Stand mixer", f"€{mixers * 649:,.2f}"]
         [table] = shown(await tab.say("Show every sale"), "data-table")
     assert (table["title"], len(table["rows"])) == ("All sales (first 50 rows)", 50)
 

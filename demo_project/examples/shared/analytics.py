@@ -17,7 +17,7 @@ PROMPT = (
     "The user sees each result as a table, so sum it up in a sentence instead of repeating it. "
     "List days and months in their order."
 )
-MONEY = "_usd"
+MONEY = "_eur"
 MAX_ROWS = 50
 MAX_SECONDS = 1
 MAX_COLUMNS = 20
@@ -45,7 +45,7 @@ def describe_schema() -> list[str]:
 def run_query(sql: str, title: str, ctx: mekik.Context) -> dict[str, Any]:
     """Run one SELECT, and show its first 50 rows to the user as a table with this title.
 
-    Prices are in US dollars. End the name of each column that holds money in `_usd`, and it is shown as such.
+    Prices are in euros. End the name of each column that holds money in `_eur`, and it is shown as such.
     """
     with closing(connect()) as connection:
         try:
@@ -70,7 +70,7 @@ def run_query(sql: str, title: str, ctx: mekik.Context) -> dict[str, Any]:
 def as_shown(column: str, value: Any) -> Any:
     if not (column.endswith(MONEY) and isinstance(value, int | float)):
         return value
-    return f"{'-' if value < 0 else ''}${abs(value):,.2f}"
+    return f"{'-' if value < 0 else ''}€{abs(value):,.2f}"
 
 
 def connect() -> sqlite3.Connection:

@@ -23,13 +23,13 @@ QUERIES = {
     r"delete|drop|remove": ("Deleted sales", "DELETE FROM sales"),
     r"month": (
         "Sales by month",
-        "SELECT substr(day, 1, 7) AS month, SUM(units) AS units, ROUND(SUM(units * price), 2) AS revenue_usd"
+        "SELECT substr(day, 1, 7) AS month, SUM(units) AS units, ROUND(SUM(units * price), 2) AS revenue_eur"
         " FROM sales JOIN products ON products.id = product_id GROUP BY 1 ORDER BY 1",
     ),
     r"\b(all|every)\b": ("All sales", "SELECT day, product_id, units FROM sales"),
     r"best|top|revenue": (
         "Revenue by product",
-        "SELECT name AS product, ROUND(SUM(units * price), 2) AS revenue_usd"
+        "SELECT name AS product, ROUND(SUM(units * price), 2) AS revenue_eur"
         " FROM sales JOIN products ON products.id = product_id GROUP BY 1 ORDER BY 2 DESC",
     ),
 }
@@ -83,7 +83,7 @@ def sales(messages: Messages) -> Any:
     if table["has_more_rows"]:
         return f"These are the first {len(table['rows'])} rows. Ask something narrower to see the rest."
     best = max(table["rows"], key=lambda row: row[-1])
-    return f"**{best[0]}** leads, with ${best[-1]:,.2f} in revenue."
+    return f"**{best[0]}** leads, with €{best[-1]:,.2f} in revenue."
 
 
 def weather(messages: Messages) -> Any:
