@@ -22,7 +22,9 @@ async def test_a_desk_asks_before_it_guesses(site, server, desk):
     async with server.tab(f"/ws/{desk}/") as tab:
         assert "I haven't started a refund." in reply(await tab.say(f"Please don't refund {one}"))
         assert f"You named {one} and {other}" in reply(await tab.say(f"Refund {one} and {other}"))
-        assert one in reply(await tab.say("Refund it"))
+        # The desk with no model remembers nothing.
+        expected = "I can look up an order" if desk == "refund" else f"You named {one} and {other}"
+        assert expected in reply(await tab.say("Refund it"))
         assert other in str(pause(await tab.say(f"refund {other}"))["data"])
 
 
