@@ -8,6 +8,7 @@ import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
 from tests.browser.scripted import ScriptedServer
+from tests.servers import Site
 from tests.services import missing
 
 expect.set_options(timeout=20_000)
@@ -22,6 +23,13 @@ async def browser():
         browser = await playwright.chromium.launch(executable_path=path)
         yield browser
         await browser.close()
+
+
+@pytest.fixture(scope="package")
+def shop(browser, tmp_path_factory):
+    """The demo on a real daphne. Tests share its orders, so each that refunds one has its own."""
+    with Site(tmp_path_factory.mktemp("shop"), "tests.browser.asgi:application") as site:
+        yield site.serve()
 
 
 @pytest.fixture

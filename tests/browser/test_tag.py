@@ -5,6 +5,7 @@ import re
 from html.parser import HTMLParser
 
 import pytest
+from django.conf import global_settings
 from django.template import TemplateSyntaxError, engines
 from django.utils import translation
 
@@ -55,3 +56,13 @@ def test_strings_follow_the_active_language():
         strings = json.loads(render('"/ws/"')["mekik-chat"]["strings"])
     assert strings["Waiting for staff"] == "Wartet auf unser Team"
     assert set(_STRINGS) - set(strings) == {"Online", "Offline", "Wind %(speed)s"}
+
+
+def test_a_language_without_the_widgets_catalog_gets_no_stray_words_from_djangos():
+    translated = set()
+    for language, _ in global_settings.LANGUAGES:
+        with translation.override(language):
+            element = render('"/ws/"')["mekik-chat"]
+        if "strings" in element:
+            translated.add(element["language"])
+    assert translated == {"de"}

@@ -44,6 +44,7 @@ export class Attachments {
         added.row = this.element.appendChild(this.#row(file.name, () => this.#stop(added)));
         this.#uploads.add(added);
         added.done = this.#upload(added);
+        added.row.scrollIntoView({ block: "nearest", inline: "nearest" });
       }
     }
     this.#showProblem([...refusals].join(" "));
@@ -73,7 +74,8 @@ export class Attachments {
   /** The server checks again, by the file's bytes. A browser names a type by the extension, or not at all. */
   #check({ size, type }) {
     const limits = this.#client.uploadLimits;
-    if (!limits || (type && !limits.types.some((pattern) => matches(type, pattern)))) return "file_type";
+    const isKnown = type && type !== "application/octet-stream";
+    if (!limits || (isKnown && !limits.types.some((pattern) => matches(type, pattern)))) return "file_type";
     if (size > limits.maxBytes) return "file_too_large";
     if (!size) return "file_empty";
     return this.#client.draft.files.length + this.#uploads.size >= limits.maxFiles ? "file_count" : undefined;

@@ -219,7 +219,7 @@ export class MekikChat extends HTMLElement {
     const emit = (event) => {
       const sent = this.client.sendEvent(event);
       this.#following ||= sent;
-      this.#showError(sent ? "" : t("Not connected. Try again in a moment."));
+      if (sent) this.#showError("");
       return sent;
     };
     this.#transcript = new Transcript(this.client, this.#registry, { send: (...message) => this.send(...message), emit });

@@ -80,7 +80,8 @@ export class Composer {
 
   update() {
     const { status, running, draft, uploadLimits } = this.#client;
-    const isLockedOut = status === "unauthorized";
+    // The draft may be that of a user who has logged out, until a welcome says whose it is.
+    const isLockedOut = status === "unauthorized" || (this.#input.disabled && status !== "open");
     const isStoppable = running && status === "open";
     if (!isStoppable && this.#stop.matches(":focus")) this.focus();
     this.#stop.hidden = !isStoppable;
