@@ -175,6 +175,7 @@ async def test_what_release_0_1_0_stored_opens_is_sent_and_is_listed(page, shop)
     await listed(page, ["Before the upgrade"])
 
 
+@pytest.mark.slow
 async def test_against_a_server_without_extensions_it_keeps_its_place_and_offers_no_more(page, shop):
     await page.add_init_script(ASK_FOR_NO_EXTENSIONS)
     await visit(page, shop.url)

@@ -49,6 +49,7 @@ async def test_the_enter_that_ends_a_composition_sends_nothing_and_a_double_clic
     await expect(own_messages(page)).to_have_text(["Hello", "こんにちは"])
 
 
+@pytest.mark.slow
 async def test_the_demo_is_all_english_in_a_german_browser(browser, shop):
     async with await browser.new_context(locale="de-DE") as context:
         page = await visit(await context.new_page(), shop.url)
