@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Q
 
 from mekik_django.models import Conversation, Turn
 
@@ -70,7 +70,8 @@ def _user_named(word: str) -> Q:
 
 def _saying(word: str) -> Q:
     said = _contains("request", word, _as_json, after=_INSIDE_THE_TEXT)
-    return Q(Exists(Turn.objects.filter(said, conversation=OuterRef("pk"))))
+    # Not `Exists`: PostgreSQL thinks that so costly that it spends seconds on compiling the query.
+    return Q(id__in=Turn.objects.filter(said).values("conversation_id"))
 
 
 def _contains(field: str, word: str, write: Callable[[str], str] = str, after: str = "") -> Q:
