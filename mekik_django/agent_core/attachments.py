@@ -1,51 +1,113 @@
-"""A turn's input and the files that came with it, for a framework that has its own classes for files."""
+"""How a customer's attachments reach a model, though no history or checkpoint holds their bytes.
 
-from dataclasses import dataclass
+A message has a line of text for each of its files, its *label*. Just before a request, the files that the
+labels name are read from the storage, and follow the message as content blocks.
+"""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mekik_django.agent_core.blocks import (
+    MAX_FILES,
+    READABLE,
     Block,
-    as_content,
-    bare_file,
+    Content,
+    as_blocks,
     file_block,
     in_words,
-    link_block,
-    readable,
     text_block,
 )
-from mekik_django.agent_core.files import File, name_of
-from mekik_django.engine.scope import current_turn
+from mekik_django.agent_core.files import File
+from mekik_django.agent_core.text import MAX_RESULT, as_text
+from mekik_django.engine.scope import TurnScope, current_turn
+from mekik_django.protocol.attachments import Attachment
+
+#: The files of so many of the customer's latest messages are sent, up to so many bytes in all.
+MAX_MESSAGES, MAX_BYTES = 20, 10_000_000
+#: In base64, this is the largest image that Anthropic takes.
+MAX_IMAGE_BYTES = MAX_FILES * 3 // 4
+#: More turns than those messages and their pauses are likely to take.
+_TURNS_OF_THOSE_MESSAGES = 100
+
+_LABEL = re.compile(r"^\[Attached (file-[0-9a-f]{32}): ", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Sent:
-    text: str
-    #: Each with its name.
-    files: list[tuple[str, File]]
-    #: The text, and a few words for each file. Later turns remember this.
-    words: str
+def labelled(content: Content, files: Iterable[Mapping[str, Any]]) -> Content:
+    """`files` are as a frame describes them. The labels come first, since a long text is cut at its end."""
+    labels = "\n".join(f"[Attached {file['id']}: {file['name']}]" for file in files)
+    if not labels:
+        return content
+    return f"{labels}\n{content}".strip() if isinstance(content, str) else [text_block(labels), *content]
 
 
-async def what_was_sent(input: Any) -> Sent:
-    content = as_content(input)
-    own = [text_block(each) if isinstance(each, str) else each for each in _listed(content)]
-    blocks = list(readable([*own, *await _files_of_the_task()]))
-    files = [(name_of(block) or "file", file) for block in blocks if (file := bare_file(block))]
-    return Sent(in_words([block for block in blocks if not bare_file(block)]), files, in_words([*blocks]))
+class Attached:
+    """Reads each file once, for as long as it lives."""
+
+    def __init__(self) -> None:
+        #: All that it has added to messages.
+        self.blocks: list[Block] = []
+        self._by_id: dict[str, Block] = {}
+
+    async def added_to(self, said: Sequence[Content]) -> list[Content]:
+        """The customer's messages, the oldest first, each followed by the files that it names."""
+        named = [_ids_in(content) for content in said[-MAX_MESSAGES:]]
+        newest_first = [id for ids in reversed(named) for id in ids if id not in self._by_id]
+        if newest_first and (scope := current_turn.get()):
+            await self._read(scope, list(dict.fromkeys(newest_first)))
+        with_files: list[Content] = [
+            [*as_blocks(content), *blocks] if (blocks := self._blocks_for(ids)) else content
+            for content, ids in zip(said[-MAX_MESSAGES:], named, strict=True)
+        ]
+        return [*said[:-MAX_MESSAGES], *with_files]
+
+    def _blocks_for(self, ids: Iterable[str]) -> list[Block]:
+        return [self._by_id[id] for id in ids if id in self._by_id]
+
+    async def _read(self, scope: TurnScope, ids: Sequence[str]) -> None:
+        room, failed = MAX_BYTES, await _of_failed_turns(scope)
+        for file in await scope.attachments(ids):
+            if why := _why_left_out(file, room, failed):
+                block = _left_out(file, why)
+            else:
+                block, room = await scope.call(_as_block, file), room - file.size
+            self._by_id[file.id] = block
+            self.blocks.append(block)
 
 
-def _listed(content: str | list[str | Block]) -> list[str | Block]:
-    return [content] if isinstance(content, str) else content
+def _ids_in(content: Content) -> list[str]:
+    return _LABEL.findall(in_words([block for block in as_blocks(content) if "text" in block]))
 
 
-async def _files_of_the_task() -> list[Block]:
-    """Those of the message that started the turn's A2A task."""
-    scope = current_turn.get()
-    task = scope and await scope.task()
-    parts = task.data["messages"][0]["message"]["parts"] if task else ()
-    return [
-        file_block(file["bytes"], file.get("mimeType"), file.get("name", ""))
-        if "bytes" in file
-        else link_block(file["uri"], file.get("name"), file.get("mimeType"))
-        for file in (part["file"] for part in parts if part["kind"] == "file")
-    ]
+async def _of_failed_turns(scope: TurnScope) -> set[str]:
+    """A provider may have refused one of these files, and would then refuse every later request too."""
+    turns = await scope.turns(since=1, limit=_TURNS_OF_THOSE_MESSAGES)
+    # A retry has the files of the turn that failed, and its own status counts.
+    latest = {file["id"]: turn.status for turn in turns for file in turn.request.files or ()}
+    return {id for id, status in latest.items() if status == "error"}
+
+
+def _why_left_out(file: Attachment, room: int, failed: set[str]) -> str:
+    if file.id in failed:
+        return "the reply to its message failed. Ask for it again if you need it"
+    if file.content_type not in READABLE and not File("", file.content_type).is_text:
+        return "a model cannot read it"
+    if file.size > (MAX_IMAGE_BYTES if file.content_type.startswith("image/") else MAX_BYTES):
+        return "it is too large"
+    return "later files have taken all the room" if file.size > room else ""
+
+
+def _as_block(file: Attachment) -> Block:
+    try:
+        with file.open() as opened:
+            block = file_block(b64encode(opened.read()).decode(), file.content_type, file.name)
+    except FileNotFoundError:
+        return _left_out(file, "it is lost")
+    if "text" in block:
+        return text_block(as_text(block["text"], MAX_RESULT))
+    return block if file.content_type in READABLE else _left_out(file, "a model cannot read it")
+
+
+def _left_out(file: Attachment, why: str) -> Block:
+    return text_block(f"[{file.name} ({file.id}) is left out, because {why}.]")

@@ -54,6 +54,11 @@ def as_shown(result: Any, redact: Collection[str]) -> Any:
     return [shown(result)] if bare_file(result) else shown(result)
 
 
+def as_blocks(content: Content) -> list[Block]:
+    listed = [content] if isinstance(content, str) else content
+    return [text_block(each) if isinstance(each, str) else each for each in listed]
+
+
 def in_words(content: Content) -> str:
     return content if isinstance(content, str) else "\n".join(map(_words, content))
 

@@ -1,8 +1,9 @@
 """What an agent remembers between turns.
 
 The history is a list of exchanges, `{task, turn, messages}`, in a state channel. It grows and shrinks by
-whole exchanges, so every tool call in it has its result. It holds only text: no file, and none of a model's
-thinking, which is bound to a system prompt and to earlier exchanges that the next turn may not have.
+whole exchanges, so every tool call in it has its result. It holds only text: of a file, its label, and none
+of a model's thinking, which is bound to a system prompt and to earlier exchanges that the next turn may not
+have.
 
 A turn that fails or is aborted writes no state, though its tools may have moved money. So each question and
 call is also noted with its turn as it happens, and `look_back` adds the notes that state lacks.
@@ -14,12 +15,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mekik_django.agent_core.attachments import labelled
 from mekik_django.agent_core.blocks import Content, Input, as_content, in_words
 from mekik_django.agent_core.text import as_text
 from mekik_django.engine.rules.records import TurnRecord
 from mekik_django.engine.scope import TurnScope, current_turn
 from mekik_django.ilmek import idempotency_key
 from mekik_django.mekik.context import Context
+from mekik_django.protocol.attachments import described
 from mekik_django.protocol.history import Said
 
 #: Plain text and calls, which any provider takes. `from_user`, `from_assistant` and `from_tool` make them.
@@ -69,15 +72,22 @@ class Past:
         return _bounded([*self.earlier, exchange], max_exchanges)
 
 
-async def look_back(ctx: Context, history: History | None, input: Input, key: str = "") -> Past:
-    """One step, which joins the history, the turns that were cut off since, and what the agent missed."""
+async def look_back(
+    ctx: Context, history: History | None, input: Input, key: str = "", *, files: bool = True
+) -> Past:
+    """One step, which joins the history, the turns that were cut off since, and what the agent missed.
+
+    With `files`, the input gets the labels of what the customer attached.
+    """
     content = as_content(input)
-    stored = exchanges_in(history or (), content)
+    stored = exchanges_in(history or (), input)
 
     async def read() -> dict[str, Any]:
         found: dict[str, Any] = {"lost": [], "turn": 0}
+        attached: Sequence[Mapping[str, Any]] = ()
         if scope := current_turn.get():
-            _note(ctx, input=as_text(in_words(content), MAX_NOTED), key=key)
+            attached = await scope.files() if files else ()
+            _note(ctx, input=as_text(in_words(labelled(content, attached)), MAX_NOTED), key=key)
             if history is None:
                 found["lost"] = _missed_in(await _turns_of_this_run(scope), ctx.task_id)
             elif history and isinstance(history[0], Said):
@@ -85,13 +95,16 @@ async def look_back(ctx: Context, history: History | None, input: Input, key: st
             else:
                 found = await _since(stored, scope, ctx.task_id, key)
         # A replay must give the model the same text. Blocks may be large, or hold an address that expires.
-        return {**found, "input": content} if isinstance(content, str) else found
+        if isinstance(content, str):
+            return {**found, "input": labelled(content, attached)}
+        return {**found, "files": attached} if attached else found
 
     found = await ctx.step(f"{key}:recall" if key else "recall", read)
     if refused := found.get("refused"):
-        stored = exchanges_in(history or (), content, refused)
+        stored = exchanges_in(history or (), input, refused)
     earlier = [*stored, *found["lost"]]
-    return Past(_bounded(earlier, len(earlier)), ctx.task_id, found["turn"], found.get("input", content))
+    content = found.get("input") or labelled(content, found.get("files", ()))
+    return Past(_bounded(earlier, len(earlier)), ctx.task_id, found["turn"], content)
 
 
 def exchanges_in(history: History, input: Input, refused: Collection[str] = ()) -> list[Exchange]:
@@ -107,8 +120,10 @@ def exchanges_in(history: History, input: Input, refused: Collection[str] = ()) 
     for each in said:
         if each.role == "user" or not stored:
             stored.append(_exchange("", 0, ()))
-        is_refused = each.role == "user" and as_text(each.text, MAX_NOTED) in refused
-        stored[-1]["messages"] += _heard(each.role, each.author, DECLINED if is_refused else each.text)
+        text = text_of({"text": each.text, "files": map(described, each.files)})
+        noted = {as_text(form, MAX_NOTED) for form in (text, each.text)}
+        is_refused = each.role == "user" and not noted.isdisjoint(refused)
+        stored[-1]["messages"] += _heard(each.role, each.author, DECLINED if is_refused else text)
     return stored
 
 
@@ -127,6 +142,11 @@ def from_assistant(text: str, calls: Sequence[Mapping[str, Any]] = ()) -> Messag
 def from_tool(call: Mapping[str, Any], text: str, status: str) -> Message:
     about = {"tool_call_id": call["id"], "name": call["name"], "status": status}
     return {"role": "tool", "content": as_text(text, MAX_REMEMBERED_RESULT), **about}
+
+
+def text_of(said: Mapping[str, Any]) -> str:
+    """Of a message that the agent missed, with the labels of its files."""
+    return in_words(labelled(said["text"], said.get("files", ())))
 
 
 def words_of(author: str, text: str) -> str:
@@ -221,7 +241,7 @@ def _missed_in(turns: Sequence[TurnRecord], task: str) -> list[Exchange]:
     # A retry has the request of the turn that failed, so the same entry may come twice.
     missed = {said["id"]: said for turn in turns for said in turn.request.missed or ()}
     messages = [
-        each for said in missed.values() for each in _heard(said["role"], said["author"], said["text"])
+        each for said in missed.values() for each in _heard(said["role"], said["author"], text_of(said))
     ]
     return [_exchange(task, turns[-1].number, messages)] if missed else []
 

@@ -51,6 +51,7 @@ async def run_agent(
     policy: Policy | None = None,
     skills: Offer = True,
     client_tools: Offer = True,
+    files: bool = True,
     stream: bool = True,
     max_rounds: int = 25,
     max_tool_calls: int = 25,
@@ -65,7 +66,7 @@ async def run_agent(
     """
     if max_rounds < 1:
         raise ValueError(f"max_rounds must be at least 1, not {max_rounds}")
-    memory = await recall(ctx, history, input, key=key)
+    memory = await recall(ctx, history, input, key=key, files=files)
     toolbox = await open_toolbox(ctx, tools, policy=policy, skills=skills, client_tools=client_tools, key=key)
     prefix = f"{key}:" if key else ""
     prompt = Prompt("\n\n".join(filter(None, [str(system), toolbox.prompt])), toolbox.schemas, memory)

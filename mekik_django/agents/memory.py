@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 
 from mekik_django.agent_core import memory
+from mekik_django.agent_core.attachments import Attached
 from mekik_django.agent_core.blocks import Input, in_words
 from mekik_django.agent_core.memory import MAX_EXCHANGES, NO_RESULT, Exchange, History, Message
 from mekik_django.agent_core.text import as_text
@@ -30,12 +31,27 @@ class Memory:
         return self._past.followed_by(_stored(list(replies)), max_exchanges)
 
 
-async def recall(ctx: Context, history: History | None, input: Input, *, key: str = "") -> Memory:
+async def recall(
+    ctx: Context, history: History | None, input: Input, *, key: str = "", files: bool = True
+) -> Memory:
     """Join the stored history, the turns that were cut off since, what the agent missed, and the new input.
 
     With `history=None` no earlier turn is recalled. Agents that keep separate histories need separate `key`s.
+    With `files`, the input names what the customer attached, and `ask_model` sends those files along.
     """
-    return Memory(await memory.look_back(ctx, history, input, key))
+    return Memory(await memory.look_back(ctx, history, input, key, files=files))
+
+
+async def with_files(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The messages, with the attachments that the customer's ones name."""
+    said = [message.content for message in messages if isinstance(message, HumanMessage)]
+    contents = iter(await Attached().added_to(said))
+    return [
+        message.model_copy(update={"content": next(contents)})
+        if isinstance(message, HumanMessage)
+        else message
+        for message in messages
+    ]
 
 
 def calls_as_text(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:

@@ -17,6 +17,7 @@ from mekik_django.agent_core.shapes import Api
 from mekik_django.agent_core.speech import Speech
 from mekik_django.agent_core.text import tool_name
 from mekik_django.agents.fitting import fitted_to
+from mekik_django.agents.memory import with_files
 from mekik_django.agents.thinking import PREFIX, blocks_of, with_valid_thinking
 from mekik_django.engine.errors import BudgetSpent
 from mekik_django.ilmek import Context
@@ -118,7 +119,7 @@ class Speaker:
         paused: Sequence[AIMessage],
     ) -> AIMessage:
         so_far = [_joined(paused)] if paused else []
-        fitted = fitted_to(_apis_of(model), [*convert_to_messages(messages), *so_far])
+        fitted = fitted_to(_apis_of(model), [*await with_files(convert_to_messages(messages)), *so_far])
         prompt, prefix = with_valid_thinking(list(fitted), tools)
         bound = model.bind_tools([dict(tool) for tool in tools]) if tools else model
         has_begun = any(part.text for part in paused)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from mekik_django.agent_core.memory import OPENING, words_of
+from mekik_django.agent_core.memory import OPENING, text_of, words_of
 
 _ID_PREFIX = "mekik-missed:"
 
@@ -12,7 +12,7 @@ _ID_PREFIX = "mekik-missed:"
 def as_messages(missed: Iterable[Mapping[str, str]]) -> list[BaseMessage]:
     messages: list[BaseMessage] = []
     for said in missed:
-        text = words_of(said["author"], said["text"])
+        text = words_of(said["author"], text_of(said))
         # Some providers refuse a message without text.
         if text.strip():
             kind = HumanMessage if said["role"] == "user" else AIMessage

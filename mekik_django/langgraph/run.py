@@ -172,7 +172,7 @@ class GraphRun:
                 self._speech.begin_after(await make_way(self._graph, self._outline, saver, saved, input))
             saver.stamp = {STAMP: first["id"]}
             self._mender, self._takes_input = Mender(saved), True
-            return input
+            return await saver.files.put_into(input)
         saver.stamp = {STAMP: first["id"]}
         if order is first:
             return None

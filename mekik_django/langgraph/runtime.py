@@ -13,6 +13,7 @@ from mekik_django.ilmek.rehearsal import Rehearsal
 from mekik_django.ilmek.session import new_id
 from mekik_django.langgraph.answers import resume_values
 from mekik_django.langgraph.approvals import vet_edit
+from mekik_django.langgraph.attachments import with_labels
 from mekik_django.langgraph.fit import check_nodes
 from mekik_django.langgraph.ledger import Ledger, notes_in
 from mekik_django.langgraph.missed import as_messages, opened_by_the_user
@@ -50,6 +51,7 @@ class LangGraphRuntime:
     async def start(self, input: Any, run: Run) -> Outcome:
         if input is None or isinstance(input, Command):
             raise TypeError(f"a turn's input must be a state update, not {type(input).__name__}")
+        input = with_labels(input, run.turn.request.files or ())
         input = _with_missed(input, run.turn.request.missed or (), is_first=run.turn.number == 1)
         stored = saver_for(self._graph.checkpointer, run.checkpointer.storage).serde.dumps_typed(input)
         ledger = Ledger(run, [], {})

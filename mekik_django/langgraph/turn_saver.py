@@ -25,6 +25,7 @@ from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.runtime import Run
 from mekik_django.ilmek.session import RunSync
 from mekik_django.langgraph.approvals import approvals_in
+from mekik_django.langgraph.attachments import Files
 from mekik_django.langgraph.configuration import context_values
 from mekik_django.langgraph.fit import INTERRUPT, RESUME, with_unknown_channels
 from mekik_django.langgraph.saver import DELTA_COUNTERS, DjangoSaver, Writes
@@ -92,6 +93,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         self.with_deltas: set[str] = set()
         #: By namespace, the channels' versions and values in the checkpoint that this run began from.
         self._loaded: dict[str, tuple[ChannelVersions, dict[str, Any]]] = {}
+        self.files = Files()
         self._inner = inner
         self._run = run
         # Not "nodes": a sync node holds its thread while it waits for its subgraph's checkpoints.
@@ -210,13 +212,14 @@ class TurnSaver(BaseCheckpointSaver[Any]):
 
     async def _read(self, method: str, *args: Any, **options: Any) -> Any:
         if self._shares_database:
-            return await self._run.checkpointer.storage.read(
-                partial(getattr(self._inner, method), *args, **options)
-            )
-        return await self._call(method, *args, **options)
+            read = partial(getattr(self._inner, method), *args, **options)
+            return await self.files.put_into(await self._run.checkpointer.storage.read(read))
+        return await self.files.put_into(await self._call(method, *args, **options))
 
     async def _write(self, method: str, *args: Any) -> Any:
         checkpointer = self._run.checkpointer
+        # The first is a config or a thread's id, and a config holds the whole running graph.
+        args = (args[0], *self.files.taken_from(args[1:]))
         async with self._in_order:
             if not self._shares_database:
                 await checkpointer.before_step(self._run.thread_id)

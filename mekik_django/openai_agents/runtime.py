@@ -14,8 +14,8 @@ from agents import (
 )
 from django.core.exceptions import ImproperlyConfigured
 
-from mekik_django.agent_core.attachments import Sent
 from mekik_django.agent_core.memory import Message
+from mekik_django.agent_core.sent import Sent
 from mekik_django.approvals.policy import Policies
 from mekik_django.openai_agents.agent import durable
 from mekik_django.openai_agents.model import DurableProvider
@@ -38,7 +38,7 @@ class OpenAiAgentsRuntime(AgentRuntime):
         try:
             result = await Runner.run(
                 durable(self._agent, Policies()),
-                [*_items(prompt.earlier), {"role": "user", "content": _content(prompt.sent)}],
+                list(_items(prompt.messages)),
                 context=prompt.context,
                 max_turns=prompt.max_rounds,
                 run_config=config,
@@ -55,8 +55,11 @@ class OpenAiAgentsRuntime(AgentRuntime):
         return result.final_output
 
 
-def _items(earlier: Sequence[Message]) -> Iterator[Any]:
-    for message in earlier:
+def _items(messages: Sequence[Message | Sent]) -> Iterator[Any]:
+    for message in messages:
+        if isinstance(message, Sent):
+            yield {"role": "user", "content": _content(message)}
+            continue
         text = message["content"]
         if message["role"] == "tool":
             yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": text}

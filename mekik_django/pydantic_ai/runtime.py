@@ -20,6 +20,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from mekik_django.agent_core.memory import Message
+from mekik_django.agent_core.sent import Sent
 from mekik_django.approvals.approval import Rule
 from mekik_django.approvals.policy import Policies, Policy
 from mekik_django.pydantic_ai.durability import Durability
@@ -67,13 +68,12 @@ class PydanticAiRuntime(AgentRuntime):
         self._agent = DurableAgent(agent, Policies())
 
     async def answer(self, prompt: Prompt) -> Any:
-        files = [
-            BinaryContent(file.decoded() or b"", media_type=file.mime_type) for _, file in prompt.sent.files
-        ]
+        *earlier, sent = prompt.messages
+        assert isinstance(sent, Sent)
         try:
             result = await self._agent.run(
-                [prompt.sent.text, *files] if files else prompt.sent.text,
-                message_history=list(_messages(prompt.earlier)),
+                _content(sent),
+                message_history=list(_messages(earlier)),
                 deps=prompt.context,
                 conversation_id=prompt.conversation_id,
                 usage_limits=UsageLimits(request_limit=prompt.max_rounds),
@@ -88,16 +88,21 @@ class PydanticAiRuntime(AgentRuntime):
         return result.output
 
 
-def _messages(earlier: Sequence[Message]) -> Iterator[ModelMessage]:
+def _messages(earlier: Sequence[Message | Sent]) -> Iterator[ModelMessage]:
     for message in earlier:
-        text = message["content"]
-        if message["role"] == "user":
-            yield ModelRequest([UserPromptPart(text)])
+        if isinstance(message, Sent):
+            yield ModelRequest([UserPromptPart(_content(message))])
         elif message["role"] == "tool":
-            yield ModelRequest([ToolReturnPart(message["name"], text, message["tool_call_id"])])
+            yield ModelRequest([ToolReturnPart(message["name"], message["content"], message["tool_call_id"])])
         else:
+            text = message["content"]
             calls = [ToolCallPart(call["name"], call["args"], call["id"]) for call in message["tool_calls"]]
             yield ModelResponse([TextPart(text), *calls] if text else calls)
+
+
+def _content(sent: Sent) -> str | list[str | BinaryContent]:
+    files = [BinaryContent(file.decoded() or b"", media_type=file.mime_type) for _, file in sent.files]
+    return [sent.text, *files] if files else sent.text
 
 
 def _leaves(agent: AnyAgent) -> list[AbstractToolset[Any]]:

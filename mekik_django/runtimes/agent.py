@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mekik_django.agent_core.attachments import Sent, what_was_sent
+from mekik_django.agent_core.attachments import Attached
 from mekik_django.agent_core.blocks import as_shown
 from mekik_django.agent_core.endings import GAVE_UP
-from mekik_django.agent_core.memory import Message, from_assistant, look_back
+from mekik_django.agent_core.memory import Message, Past, from_assistant, look_back
 from mekik_django.agent_core.run import AgentRun, require_calls_replayed
+from mekik_django.agent_core.sent import Sent, what_was_sent
 from mekik_django.agent_core.speech import Speech
 from mekik_django.engine.errors import BudgetSpent
 from mekik_django.ilmek import Context, Graph, channel
@@ -23,8 +24,8 @@ class OutOfRounds(Exception):
 
 @dataclass(frozen=True)
 class Prompt:
-    earlier: Sequence[Message]
-    sent: Sent
+    #: The conversation, which ends with the customer's new message.
+    messages: Sequence[Message | Sent]
     conversation_id: str
     #: What the app's `context=` returned.
     context: Any
@@ -43,15 +44,14 @@ class AgentRuntime(OneNodeRuntime, ABC):
 
     async def _node(self, state: Any, ctx: Context) -> dict[str, Any]:
         use_graph_pool()
-        sent = await what_was_sent(state["input"])
-        past = await look_back(ctx, state["history"], sent.words)
+        past = await look_back(ctx, state["history"], await what_was_sent(state["input"]))
 
         async def limit() -> int:
             return ctx.remaining_steps
 
         # A replay under a lower limit, as a rehearsal is, would give up before it came to its question.
         max_rounds = await ctx.step("max_rounds", limit)
-        prompt = Prompt(past.messages, sent, ctx.thread_id, ctx.meta.get("mekik"), max_rounds)
+        prompt = Prompt(await _with_files(past), ctx.thread_id, ctx.meta.get("mekik"), max_rounds)
         with AgentRun(Speech(ctx)) as run:
             try:
                 output = await self.answer(prompt)
@@ -68,6 +68,12 @@ class AgentRuntime(OneNodeRuntime, ABC):
             run.messages.append(from_assistant(reply))
         reply = None if reply and _ends_with(run.shown, reply) else reply
         return {"output": output, "reply": reply, "history": past.followed_by(run.messages)}
+
+
+async def _with_files(past: Past) -> list[Message | Sent]:
+    messages = [*past.messages, {"role": "user", "content": past.input}]
+    said = iter(await Attached().added_to([each["content"] for each in messages if each["role"] == "user"]))
+    return [Sent.of(next(said)) if each["role"] == "user" else each for each in messages]
 
 
 def _ends_with(text: str, end: str) -> bool:

@@ -1,0 +1,97 @@
+"""A graph's messages have the customer's files while it runs, and only their labels in a checkpoint.
+
+Nothing comes between a node and its model, so the files go into whatever is loaded from the checkpointer, and
+come out of whatever is written to it.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
+from langgraph.types import Send
+from pydantic import BaseModel
+
+from mekik_django.agent_core.attachments import Attached, labelled
+
+
+def with_labels(input: Any, files: Sequence[Mapping[str, Any]]) -> Any:
+    """A turn's input, whose last message names these files. An input without messages stays as it is."""
+    if files and isinstance(input, Mapping) and "messages" in input:
+        own = input["messages"]
+        return {
+            **input,
+            "messages": with_labels(convert_to_messages(own if isinstance(own, list) else [own]), files),
+        }
+    if files and isinstance(input, list) and input and isinstance(last := input[-1], HumanMessage):
+        return [*input[:-1], last.model_copy(update={"content": labelled(last.content, files)})]
+    return input
+
+
+class Files:
+    """Those of one run."""
+
+    def __init__(self) -> None:
+        self._attached = Attached()
+
+    async def put_into(self, loaded: Any) -> Any:
+        said: dict[int, HumanMessage] = {}
+
+        def note(message: BaseMessage) -> BaseMessage:
+            return said.setdefault(id(message), message) if isinstance(message, HumanMessage) else message
+
+        _changed(loaded, note)
+        contents = dict(
+            zip(said, await self._attached.added_to([m.content for m in said.values()]), strict=True)
+        )
+        if not self._attached.blocks:
+            return loaded
+        return _changed(loaded, lambda message: _with(message, contents.get(id(message), message.content)))
+
+    def taken_from(self, value: Any) -> Any:
+        if not (blocks := self._attached.blocks):
+            return value
+        return _changed(
+            value, lambda message: _with(message, _changed(message.content, copy, blocks)), blocks
+        )
+
+
+def _with(message: BaseMessage, content: Any) -> BaseMessage:
+    return message if content is message.content else message.model_copy(update={"content": content})
+
+
+def _changed(value: Any, change: Callable[[BaseMessage], BaseMessage], dropped: Sequence[Any] = ()) -> Any:
+    """`value` with each message changed, and `dropped` taken out of lists. It copies only what differs."""
+    if isinstance(value, BaseMessage):
+        return change(value)
+    if isinstance(value, list | tuple | deque):
+        items = [
+            _changed(item, change, dropped) for item in value if type(item) is not dict or item not in dropped
+        ]
+        if len(items) == len(value) and all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    parts = _parts_of(value)
+    differing = {
+        name: new for name, old in parts.items() if (new := _changed(old, change, dropped)) is not old
+    }
+    if not differing:
+        return value
+    value = copy(value)
+    for name, new in differing.items():
+        (dict.__setitem__ if isinstance(value, dict) else object.__setattr__)(value, name, new)
+    return value
+
+
+def _parts_of(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, Send):
+        return {"arg": value.arg}
+    if isinstance(value, BaseModel):
+        return vars(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    return {}
