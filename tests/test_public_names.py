@@ -14,9 +14,9 @@ NAMES = {
         MekikApp mekik
     """,
     "mekik_django.mekik": """
-        ClientToolError Component ComponentEvent ComponentType Context ConversationInfo Decision MessageType
-        Mount Said Skill SkillError SkillSource TurnInfo UserError action aload_skill approve ask
-        askill_resource askills askills_prompt call_client_tool choose client_tools decide event genui
+        Attachment ClientToolError Component ComponentEvent ComponentType Context ConversationInfo Decision
+        MessageType Mount Said Skill SkillError SkillSource TurnInfo UserError action aload_skill approve ask
+        askill_resource askills askills_prompt call_client_tool choose client_tools decide event files genui
         get_context hand_off history idempotency_key is_approved load_skill message messages mount on_event
         skill_resource skills skills_prompt sleep stream_text text tool ui user wait_for
     """,
@@ -62,8 +62,8 @@ NAMES = {
         A2aTaskAdmin ConversationAdmin InterruptAdmin OutboxEntryAdmin
     """,
     "mekik_django.models": """
-        A2aTask Checkpoint Conversation FrameBatch Interrupt JournalEntry LangGraphCheckpoint LangGraphItem
-        LangGraphWrite MailboxEntry OutboxEntry TokenUsage Turn Vote
+        A2aTask Attachment Checkpoint Conversation FrameBatch Interrupt JournalEntry LangGraphCheckpoint
+        LangGraphItem LangGraphWrite MailboxEntry OutboxEntry TokenUsage Turn Vote
     """,
     "mekik_django.stores": """
         InMemoryStorage OrmStorage
@@ -82,6 +82,9 @@ NAMES = {
     """,
     "mekik_django.usage": """
         Budget BudgetSpent
+    """,
+    "mekik_django.uploads": """
+        Uploads upload_urls
     """,
     "mekik_django.a2a": """
         File Message a2a_urls artifact messages reject reply_as_message
@@ -108,7 +111,7 @@ NAMES = {
 }
 APP_OPTIONS = """
     graph name input reply context accept_client_meta greeting authenticator components on_genui_event
-    client_tools skills client_skills recursion_limit storage backplane when_busy budget
+    client_tools skills client_skills recursion_limit storage backplane when_busy budget uploads
 """
 APP_METHODS = """
     aabort aanswer abort acancel adeliver ahand_back answer apost asend astart atake_over awithdraw cancel
@@ -119,7 +122,7 @@ SETTINGS = """
     KEEP_CHECKPOINTS RECHECK_SECONDS RECHECK_TOKENS MAX_FRAME_BYTES MAX_DEPTH FRAMES_PER_SECOND
     TURNS_PER_MINUTE CONVERSATIONS_PER_MINUTE SOCKETS_PER_CONVERSATION FIRST_FRAME_SECONDS STALL_SECONDS
     MAX_TURN_SECONDS KEEP_DECISIONS STRICT_ANSWERS STAFF_TENANTS EVENT_HANDLERS QUERY_SECONDS
-    TURNS_PER_CALLER TURNS_PER_PROCESS
+    TURNS_PER_CALLER TURNS_PER_PROCESS UPLOADS_PER_MINUTE
 """
 COMMANDS = "mekik_check_paused mekik_export mekik_prune mekik_replay_fixtures mekik_worker"
 

@@ -34,7 +34,7 @@ EXAMPLES = [
         "refund",
         "Refund desk",
         "Looks an order up, asks for approval and refunds it once. Above 500 EUR, a manager decides.",
-        ["Refund ORD-42", "Refund ORD-77", "I want a person", "Hello"],
+        ["Refund ORD-42", "Refund ORD-77", "ORD-78 came broken", "I want a person", "Hello"],
     ),
     Example(
         "storefront",
