@@ -75,6 +75,24 @@ async def test_one_card_may_answer_again_and_again_and_in_a_later_request(make_a
         assert (await tap(chat, card, 4)).reply == "7"
 
 
+async def test_an_event_that_names_no_component_goes_by_those_of_its_stream(make_app):
+    async def shop(state, ctx):
+        mekik.mount(ctx, "card", {})
+        first = await mekik.on_event(ctx, "rate")
+        mekik.ui(ctx, "total", {"sum": first})
+        second = await mekik.on_event(ctx, "rate")
+        mekik.ui(ctx, "card", {"parcel": "b"})
+        return {"reply": str([first, second, await mekik.on_event(ctx, "rate")])}
+
+    async with AsyncChat(make_app(shop)) as chat:
+        card = stream_of(await chat.say("go"))
+        await tap(chat, card, 1, component=None)
+        turn = await tap(chat, card, 2, component=None)
+        assert turn.status == "interrupted"
+        assert (await tap(chat, card, 3, component=None)).status == "not_interrupted"
+        assert (await tap(chat, stream_of(turn), 4, component=None)).reply == "[1, 2, 4]"
+
+
 async def test_the_ui_of_a_pause_answers_that_pause_alone(make_app):
     async def left(state, ctx):
         mekik.text(ctx, f"left {await mekik.on_event(ctx, 'rate', ui={'component': 'card'}, payload='left')}")

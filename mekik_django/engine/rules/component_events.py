@@ -51,7 +51,7 @@ def _is_stale(event: GenuiEvent, newest_first: Iterable[Frame]) -> bool:
                 return event.stream_id in closed
             case {"type": "interrupt", "id": id, "data": {"event": event.event_type}} if id in closed:
                 if not was_found:
-                    successors = {each for each in newer if event.component in (None, each.name)}
+                    successors = set(newer)
         if not (found := _component_in(frame)):
             continue
         source, shown = found
@@ -61,7 +61,8 @@ def _is_stale(event: GenuiEvent, newest_first: Iterable[Frame]) -> bool:
         was_found = True
         # A node that resumes shows its components again, and those are no successors of themselves.
         successors.discard(shown)
-        if is_of_an_earlier_request or not successors:
+        name = event.component or shown.name
+        if is_of_an_earlier_request or all(each.name != name for each in successors):
             return is_of_an_earlier_request
     return was_found
 
