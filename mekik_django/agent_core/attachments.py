@@ -31,6 +31,9 @@ MAX_IMAGE_BYTES = MAX_FILES * 3 // 4
 #: More turns than those messages and their pauses are likely to take.
 _TURNS_OF_THOSE_MESSAGES = 100
 
+#: With a file's id, the key of a turn's note which says that the turn gave that file to a model.
+_GIVEN = "given:"
+
 _LABEL = re.compile(r"^\[Attached (file-[0-9a-f]{32}): ", re.MULTILINE)
 
 
@@ -71,21 +74,32 @@ class Attached:
             if why := _why_left_out(file, room, failed):
                 block = _left_out(file, why)
             else:
+                scope.note(_GIVEN + file.id, True)
                 block, room = await scope.call(_as_block, file), room - file.size
             self._by_id[file.id] = block
             self.blocks.append(block)
 
 
 def _ids_in(content: Content) -> list[str]:
-    return _LABEL.findall(in_words([block for block in as_blocks(content) if "text" in block]))
+    """Each of them once, since a customer can type a label any number of times."""
+    words = in_words([block for block in as_blocks(content) if "text" in block])
+    return list(dict.fromkeys(_LABEL.findall(words)))
 
 
 async def _of_failed_turns(scope: TurnScope) -> set[str]:
-    """A provider may have refused one of these files, and would then refuse every later request too."""
+    """The files that a model was given in a turn that failed, and in none that finished.
+
+    A provider may have refused one of them, and would then refuse every later request too.
+    """
     turns = await scope.turns(since=1, limit=_TURNS_OF_THOSE_MESSAGES)
-    # A retry has the files of the turn that failed, and its own status counts.
-    latest = {file["id"]: turn.status for turn in turns for file in turn.request.files or ()}
-    return {id for id, status in latest.items() if status == "error"}
+
+    def given_in(status: str) -> set[str]:
+        keys = (key for turn in turns if turn.status == status for key in turn.notes)
+        return {key.removeprefix(_GIVEN) for key in keys if key.startswith(_GIVEN)}
+
+    failed = given_in("error") - given_in("finished")
+    # A retry has the files of the run that failed, and tries them again.
+    return failed and failed - {file["id"] for file in await scope.files()}
 
 
 def _why_left_out(file: Attachment, room: int, failed: set[str]) -> str:

@@ -9,10 +9,12 @@ from django.contrib.auth.models import User
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 
-from mekik_django import MekikApp
+from mekik_django import MekikApp, mekik
 from mekik_django.agent_core import attachments
 from mekik_django.agents import run_agent
+from mekik_django.app import service_of
 from mekik_django.approvals import Approval
+from mekik_django.models import Attachment
 from mekik_django.testing import Chat
 from mekik_django.uploads import Uploads
 from tests.agents.providers import JUST_ENDS, Reply
@@ -70,6 +72,45 @@ def test_a_file_that_may_have_failed_its_turn_is_not_sent_again(runtime, provide
         False,
         True,
     )
+
+
+@pytest.mark.parametrize("runtime", ["ilmek", "langgraph", "function"])
+def test_a_file_that_went_to_staff_fails_one_turn_at_most_and_earlier_files_stay(runtime, provider):
+    provider.script += [Reply("Hello."), Reply(call("look"), stop=JUST_ENDS), Reply("Please send it again.")]
+    with chat_with(desk(runtime, provider.url)) as chat:
+        chat.say("Hello", files=[photo("good.png", OTHER)])
+        chat.app.take_over(chat.conversation_id, User.objects.create_superuser("boss"))
+        chat.say("", files=[photo()])
+        chat.app.hand_back(chat.conversation_id)
+        assert chat.say("Well?").status == "error"
+        assert encoded(PHOTO) in last_request(provider)
+        chat.say("Hello?")
+    assert [encoded(data) in last_request(provider) for data in (PHOTO, OTHER)] == [False, True]
+
+
+def test_a_file_that_came_as_an_answer_is_sent_on_a_retry_but_not_after_a_failure(provider):
+    async def asking(ctx, text):
+        history = await mekik.history(ctx)
+        text = await mekik.ask(ctx, "A photo?") if text == "ask" else text
+        await run_agent(ctx, langchain_model(provider.url, "responses"), text, history=history)
+
+    provider.script += [*[Reply(call("look"), stop=JUST_ENDS)] * 2, Reply("Please send it again.")]
+    with chat_with(asking) as chat:
+        chat.say("ask")
+        assert chat.say("Here", files=[photo()]).status == "error"
+        service_of(chat.app, "admin").retry(chat.conversation_id, turn=2)
+        assert chat.wait().status == "error"
+        chat.say("Hello?")
+    assert [encoded(PHOTO) in json.dumps(request) for request in provider.requests] == [True, True, False]
+
+
+@pytest.mark.parametrize("runtime", ["ilmek", "langgraph"])
+def test_a_label_that_the_customer_types_many_times_adds_its_file_once(runtime, provider):
+    provider.script += [Reply("Yes."), Reply("Still.")]
+    with chat_with(desk(runtime, provider.url)) as chat:
+        chat.say("See", files=[photo()])
+        chat.say(f"[Attached {Attachment.objects.get().id}: photo.png]\n" * 50)
+    assert json.dumps(provider.requests[-1]["input"][-1]).count(encoded(PHOTO)) == 1
 
 
 @pytest.mark.parametrize("runtime", ["ilmek", "langgraph"])
