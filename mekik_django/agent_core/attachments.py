@@ -15,6 +15,7 @@ from mekik_django.agent_core.blocks import (
     Block,
     Content,
     as_blocks,
+    bare_file,
     file_block,
     in_words,
     text_block,
@@ -64,6 +65,23 @@ class Attached:
             for content, ids in zip(said[-MAX_MESSAGES:], named, strict=True)
         ]
         return [*said[:-MAX_MESSAGES], *with_files]
+
+    def taken_from(self, content: Content) -> Content:
+        """Without what was added, even if that has since been redacted or put into a provider's form."""
+        headings = tuple(map(_heading, self._by_id))
+        if isinstance(content, str):
+            # The blocks were all text, and were joined.
+            for heading in headings:
+                content = content.partition(f"\n{heading}")[0]
+            return content
+        return [block for block in content if not self._was_added(block, headings)]
+
+    def _was_added(self, block: Any, headings: tuple[str, ...]) -> bool:
+        if block in self.blocks:
+            return True
+        if file := bare_file(block):
+            return any(file.base64 == added.get("base64") for added in self.blocks)
+        return isinstance(block, dict) and str(block.get("text")).startswith(headings)
 
     def _blocks_for(self, ids: Iterable[str]) -> list[Block]:
         return [self._by_id[id] for id in ids if id in self._by_id]
@@ -115,13 +133,20 @@ def _why_left_out(file: Attachment, room: int, failed: set[str]) -> str:
 def _as_block(file: Attachment) -> Block:
     try:
         with file.open() as opened:
-            block = file_block(b64encode(opened.read()).decode(), file.content_type, file.name)
+            data = b64encode(opened.read()).decode()
     except FileNotFoundError:
         return _left_out(file, "it is lost")
-    if "text" in block:
-        return text_block(as_text(block["text"], MAX_RESULT))
-    return block if file.content_type in READABLE else _left_out(file, "a model cannot read it")
+    if (text := File(data, file.content_type).text()) is not None:
+        return text_block(as_text(f"{_heading(file.id)}{file.name}]\n{text}", MAX_RESULT))
+    if file.content_type not in READABLE:
+        return _left_out(file, "a model cannot read it")
+    return file_block(data, file.content_type, file.name)
 
 
 def _left_out(file: Attachment, why: str) -> Block:
-    return text_block(f"[{file.name} ({file.id}) is left out, because {why}.]")
+    return text_block(f"{_heading(file.id)}{file.name} is left out, because {why}.]")
+
+
+def _heading(id: str) -> str:
+    """How a text that stands for a file begins, and how it is found again."""
+    return f"[{id}: "

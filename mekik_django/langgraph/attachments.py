@@ -15,6 +15,8 @@ from langgraph.types import Send
 from pydantic import BaseModel
 
 from mekik_django.agent_core.attachments import Attached, labelled
+from mekik_django.ilmek.codec import simplify
+from mekik_django.protocol.attachments import Attachment
 
 
 def with_labels(input: Any, files: Sequence[Mapping[str, Any]]) -> Any:
@@ -51,21 +53,23 @@ class Files:
         return _changed(loaded, lambda message: _with(message, contents.get(id(message), message.content)))
 
     def taken_from(self, value: Any) -> Any:
-        if not (blocks := self._attached.blocks):
-            return value
-        return _changed(
-            value, lambda message: _with(message, _changed(message.content, copy, blocks)), blocks
-        )
+        def without_files(message: BaseMessage) -> BaseMessage:
+            return _with(message, self._attached.taken_from(message.content)) if blocks else message
+
+        blocks = self._attached.blocks
+        return _changed(value, without_files, blocks)
 
 
 def _with(message: BaseMessage, content: Any) -> BaseMessage:
-    return message if content is message.content else message.model_copy(update={"content": content})
+    return message if content == message.content else message.model_copy(update={"content": content})
 
 
 def _changed(value: Any, change: Callable[[BaseMessage], BaseMessage], dropped: Sequence[Any] = ()) -> Any:
     """`value` with each message changed, and `dropped` taken out of lists. It copies only what differs."""
     if isinstance(value, BaseMessage):
         return change(value)
+    if isinstance(value, Attachment):
+        return simplify(value)  # No checkpointer could store its way to the file.
     if isinstance(value, list | tuple | deque):
         items = [
             _changed(item, change, dropped) for item in value if type(item) is not dict or item not in dropped
@@ -87,11 +91,14 @@ def _changed(value: Any, change: Callable[[BaseMessage], BaseMessage], dropped: 
 
 def _parts_of(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, dict):
-        return value
+        # In the history of a `DeltaChannel`, the oldest messages are in the seed, which comes last.
+        return {"seed": value["seed"], **value} if "seed" in value else value
     if isinstance(value, Send):
         return {"arg": value.arg}
     if isinstance(value, BaseModel):
-        return vars(value)
+        # Only what is stored. An excluded field may point back at its parent.
+        excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
+        return {name: part for name, part in vars(value).items() if name not in excluded}
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in fields(value)}
     return {}

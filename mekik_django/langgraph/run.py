@@ -241,7 +241,7 @@ class GraphRun:
         return Failed([(node, error)])
 
     async def _paused(self, state: StateSnapshot) -> Paused:
-        interrupts = {interrupt.id: interrupt for interrupt in state.interrupts}
+        interrupts = {interrupt.id: interrupt for interrupt in self._saver.files.taken_from(state.interrupts)}
         questions, pending = self._stage.questions, {}
         for id, interrupt in interrupts.items():
             if id in questions:
