@@ -4,6 +4,7 @@ A message has a line of text for each of its files, its *label*. Just before a r
 labels name are read from the storage, and follow the message as content blocks.
 """
 
+import logging
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,6 +25,8 @@ from mekik_django.agent_core.files import File
 from mekik_django.agent_core.text import MAX_RESULT, as_text
 from mekik_django.engine.scope import TurnScope, current_turn
 from mekik_django.protocol.attachments import Attachment
+
+logger = logging.getLogger("mekik_django")
 
 #: The files of so many of the customer's latest messages are sent, up to so many bytes in all.
 MAX_MESSAGES, MAX_BYTES = 20, 10_000_000
@@ -136,6 +139,10 @@ def _as_block(file: Attachment) -> Block:
             data = b64encode(opened.read()).decode()
     except FileNotFoundError:
         return _left_out(file, "it is lost")
+    except Exception:
+        # Each storage has its own errors. One old file must not fail every later turn.
+        logger.exception("The attachment %s could not be read from its storage", file.id)
+        return _left_out(file, "it cannot be read now")
     if (text := File(data, file.content_type).text()) is not None:
         return text_block(as_text(f"{_heading(file.id)}{file.name}]\n{text}", MAX_RESULT))
     if file.content_type not in READABLE:

@@ -6,6 +6,7 @@ from base64 import b64encode
 
 import pytest
 from django.contrib.auth.models import User
+from django.core.files.storage import FileSystemStorage
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 
@@ -160,3 +161,19 @@ def test_a_label_opens_no_file_of_another_conversation_and_an_agent_may_go_witho
     with chat_with(blind) as chat:
         chat.say("See", files=[photo()])
     assert "photo.png" not in last_request(provider)
+
+
+@pytest.mark.parametrize("runtime", ["ilmek", "langgraph"])
+def test_a_conversation_goes_on_while_its_files_cannot_be_read(runtime, provider, monkeypatch, caplog):
+    def refuse(*args):
+        raise PermissionError("the bucket says no")
+
+    provider.script += [Reply("Yes.") for _ in range(3)]
+    with chat_with(desk(runtime, provider.url)) as chat:
+        chat.say("See", files=[photo()])
+        with monkeypatch.context() as patch:
+            patch.setattr(FileSystemStorage, "open", refuse)
+            assert chat.say("Hello?").status == "finished"
+        assert ("cannot be read now" in last_request(provider), "says no" in caplog.text) == (True, True)
+        chat.say("And now?")
+    assert encoded(PHOTO) in last_request(provider)
