@@ -1,4 +1,4 @@
-"""The demo, and at /ws/extra/ a graph for what the demo does not do."""
+"""The demo, and further sockets for what the demo does not do."""
 
 import asyncio
 import os
@@ -14,6 +14,7 @@ from mekik_django import mekik
 from mekik_django.consumers import MekikConsumer
 from mekik_django.ilmek import END, START, Graph, channel
 from mekik_django.usage import Budget
+from tests.browser import stoppable
 
 
 class ReturnForm(forms.Form):
@@ -55,6 +56,10 @@ async def extra(state, ctx):
     await mekik.stream_text(ctx, ["three ", "four"])
 
 
+async def echo(ctx, text):
+    await mekik.stream_text(ctx, text.splitlines(keepends=True))
+
+
 graph = (
     Graph("extra")
     .channel("input", channel.last_write(""))
@@ -67,6 +72,9 @@ spent = Budget(0, timedelta(days=1), "That is <b>all</b> for today.")
 sockets = [
     path("ws/extra/", MekikConsumer.as_asgi(graph=graph)),
     path("ws/spent/", MekikConsumer.as_asgi(graph=graph, name="spent", budget=spent)),
+    path("ws/echo/", MekikConsumer.as_asgi(graph=echo, name="echo")),
+    # In an example's place, so that it has a page which can be reloaded.
+    path("ws/routed-desk/", MekikConsumer.as_asgi(app=stoppable.app)),
     re_path("", demo),
 ]
 application = ProtocolTypeRouter({"http": demo, "websocket": URLRouter(sockets)})

@@ -26,10 +26,19 @@ async def browser():
 
 
 @pytest.fixture(scope="package")
-def shop(browser, tmp_path_factory):
-    """The demo on a real daphne. Tests share its orders, so each that refunds one has its own."""
-    with Site(tmp_path_factory.mktemp("shop"), "tests.browser.asgi:application") as site:
-        yield site.serve()
+def site(browser, tmp_path_factory):
+    """By this name, the tests that use it are kept on one worker, so that it starts only once."""
+    with Site(tmp_path_factory.mktemp("site"), "tests.browser.asgi:application") as site:
+        site.serve()
+        yield site
+
+
+@pytest.fixture
+def daphne(site):
+    """The demo on a real daphne, with no order refunded. It still holds earlier tests' conversations."""
+    site.sql("delete from shop_refund")
+    site.sql("update shop_order set status = 'delivered'")
+    return site.servers[0]
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""An answer that meets a dead server, a frozen one, or another tab's answer."""
+"""An answer that meets a dead server, or a frozen one."""
 
 import asyncio
 import signal
@@ -14,48 +14,50 @@ pytestmark = pytest.mark.asyncio(loop_scope="session")
 WAITS = "Not sent yet. Your answer goes out when the connection is back."
 
 
-def refunds(shop, order):
-    return shop.site.sql("select count(*) from shop_refund where order_id = ?", order)[0][0]
+def refunds(daphne, order):
+    return daphne.site.sql("select count(*) from shop_refund where order_id = ?", order)[0][0]
 
 
-async def ask_for_refund(page, shop, order):
-    await visit(page, shop.url)
+async def ask_for_refund(page, daphne, order):
+    await visit(page, daphne.url)
     await talk(page, f"Refund {order}")
     await expect(button(page, "Approve")).to_be_enabled()
 
 
-async def test_an_answer_that_waits_for_a_connection_says_so_and_outlasts_a_reload(page, shop):
-    await ask_for_refund(page, shop, "ORD-48")
+async def test_an_answer_that_waits_for_a_connection_says_so_outlasts_a_reload_and_has_no_tick(page, daphne):
+    await ask_for_refund(page, daphne, "ORD-48")
     await client(page, "client.close()")
     await button(page, "Reject").click()
     await expect(page.locator(".outcome")).to_have_text(WAITS)
     await reload(page)
     await expect(page.locator(".bubble").last).to_contain_text("ORD-48 stays as it is.")
+    await expect(page.locator(".outcome")).to_have_text("Answered: Reject")
+    await expect(page.locator(".outcome .icon")).to_have_class("icon icon-cross")
 
 
 @pytest.mark.slow
-async def test_an_answer_to_a_dead_server_says_that_it_waits_and_outlasts_its_tab(page, shop, console):
-    await ask_for_refund(page, shop, "ORD-43")
-    shop.kill()
+async def test_an_answer_to_a_dead_server_says_that_it_waits_and_outlasts_its_tab(page, daphne, console):
+    await ask_for_refund(page, daphne, "ORD-43")
+    daphne.kill()
     try:
         await expect(page.locator(".status")).to_have_text("Reconnecting…")
         await button(page, "Approve").click()
         await expect(page.locator(".outcome")).to_have_text(WAITS)
         await page.close()
     finally:
-        await asyncio.to_thread(shop.start)
-    back = await visit(await page.context.new_page(), shop.url)
+        await asyncio.to_thread(daphne.start)
+    back = await visit(await page.context.new_page(), daphne.url)
     await expect(back.locator(".bubble").last).to_contain_text("in 3 to 5 days.")
-    assert refunds(shop, "ORD-43") == 1
+    assert refunds(daphne, "ORD-43") == 1
     assert "approved" not in await stored(back)
     forgive(console, "WebSocket connection to")
 
 
-async def test_a_frozen_server_is_not_online_and_gets_the_answer_once_when_it_thaws(page, shop, console):
+async def test_a_frozen_server_is_not_online_and_gets_the_answer_once_when_it_thaws(page, daphne, console):
     await page.clock.install()
-    await ask_for_refund(page, shop, "ORD-44")
+    await ask_for_refund(page, daphne, "ORD-44")
     idle = await new_tab(page)
-    shop.process.send_signal(signal.SIGSTOP)
+    daphne.process.send_signal(signal.SIGSTOP)
     try:
         await button(page, "Approve").click()
         await expect(page.locator(".outcome")).not_to_contain_text("Answer sent")
@@ -64,13 +66,13 @@ async def test_a_frozen_server_is_not_online_and_gets_the_answer_once_when_it_th
             assert await client(tab, "client.status") == "reconnecting"
         await expect(page.locator(".outcome")).to_have_text(WAITS)
     finally:
-        shop.process.send_signal(signal.SIGCONT)
+        daphne.process.send_signal(signal.SIGCONT)
     for tab in page, idle:
         await online(tab)
         await expect(tab.locator(".bubble").last).to_contain_text("in 3 to 5 days.")
         await expect(tab.locator(".outcome")).to_have_text("Answered: Approve")
         await expect(tab.locator(".error")).to_be_empty()
-    assert refunds(shop, "ORD-44") == 1
+    assert refunds(daphne, "ORD-44") == 1
     forgive(console, "WebSocket connection to")
 
 
@@ -85,35 +87,6 @@ async def test_a_quiet_server_that_answers_pings_keeps_its_socket(page, server):
         await server.message("pong", {"note": "A rich message may have that type."})
         await expect(page.locator(".item")).to_have_count(server.seq)
     assert server.connections == 1
-
-
-async def test_a_rejection_that_loses_to_another_tabs_approval_says_what_was_decided(page, shop):
-    await ask_for_refund(page, shop, "ORD-45")
-    loser = await new_tab(page)
-    # The rejection is on its way until the approval's turn has begun.
-    await loser.locator("mekik-chat").evaluate(
-        """({client}) => {
-            const send = WebSocket.prototype.send;
-            const when = (isIt, act) =>
-                client.addEventListener("frame", ({detail}) => isIt(detail.frame) && act());
-            WebSocket.prototype.send = function (line) {
-                if (JSON.parse(line).type !== "resume") send.call(this, line);
-                else when(({data}) => data?.status === "started", () => send.call(this, line));
-            };
-            window.refused = new Promise((resolve) => when(({type}) => type === "error", resolve));
-            window.errors = [];
-            client.addEventListener("error", ({detail}) => errors.push(detail));
-        }"""
-    )
-    await button(loser, "Reject").click()
-    await button(page, "Approve").click()
-    assert await loser.evaluate("refused.then(() => errors)") == []
-    await expect(loser.locator(".outcome")).to_contain_text("Answered: Approve")
-    await expect(loser.locator(".pause")).to_contain_text("too late")
-    await expect(page.locator(".outcome")).to_have_text("Answered: Approve")
-    await reload(loser)
-    await expect(loser.locator(".bubble").last).to_contain_text("in 3 to 5 days.")
-    assert refunds(shop, "ORD-45") == 1
 
 
 async def test_an_answer_with_a_password_is_not_stored(page, server):

@@ -39,18 +39,18 @@ async def attached(page, names):
     await expect(page.locator(".uploads progress")).to_have_count(0)
 
 
-async def sent_files(page, shop):
+async def sent_files(page, daphne):
     """The names on the last message, as the server replays it."""
     await expect(page.locator(".item.user").last).to_have_attribute("data-state", "sent")
     ids = await client(page, "({userId: client.userId, conversationId: client.conversationId})")
-    async with shop.tab("/ws/refund/", **ids) as tab:
+    async with daphne.tab("/ws/refund/", **ids) as tab:
         await tab.until_seq(tab.welcome["watermark"])
     *_, last = [frame for frame in tab.stored if frame.get("from") == "user"]
     return sorted(file["name"] for file in last["data"].get("files", []))
 
 
-async def test_picked_pasted_and_dropped_files_outlast_a_reload_and_go_with_the_message(page, shop):
-    await visit(page, shop.url)
+async def test_picked_pasted_and_dropped_files_outlast_a_reload_and_go_with_the_message(page, daphne):
+    await visit(page, daphne.url)
     async with page.expect_file_chooser() as chooser:
         await button(page, "Attach a file").press("Enter")
     await (await chooser.value).set_files(file("<i>Rechnung ä.pdf", "application/pdf", PDF))
@@ -69,12 +69,12 @@ async def test_picked_pasted_and_dropped_files_outlast_a_reload_and_go_with_the_
     await attached(page, names)
     await expect(page.locator(".uploads img")).to_have_count(2)
     await button(page, "Send").click()
-    assert await sent_files(page, shop) == sorted(names)
+    assert await sent_files(page, daphne) == sorted(names)
     await expect(page.locator(".uploads")).to_be_hidden()
 
 
-async def test_a_refused_file_is_named_with_the_reason_and_the_text_stays(page, shop, console):
-    await visit(page, shop.url)
+async def test_a_refused_file_is_named_with_the_reason_and_the_text_stays(page, daphne, console):
+    await visit(page, daphne.url)
     await box(page).fill("See this")
     limits = await client(page, "client.uploadLimits")
     takes = "is not a kind of file that this chat takes. It takes images and PDF."
@@ -104,8 +104,8 @@ async def test_a_refused_file_is_named_with_the_reason_and_the_text_stays(page, 
     forgive(console, "Failed to load resource: the server responded with a status of 415")
 
 
-async def test_a_message_waits_for_its_upload_and_never_goes_without_it(page, shop, console):
-    await visit(page, shop.url)
+async def test_a_message_waits_for_its_upload_and_never_goes_without_it(page, daphne, console):
+    await visit(page, daphne.url)
     requests = asyncio.Queue()
     await page.route("**/uploads/*/*/", requests.put_nowait)
     await pick(page, file())
@@ -119,7 +119,7 @@ async def test_a_message_waits_for_its_upload_and_never_goes_without_it(page, sh
     await page.keyboard.press("Enter")
     await (await requests.get()).continue_()
     await expect(own_messages(page)).to_have_text(["With a photo"])
-    assert await sent_files(page, shop) == ["dent.png"]
+    assert await sent_files(page, daphne) == ["dent.png"]
 
     await pick(page, file("for-the-old-chat.png"))
     await say(page, "Not yet")
@@ -131,20 +131,20 @@ async def test_a_message_waits_for_its_upload_and_never_goes_without_it(page, sh
 
 
 @pytest.mark.slow
-async def test_a_file_that_is_picked_offline_waits_and_reports_its_progress(page, shop):
-    await visit(page, shop.url)
+async def test_a_file_that_is_picked_offline_waits_and_reports_its_progress(page, daphne):
+    await visit(page, daphne.url)
     await client(page, "client.close()")
     await pick(page, file())
     progress = await page.locator(".uploads progress").element_handle()
     await say(page, "Offline")
     await client(page, "client.connect()")
-    assert await sent_files(page, shop) == ["dent.png"]
+    assert await sent_files(page, daphne) == ["dent.png"]
     assert await progress.evaluate("bar => bar.value") == 1
 
 
 @pytest.mark.slow
-async def test_a_message_whose_file_was_pruned_comes_back_into_the_box(page, shop):
-    await visit(page, shop.url)
+async def test_a_message_whose_file_was_pruned_comes_back_into_the_box(page, daphne):
+    await visit(page, daphne.url)
     await pick(page, file("gone.pdf", "application/pdf", PDF), file("good.png"))
     await attached(page, ["gone.pdf", "good.png"])
     await client(
@@ -159,17 +159,17 @@ async def test_a_message_whose_file_was_pruned_comes_back_into_the_box(page, sho
 
 
 @pytest.mark.slow
-async def test_a_file_dropped_on_a_chat_that_takes_none_does_not_leave_the_page(page, shop):
-    await visit(page, f"{shop.url}/examples/storefront/")
+async def test_a_file_dropped_on_a_chat_that_takes_none_does_not_leave_the_page(page, daphne):
+    await visit(page, f"{daphne.url}/examples/storefront/")
     await expect(button(page, "Attach a file")).to_be_hidden()
     assert not await give(box(page), "drop", "dent.png")
     await expect(page.locator(".file-problem")).to_have_text("This chat does not take files.")
 
 
 @pytest.mark.slow
-async def test_a_ticket_is_renewed_when_it_is_refused_and_before_its_cookie_expires(page, shop, console):
+async def test_a_ticket_is_renewed_when_it_is_refused_and_before_its_cookie_expires(page, daphne, console):
     await page.clock.install()
-    await visit(page, shop.url)
+    await visit(page, daphne.url)
     refusal = {"status": 403, "json": {"code": "forbidden"}}
     await page.route("**/uploads/*/*/", lambda route: route.fulfill(**refusal), times=1)
     await pick(page, file())

@@ -41,8 +41,8 @@ async def listed(page, titles):
     await expect(page.locator(".conversations .subject")).to_have_text(titles)
 
 
-async def test_a_chat_that_waits_for_a_manager_is_found_again_and_an_empty_one_is_not_listed(page, shop):
-    await visit(page, shop.url)
+async def test_a_chat_that_waits_for_a_manager_is_found_again_and_an_empty_one_is_not_listed(page, daphne):
+    await visit(page, daphne.url)
     await talk(page, "<b>Refund</b> ORD-77")
     await expect(page.locator(".outcome")).to_have_text("Waiting for staff")
     await start_afresh(page)
@@ -64,13 +64,13 @@ async def test_a_chat_that_waits_for_a_manager_is_found_again_and_an_empty_one_i
     await expect(box(page)).to_be_focused()
 
 
-async def test_what_came_while_the_customer_was_elsewhere_is_unread_until_it_is_opened(page, shop):
-    await visit(page, shop.url)
+async def test_what_came_while_the_customer_was_elsewhere_is_unread_until_it_is_opened(page, daphne):
+    await visit(page, daphne.url)
     await talk(page, "First")
     first = {"userId": await client(page, "client.userId")}
     first["conversationId"] = await client(page, "client.conversationId")
     await start_afresh(page)
-    async with shop.tab("/ws/refund/", **first) as elsewhere:
+    async with daphne.tab("/ws/refund/", **first) as elsewhere:
         await elsewhere.say("From my phone")
     await listed(page, ["First"])
     await expect(row(page, "First")).to_contain_text("Unread")
@@ -82,8 +82,8 @@ async def test_what_came_while_the_customer_was_elsewhere_is_unread_until_it_is_
     await expect(row(page, "First")).not_to_contain_text("Unread")
 
 
-async def test_each_tab_keeps_its_conversation_and_its_draft_across_a_reload_and_a_reconnect(page, shop):
-    await visit(page, shop.url)
+async def test_each_tab_keeps_its_conversation_and_its_draft_across_a_reload_and_a_reconnect(page, daphne):
+    await visit(page, daphne.url)
     await talk(page, "One")
     other = await new_tab(page)
     await start_afresh(other)
@@ -110,11 +110,11 @@ async def test_each_tab_keeps_its_conversation_and_its_draft_across_a_reload_and
     await expect(box(other)).to_have_value("")
 
 
-async def test_a_login_loses_no_anonymous_chat_and_the_next_person_finds_nothing_of_a_users(page, shop):
-    await visit(page, shop.url)
+async def test_a_login_loses_no_anonymous_chat_and_the_next_person_finds_nothing_of_a_users(page, daphne):
+    await visit(page, daphne.url)
     await talk(page, "As a visitor")
     await box(page).fill("A visitor's draft")
-    await log_in(page, shop, "manager")
+    await log_in(page, daphne, "manager")
     await reload(page)
     await expect(box(page)).to_have_value("")
     await talk(page, "Secret: refund ORD-47")
@@ -127,7 +127,7 @@ async def test_a_login_loses_no_anonymous_chat_and_the_next_person_finds_nothing
     kept = await stored(page)
     assert "Secret message" in kept and "approved" in kept
 
-    await log_out(page, shop)
+    await log_out(page, daphne)
     await reload(page)
     await expect(own_messages(page)).to_have_text(["As a visitor"])
     await expect(box(page)).to_have_value("A visitor's draft")
@@ -136,30 +136,30 @@ async def test_a_login_loses_no_anonymous_chat_and_the_next_person_finds_nothing
     kept = await stored(page)
     assert "Secret" not in kept and "approved" not in kept
 
-    await log_in(page, shop, "manager")
+    await log_in(page, daphne, "manager")
     await reload(page)
     await expect(own_messages(page)).to_have_text(["Secret: refund ORD-47"])
     await expect(button(page, "Approve")).to_be_enabled()
     await listed(page, ["Secret: refund ORD-47"])
 
 
-async def test_a_tab_that_finds_its_user_logged_out_shows_nothing_more(page, shop):
-    await log_in(page, shop, "deputy")
-    await visit(page, shop.url)
+async def test_a_tab_that_finds_its_user_logged_out_shows_nothing_more(page, daphne):
+    await log_in(page, daphne, "deputy")
+    await visit(page, daphne.url)
     await talk(page, "Secret")
     await box(page).fill("Secret draft")
     await listed(page, ["Secret"])
-    await log_out(page, shop)
+    await log_out(page, daphne)
     await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     await expect(page.locator(".status")).to_have_text("Not signed in")
     assert "Secret" not in await page.locator(".frame").text_content()
     await expect(box(page)).to_have_value("")
 
 
-async def test_what_release_0_1_0_stored_opens_is_sent_and_is_listed(page, shop):
-    async with shop.tab("/ws/refund/") as released:
+async def test_what_release_0_1_0_stored_opens_is_sent_and_is_listed(page, daphne):
+    async with daphne.tab("/ws/refund/") as released:
         await released.say("Before the upgrade")
-    await visit(page, shop.url)
+    await visit(page, daphne.url)
     await page.evaluate(
         "([key, ids, outbox]) => (localStorage.setItem(key, ids), sessionStorage.setItem(key, outbox))",
         [
@@ -176,25 +176,25 @@ async def test_what_release_0_1_0_stored_opens_is_sent_and_is_listed(page, shop)
 
 
 @pytest.mark.slow
-async def test_against_a_server_without_extensions_it_keeps_its_place_and_offers_no_more(page, shop):
+async def test_against_a_server_without_extensions_it_keeps_its_place_and_offers_no_more(page, daphne):
     await page.add_init_script(ASK_FOR_NO_EXTENSIONS)
-    await visit(page, shop.url)
+    await visit(page, daphne.url)
     await talk(page, "As a visitor")
     await expect(button(page, "Conversations")).to_be_hidden()
     await expect(button(page, "Attach a file")).to_be_hidden()
-    await log_in(page, shop, "admin")
+    await log_in(page, daphne, "admin")
     await reload(page)
     await box(page).fill("Secret draft")
-    await log_out(page, shop)
+    await log_out(page, daphne)
     await reload(page)
     await expect(own_messages(page)).to_have_text(["As a visitor"])
     assert "Secret" not in await stored(page)
     await expect(page.locator(".error")).to_be_empty()
 
 
-async def test_a_copy_of_the_client_alone_lists_and_opens_with_no_storage(page, shop):
+async def test_a_copy_of_the_client_alone_lists_and_opens_with_no_storage(page, daphne):
     await page.route("**/copied/*", lambda route: route.fulfill(path=STATIC / "mekik/client.js"))
-    await page.goto(f"{shop.url}/static/shop/care-guide.txt")
+    await page.goto(f"{daphne.url}/static/shop/care-guide.txt")
     found = await page.evaluate(
         """async () => {
             const { MekikClient } = await import("/copied/mekik.js");

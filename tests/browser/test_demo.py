@@ -6,46 +6,10 @@ import pytest
 from playwright.async_api import expect
 
 from mekik_django.mekik import genui, messages
+from tests.browser.customer import forgive, reload_shows_the_same, suggestion, visit, visit_extra
 from tests.browser.scripted import button, say
-from tests.servers import Site
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
-
-
-@pytest.fixture(scope="module")
-def daphne(browser, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    with Site(folder, "tests.browser.asgi:application", MEKIK={"LEASE_SECONDS": 2}) as site:
-        yield site.serve()
-
-
-async def visit(page, url):
-    await page.goto(url)
-    await expect(page.locator(".status")).to_have_text("Online")
-
-
-async def visit_extra(page, daphne, url="/ws/extra/"):
-    await visit(page, daphne.url)
-    await page.locator("mekik-chat").evaluate(
-        """(old, url) => {
-            const chat = document.createElement("mekik-chat");
-            chat.setAttribute("url", url);
-            old.replaceWith(chat);
-        }""",
-        url,
-    )
-    await expect(page.locator(".status")).to_have_text("Online")
-
-
-def suggestion(page, text):
-    return page.get_by_role("group", name="Suggested messages").get_by_text(text)
-
-
-async def reload_shows_the_same(page):
-    await expect(button(page, "Stop")).to_be_hidden()
-    before = await page.locator(".item").all_inner_texts()
-    await page.reload()
-    await expect(page.locator(".item")).to_have_text(before, use_inner_text=True)
 
 
 async def test_the_storefront_shows_every_component_and_message_kind(page, daphne):
@@ -194,12 +158,13 @@ async def test_a_stream_survives_a_killed_server_and_so_does_a_message_typed_mea
     await expect(page.locator(".status")).to_have_text("Reconnecting…")
     await say(page, "form")
     (daphne.site.folder / "go-on").touch()
+    # This saves waiting for the dead process's lease to run out.
+    daphne.site.sql("update mekik_django_conversation set due = 1 where app = 'extra' and state = 'running'")
     await asyncio.to_thread(daphne.start)
     await expect(page.get_by_label("Amount")).to_be_visible(timeout=60_000)
     await expect(page.locator(".bubble")).to_have_text(["count", "one two three four", "form"])
     await expect(page.locator(".order")).to_have_count(1)
-    # Chromium itself logs each attempt to reach the dead server.
-    console[:] = [line for line in console if not line.startswith("WebSocket connection to")]
+    forgive(console, "WebSocket connection to")
 
 
 async def test_the_client_works_without_the_widget(page, daphne):

@@ -12,9 +12,9 @@ from tests.browser.scripted import button
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
-async def test_a_phone_on_its_side_shows_the_question_with_its_buttons(page, shop):
+async def test_a_phone_on_its_side_shows_the_question_with_its_buttons(page, daphne):
     await page.set_viewport_size({"width": 844, "height": 390})
-    await visit(page, shop.url)
+    await visit(page, daphne.url)
     await talk(page, "Refund ORD-48")
     for height in 390, 260:
         await page.set_viewport_size({"width": 844, "height": height})
@@ -23,15 +23,15 @@ async def test_a_phone_on_its_side_shows_the_question_with_its_buttons(page, sho
         assert (await page.locator(".scroller").bounding_box())["height"] >= height - 140
 
 
-async def test_the_keyboard_reaches_the_box_at_once_and_the_question_from_there(page, shop):
-    await visit(page, shop.url)
+async def test_the_keyboard_reaches_the_box_at_once_and_the_question_from_there(page, daphne):
+    await visit(page, daphne.url)
     for _ in range(5):
         await page.keyboard.press("Tab")
     await expect(box(page)).to_be_focused()
     await talk(page, "Refund ORD-48")
     await expect(button(page, "Reject")).to_be_enabled()
 
-    await visit(page, shop.url)
+    await visit(page, daphne.url)
     await page.keyboard.press("Tab")
     await expect(button(page, "Skip to the message box")).to_be_in_viewport(ratio=0.99)
     await page.keyboard.press("Enter")
@@ -40,8 +40,8 @@ async def test_the_keyboard_reaches_the_box_at_once_and_the_question_from_there(
     await expect(button(page, "Reject")).to_be_focused()
 
 
-async def test_the_enter_that_ends_a_composition_sends_nothing_and_a_double_click_sends_once(page, shop):
-    await visit(page, shop.url)
+async def test_the_enter_that_ends_a_composition_sends_nothing_and_a_double_click_sends_once(page, daphne):
+    await visit(page, daphne.url)
     await box(page).fill("こんにちは")
     await box(page).dispatch_event("keydown", {"key": "Enter", "keyCode": 229})
     await page.get_by_role("group", name="Suggested messages").get_by_text("Hello").dblclick()
@@ -50,9 +50,9 @@ async def test_the_enter_that_ends_a_composition_sends_nothing_and_a_double_clic
 
 
 @pytest.mark.slow
-async def test_the_demo_is_all_english_in_a_german_browser(browser, shop):
+async def test_the_demo_is_all_english_in_a_german_browser(browser, daphne):
     async with await browser.new_context(locale="de-DE") as context:
-        page = await visit(await context.new_page(), shop.url)
+        page = await visit(await context.new_page(), daphne.url)
         await talk(page, "Refund ORD-77")
         await expect(page.locator(".outcome")).to_have_text("Waiting for staff")
         await expect(page.locator(".order")).to_contain_text("€1,890.00")

@@ -5,19 +5,12 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
+from tests.browser.customer import new_tab, reload_shows_the_same, suggestion, visit
 from tests.browser.scripted import button, say
-from tests.browser.test_demo import reload_shows_the_same, suggestion, visit
-from tests.servers import Site
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 STOPPABLE, STOREFRONT = "/examples/routed-desk/", "/examples/storefront/"
-
-
-@pytest.fixture(scope="module")
-def daphne(browser, tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("site"), "tests.browser.transcript_asgi:application") as site:
-        yield site.serve()
 
 
 async def double_click_slowly(page, target, between):
@@ -30,14 +23,6 @@ async def double_click_slowly(page, target, between):
     await target.hover()
     await page.mouse.down(click_count=2)
     await page.mouse.up(click_count=2)
-
-
-async def second_tab(page, url):
-    tab = await page.context.new_page()
-    await visit(tab, url)
-    # A click in a tab that is in the background takes seconds.
-    await page.bring_to_front()
-    return tab
 
 
 async def reconnect(page):
@@ -81,7 +66,7 @@ async def test_a_tab_whose_answer_lost_says_what_was_decided(page, daphne):
     await visit(page, daphne.url + STOPPABLE)
     await say(page, "refund, stop at the reply")
     await expect(button(page, "Approve")).to_be_visible()
-    slow = await second_tab(page, page.url)
+    slow = await new_tab(page)
     await slow.evaluate(
         """() => {
             const { send } = WebSocket.prototype;
@@ -104,18 +89,6 @@ async def test_a_tab_whose_answer_lost_says_what_was_decided(page, daphne):
     await expect(slow.locator(".outcome")).to_have_text(late)
     await expect(slow.locator(".error")).to_be_empty()
     await expect(page.locator(".outcome")).to_have_text("Answered: Approve")
-
-
-async def test_an_answer_that_waits_for_the_connection_says_so_and_a_rejection_has_no_tick(page, daphne):
-    await visit(page, daphne.url + STOPPABLE)
-    await say(page, "refund")
-    await expect(button(page, "Reject")).to_be_visible()
-    await page.locator("mekik-chat").evaluate("({client}) => client.close()")
-    await button(page, "Reject").click()
-    await expect(page.locator(".outcome")).to_contain_text("Not sent yet.")
-    await reconnect(page)
-    await expect(page.locator(".outcome")).to_have_text("Answered: Reject")
-    await expect(page.locator(".outcome .icon")).to_have_class("icon icon-cross")
 
 
 async def test_a_staff_question_says_which_way_it_was_decided(page, daphne):
@@ -156,7 +129,7 @@ async def test_a_rating_follows_what_the_server_accepted(page, daphne):
         page.locator(".star.lit"),
         page.get_by_text("Thank you for the rating!").and_(page.locator(".bubble p")),
     )
-    other = await second_tab(page, page.url)
+    other = await new_tab(page)
     await double_click_slowly(page, button(page, "4 of 5 stars"), expect(thanks).to_be_visible)
     await expect(other.locator(".star.lit")).to_have_count(4)
 
@@ -280,7 +253,7 @@ async def test_the_order_form_names_what_is_ordered_wants_a_name_and_can_be_canc
 async def test_a_messages_files_are_shown_live_in_another_tab_and_after_a_reload(page, daphne):
     await visit(page, daphne.url)
     photo = await page.screenshot(clip={"x": 0, "y": 0, "width": 120, "height": 80})
-    other = await second_tab(page, page.url)
+    other = await new_tab(page)
     await page.locator("input[type=file]").set_input_files(
         [
             {"name": "dent.png", "mimeType": "image/png", "buffer": photo},

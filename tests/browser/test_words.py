@@ -5,17 +5,10 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from tests.browser.customer import visit, visit_extra
 from tests.browser.scripted import button, say
-from tests.browser.test_demo import visit, visit_extra
-from tests.servers import Site
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
-
-
-@pytest.fixture(scope="module")
-def daphne(browser, tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("site"), "tests.browser.echo:application") as site:
-        yield site.serve()
 
 
 async def open_conversations(page, daphne):
@@ -74,18 +67,6 @@ async def test_html_from_a_pages_renderer_runs_nothing_and_loads_nothing(browser
     assert requests == []
 
 
-async def test_a_reply_that_is_stopped_shows_no_raw_markup(page, daphne):
-    await visit_extra(page, daphne, "/ws/echo/")
-    await say(page, "I've refunded **24.90...")
-    shown = page.locator(".markdown").last
-    await expect(shown.locator("strong")).to_have_text("24.90")
-    await button(page, "Stop").click()
-    await expect(button(page, "Stop")).to_be_hidden()
-    await expect(shown).to_have_text("I've refunded 24.90")
-    await visit_extra(page, daphne, "/ws/echo/")
-    await expect(shown).to_have_text("I've refunded 24.90")
-
-
 async def test_the_refund_desk_asks_where_it_cannot_tell(page, daphne):
     await visit(page, daphne.url)
     await say(page, "Please don't refund ORD-47")
@@ -97,12 +78,12 @@ async def test_the_refund_desk_asks_where_it_cannot_tell(page, daphne):
 
 async def test_staff_find_a_conversation_and_are_warned_before_they_delete_its_request(page, daphne):
     await visit(page, daphne.url)
-    for text in "Привет", "The parcel is wet, and it doesn’t work", "Refund ORD-77":
+    for text in "Привет", "Parcel 61 is wet, and it doesn’t work", "Refund ORD-77":
         await say(page, text)
     await expect(page.locator(".pause")).to_contain_text("Waiting for staff")
     await open_conversations(page, daphne)
     assert await search(page, "parcel dry") == []
-    for term in "parcel wet", "doesn't", "привет", "77":
+    for term in "parcel wet", "doesn't", "привет", "61":
         assert await search(page, term) == ["Привет"], term
     await expect(page.locator(".field-last_activity")).to_have_text(re.compile("UTC"))
 

@@ -1,15 +1,10 @@
-"""The demo, with the socket of one example given to a graph that can be stopped at any chosen point."""
+"""An agent that can be stopped at any chosen point."""
 
 import asyncio
 from datetime import timedelta
 
-from channels.routing import ProtocolTypeRouter, URLRouter
-from django.urls import path, re_path
-
-from demo_project.asgi import application as demo
 from demo_project.examples.server_components import STARS, at_stop, delivery_card
 from mekik_django import MekikApp, mekik
-from mekik_django.consumers import MekikConsumer
 from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.tool_calls import Trace
 
@@ -73,5 +68,3 @@ def take(event):
 
 
 app = MekikApp(desk, name="stoppable", components=[delivery_card], on_genui_event=take, when_busy="queue")
-sockets = [path("ws/routed-desk/", MekikConsumer.as_asgi(app=app)), re_path("", demo)]
-application = ProtocolTypeRouter({"http": demo, "websocket": URLRouter(sockets)})
