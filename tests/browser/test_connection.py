@@ -3,6 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
+from tests.browser.customer import client
 from tests.browser.scripted import button, say
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -258,3 +259,15 @@ async def test_a_replay_keeps_a_queued_messages_turn_apart_from_the_one_that_was
         await server.store("interrupt_resolved", id="staff", data={"withdrawn": True, "aborted": True})
     await server.ui("genui-text", {"content": "ORD-2"}, stream="stream-2", id="order")
     await expect(page.locator(".rendered")).to_have_text(["ORD-1", "ORD-2"])
+
+
+async def test_what_a_page_sends_on_reset_goes_to_the_conversation_that_is_opened(page, server):
+    await server.open('chat.client.addEventListener("reset", () => chat.send("context"))')
+    for move, id in ("open('conv-2')", "conv-2"), ("newConversation()", "conv-3"):
+        await client(page, f"client.{move}")
+        await server.welcome(conversationId=id)
+        sent = await server.next()
+        assert sent["data"] == {"text": "context"}
+        await server.message("text", sent["data"], sender="user", id=sent["id"])
+        await server.settle()
+        server.seq = 0

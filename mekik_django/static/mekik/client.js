@@ -385,16 +385,14 @@ export class MekikClient extends EventTarget {
   newConversation() {
     const { text, files } = this.draft;
     this.draft = { text: "", files };
-    this.#enter(undefined, { messages: [], draft: { text, files: [] } });
-    this.connect();
+    this.#moveTo(undefined, { messages: [], draft: { text, files: [] } });
   }
 
   /** @param {string} id */
   open(id) {
     if (typeof id !== "string" || !id) throw new TypeError("open needs the id of a conversation.");
-    if (id !== this.conversationId) this.#enter(id, NOTHING);
-    else if (this.status === "open") return;
-    this.connect();
+    if (id !== this.conversationId) this.#moveTo(id, NOTHING);
+    else if (this.status !== "open") this.connect();
   }
 
   get canList() {
@@ -584,8 +582,7 @@ export class MekikClient extends EventTarget {
     this.userId = userId;
     this.#anonymous = place.anonymous;
     if (goesBack) {
-      this.#enter(last, unsent);
-      this.connect();
+      this.#moveTo(last, unsent);
       return false;
     }
     if (isNewPerson || isElsewhere) this.#enter(conversationId, unsent);
@@ -818,6 +815,15 @@ export class MekikClient extends EventTarget {
       this.#socket.close();
     }
     this.#socket = this.#welcomedAt = this.#inFlight = this.#lastSentId = this.#helloSent = null;
+  }
+
+  /**
+   * The old socket goes first, or what a listener of `reset` sends would reach the old conversation.
+   * @param {string | undefined} conversationId @param {Unsent} unsent
+   */
+  #moveTo(conversationId, unsent) {
+    this.connect();
+    this.#enter(conversationId, unsent);
   }
 
   /**
