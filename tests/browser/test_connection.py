@@ -271,3 +271,35 @@ async def test_what_a_page_sends_on_reset_goes_to_the_conversation_that_is_opene
         await server.message("text", sent["data"], sender="user", id=sent["id"])
         await server.settle()
         server.seq = 0
+
+
+async def test_two_tabs_of_a_first_visit_become_one_visitor(page, server):
+    await server.open()
+    await page.evaluate("localStorage.clear()")
+    await page.reload()
+    assert "userId" not in await server.next()
+    # Meanwhile, another tab gets the first welcome.
+    await page.evaluate(
+        """async () => {
+            const { MekikClient } = await import("/static/mekik/client.js");
+            new MekikClient("/ws/").connect();
+        }"""
+    )
+    slow = server.socket
+    await server.welcome(userId="first", anonymous=True)
+    await say(page, "early")
+    await page.evaluate(
+        "async () => { while (!localStorage.length) await new Promise(requestAnimationFrame); }"
+    )
+    server.socket = slow
+    second = {
+        "userId": "second",
+        "conversationId": "conv-2",
+        "anonymous": True,
+        "watermark": 0,
+        "pending": [],
+    }
+    await server.send("welcome", data=second)
+    hello = await server.welcome(userId="first", conversationId="conv-3", anonymous=True)
+    assert hello == {**HELLO, "userId": "first", "watermark": 0}
+    assert (await server.next())["data"] == {"text": "early"}

@@ -558,12 +558,17 @@ export class MekikClient extends EventTarget {
   }
 
   /**
-   * Take the place that a welcome names. Returns false if this person was elsewhere, and the client goes there instead.
+   * Take the place that a welcome names. Returns false if the client connects again instead, to go elsewhere.
    * @param {api.Welcome} welcome
    */
   #arrive({ userId, conversationId, anonymous }) {
     const asked = this.#place;
     const asserted = this.#helloSent?.userId;
+    // Another tab was given the visitor's id meanwhile. With two ids, the list would lack the conversations of one.
+    if (anonymous && !asserted && this.#memory.anonymousUserId) {
+      this.connect();
+      return false;
+    }
     // A server that does not say so has still shown a login, if it replaced the id.
     const place = { userId, conversationId, anonymous: anonymous ?? (asserted && asserted !== userId ? false : undefined) };
     const isElsewhere = Boolean(asked.conversationId) && conversationId !== asked.conversationId;
