@@ -303,3 +303,14 @@ async def test_two_tabs_of_a_first_visit_become_one_visitor(page, server):
     hello = await server.welcome(userId="first", conversationId="conv-3", anonymous=True)
     assert hello == {**HELLO, "userId": "first", "watermark": 0}
     assert (await server.next())["data"] == {"text": "early"}
+
+
+async def test_a_message_never_goes_without_its_files_to_a_server_that_takes_none(page, server):
+    """As in a deploy, when the socket comes back on a process of release 0.1.0."""
+    await server.open()
+    files = [{"id": "file-1", "name": "dent.pdf", "contentType": "application/pdf", "size": 9}]
+    await client(page, f"client.close(), client.send('See this', {{files: {files}}}), client.send('Hello')")
+    await client(page, "client.connect()")
+    await server.welcome()
+    assert (await server.next())["data"] == {"text": "Hello"}
+    await expect(page.locator(".user .note")).to_contain_text("Not sent. This chat does not take files.")

@@ -27,6 +27,7 @@ const STABLE_AFTER_MS = 5000;
 const MOST_BYTES = 1_000_000;
 const TOO_LARGE = { code: "too_large", message: "it is too large to send" };
 const LIMITED = { code: "over_a_limit", message: "the server closed the socket at one of its limits" };
+const NO_UPLOADS = { code: "no_uploads", message: "this server takes no files" };
 const ANSWER_ERRORS = ["incomplete_resume", "not_interrupted", "invalid_answer"];
 const EXTENSIONS = ["receipts", "queue", "withdraw", "conversations", "heartbeat", "uploads", "runs", "events"];
 const REPLIES = ["pong", "conversation_list", "upload_ticket"];
@@ -726,9 +727,16 @@ export class MekikClient extends EventTarget {
     } else if (!aboutToResume) this.#sendNext();
   }
 
+  /** @returns {void} */
   #sendNext() {
     const [message] = this.outbox;
     if (!message || this.#inFlight) return;
+    // Release 0.1.0 would store the text, and ignore the files.
+    if (message.files && !this.#extensions.has("uploads")) {
+      this.#release(message.id);
+      this.#tell(message, "refused", NO_UPLOADS);
+      return this.#sendNext();
+    }
     const { id, text, meta, files } = (this.#inFlight = { ...message });
     this.#lastSentId = id;
     this.#write({ type: "text", id, data: { text, files: files?.map((file) => file.id) }, meta });

@@ -11,6 +11,7 @@ export function explain({ code, message }, pauses) {
   if (code === "not_interrupted") return t("No longer waiting for an answer");
   if (code === "invalid_answer") return t("That answer was not accepted.");
   if (code === "invalid_files") return t("A file is no longer available. Attach it again.");
+  if (code === "no_uploads") return t("This chat does not take files.");
   if (code === "rate_limited") return t("Too many messages. Wait a moment and try again.");
   if (code === "over_a_limit") return t("Too many chats or messages at once. Trying again shortly.");
   if (code === "too_large") return t("That is too long to send.");
