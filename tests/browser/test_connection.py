@@ -314,3 +314,14 @@ async def test_a_message_never_goes_without_its_files_to_a_server_that_takes_non
     await server.welcome()
     assert (await server.next())["data"] == {"text": "Hello"}
     await expect(page.locator(".user .note")).to_contain_text("Not sent. This chat does not take files.")
+
+
+async def test_the_second_click_of_a_double_click_withdraws_nothing(page, server):
+    """The first may have opened the conversation, or answered the question before."""
+    await server.open(extensions=["withdraw"])
+    await server.pause("staff", payload="Refund?", event="staff_decision")
+    await button(page, "Withdraw").hover()
+    await page.mouse.down(click_count=2)
+    await page.mouse.up(click_count=2)
+    await say(page, "Still there?")
+    assert (await server.next())["type"] == "text"

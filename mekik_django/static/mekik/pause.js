@@ -66,7 +66,7 @@ export class Pause {
   #actions = [];
   #body;
   #footer;
-  #withdraw = h("button.withdraw", { type: "button", onclick: () => this.#client.withdraw(this.#id) }, t("Withdraw"));
+  #withdraw = h("button.withdraw", { type: "button", onclick: () => this.#withdrawRequest() }, t("Withdraw"));
 
   /** `context` is the one that its component would have outside a pause. */
   constructor(id, data, { client, registry, context, isRepeatedClick }) {
@@ -226,6 +226,10 @@ export class Pause {
 
   #answer(value) {
     return !this.#isRepeatedClick() && this.#client.answer(this.#id, value);
+  }
+
+  #withdrawRequest() {
+    if (!this.#isRepeatedClick()) this.#client.withdraw(this.#id);
   }
 
   #context() {
