@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.browser.customer import client
+from tests.browser.customer import box, client
 from tests.browser.scripted import button, say
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -325,3 +325,11 @@ async def test_the_second_click_of_a_double_click_withdraws_nothing(page, server
     await page.mouse.up(click_count=2)
     await say(page, "Still there?")
     assert (await server.next())["type"] == "text"
+
+
+async def test_a_draft_that_the_page_assigns_is_shown_and_sent(page, server):
+    await server.open()
+    await client(page, "client.draft = {text: 'About ORD-42', files: []}")
+    assert await box(page).input_value() == "About ORD-42"
+    await button(page, "Send").click()
+    assert (await server.next())["data"] == {"text": "About ORD-42"}

@@ -158,6 +158,5 @@ export class Attachments {
 
   #setFiles(files) {
     this.#client.draft = { ...this.#client.draft, files };
-    this.update();
   }
 }

@@ -365,6 +365,7 @@ export class MekikClient extends EventTarget {
 
   set draft(draft) {
     this.#setUnsent({ draft });
+    this.#emit("change");
   }
 
   connect() {

@@ -75,7 +75,6 @@ export class Composer {
     const { draft } = this.#client;
     if (draft.text || draft.files.length) return;
     this.#client.draft = { text, files: files.filter(({ id }) => !ids.includes(id)) };
-    this.update();
   }
 
   update() {
@@ -126,7 +125,6 @@ export class Composer {
     const [text, { files }] = [this.#input.value.trim(), this.#client.draft];
     this.#client.draft = { text: "", files: [] };
     this.problem.textContent = "";
-    this.update();
     if (text || files.length) this.#page.send(text, undefined, files);
   }
 
