@@ -1,11 +1,10 @@
 /** The files of the message that is being written. Those that the server has are in the client's draft. */
 
 import { h, icon, iconButton, language, t } from "./dom.js";
+import { PICTURES } from "./files.js";
 import { fileSize } from "./messages.js";
 import { explainFile } from "./problems.js";
 import { discardUpload, fileUrl, upload } from "./uploads.js";
-
-const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 const matches = (type, pattern) => pattern === "*/*" || (pattern.endsWith("/*") ? type.startsWith(pattern.slice(0, -1)) : type === pattern);
 

@@ -4,6 +4,7 @@ import { MekikClient } from "./client.js";
 import { Composer } from "./composer.js";
 import { ConversationList } from "./conversations.js";
 import { addTranslations, h, icon, iconButton, language, t } from "./dom.js";
+import { ACCEPTED } from "./events.js";
 import { explain } from "./problems.js";
 import { Registry } from "./registry.js";
 import { Transcript } from "./transcript.js";
@@ -11,7 +12,7 @@ import { Transcript } from "./transcript.js";
 const STYLE_SHEETS = ["chat.css", "components.css"];
 const NEAR_BOTTOM_PX = 48;
 // These chunks are the protocol's own.
-const RESERVED_EVENTS = ["stream_done", "client_tool", "mekik:accepted"];
+const RESERVED_EVENTS = ["stream_done", "client_tool", ACCEPTED];
 
 export class MekikChat extends HTMLElement {
   #client;

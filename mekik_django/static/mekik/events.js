@@ -2,6 +2,9 @@
 
 import { h, t } from "./dom.js";
 
+/** The name of the event chunk which says that the server accepted a component's event. */
+export const ACCEPTED = "mekik:accepted";
+
 export class ComponentEvents {
   #emit;
   #isConfirming = false;
@@ -66,7 +69,6 @@ export class ComponentEvents {
     const item = this.#sources.get(eventId);
     // That code says that the event was kept, and that other pauses are still open.
     if (!item || code === "incomplete_resume") return Boolean(item);
-    if (code === "not_interrupted") reason = t("No longer waiting for an answer");
     // The app refused it with a `UserError`, whose text is meant for the customer.
     if (code === "internal" && !message.startsWith("the server failed")) reason = message;
     this.#settle(item, reason);

@@ -5,7 +5,7 @@ import { file as fileCard } from "./messages.js";
 import { fileUrl } from "./uploads.js";
 
 /** The server has checked that a file of these types is a picture. It serves any other as a download. */
-const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+export const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 /** A file's address needs an open connection, so each is shown by its name until `link` has found it. */
 export class Files {

@@ -2,16 +2,13 @@
 
 import { Bubbles } from "./bubbles.js";
 import { h, list, t, text } from "./dom.js";
-import { ComponentEvents } from "./events.js";
+import { ACCEPTED, ComponentEvents } from "./events.js";
 import { Files } from "./files.js";
 import { reopenChoices, spendChoices } from "./genui.js";
 import { Mount } from "./mount.js";
 import { Pause } from "./pause.js";
 import { skillTrace, stopNote, toolTrace } from "./traces.js";
 import { Turn } from "./turn.js";
-
-/** The name of the event chunk which says that the server accepted a component's event. */
-const ACCEPTED = "mekik:accepted";
 
 export class Transcript {
   // The chat announces whole replies; a live log would be read out token by token.
@@ -102,7 +99,7 @@ export class Transcript {
   }
 
   /** Show a refusal at the form or the component that it is about. False if there is none. */
-  showErrors(error, reason = error.message) {
+  showErrors(error, reason) {
     const { id, errors } = error;
     return Boolean(errors && this.#pauses.get(id)?.showErrors(errors)) || this.#events.refused(error, reason);
   }
