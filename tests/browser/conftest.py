@@ -13,6 +13,15 @@ from tests.services import missing
 
 expect.set_options(timeout=20_000)
 
+#: Each window would draw its address bar's pop-ups in a process of their own, which doubles a test's cost.
+#: This list replaces Playwright's, so it repeats what that turns off for steady pages and no network traffic.
+UNWANTED = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,"
+    "AvoidUnnecessaryBeforeUnloadCheckSync,AvoidCorsURLLoaderRestartOnRedirect,DestroyProfileOnBrowserClose,"
+    "PaintHolding,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,AimEnabled,LensOverlay,MediaRouter,"
+    "NetworkTimeServiceQuerying,OptimizationHints,PreconnectToSearch"
+)
+
 
 @pytest_asyncio.fixture(scope="package", loop_scope="session")
 async def browser():
@@ -20,7 +29,9 @@ async def browser():
     if path is None:
         missing("there is no chromium on PATH")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path)
+        browser = await playwright.chromium.launch(
+            executable_path=path, args=[f"--disable-features={UNWANTED}"]
+        )
         yield browser
         await browser.close()
 
