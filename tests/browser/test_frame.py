@@ -79,3 +79,30 @@ async def test_numbers_and_dates_follow_the_language_of_the_strings(
     await server.ui("order-card", {"total": 1890.5, "currency": "EUR"})
     for part, text in zip([".earlier", ".order", ".conversations time"], shown, strict=True):
         await expect(page.locator(part)).to_contain_text(text)
+
+
+async def test_the_transcript_follows_its_end_until_the_customer_scrolls_up(page, server):
+    await server.open("chat.registerComponent('tall', () => document.createElement('hr'))")
+    await server.message("text", {"text": "line\n" * 60})
+    await server.ui("tall", {})
+    end = page.locator("hr")
+    await expect(end).to_be_in_viewport()
+    # It shrinks in one paint and grows before the next, as when a question loses its field and a photo comes.
+    await end.evaluate(
+        """async (rule) => {
+            const resized = () => new Promise((done) => new ResizeObserver(done).observe(document.body));
+            for (const height of [200, 200, 0, 900, 900]) {
+                rule.style.marginTop = `${height}px`;
+                await resized();
+                await new Promise((done) => scheduler.postTask(done, {priority: "user-blocking"}));
+            }
+        }"""
+    )
+    await expect(end).to_be_in_viewport()
+
+    await page.locator(".scroller").hover()
+    await page.mouse.wheel(0, -600)
+    await expect(end).not_to_be_in_viewport()
+    await server.message("text", {"text": "More"})
+    await server.settle()
+    await expect(page.get_by_text("More").first).not_to_be_in_viewport()

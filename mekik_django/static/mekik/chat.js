@@ -138,7 +138,11 @@ export class MekikChat extends HTMLElement {
       if (target.closest("summary")) this.#following = false;
       else if (target.closest(".pause button")) this.#following = true;
     });
-    const observer = new ResizeObserver(() => this.#following && scroller.scrollTo(0, scroller.scrollHeight));
+    const observer = new ResizeObserver(() => {
+      if (this.#following) scroller.scrollTo(0, scroller.scrollHeight);
+      // Content that shrinks moves the view up too, and that is not the customer scrolling.
+      top = scroller.scrollTop;
+    });
     observer.observe(column);
     observer.observe(scroller);
     // A page may keep the chat hidden until it is asked for.
