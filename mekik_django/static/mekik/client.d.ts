@@ -166,7 +166,7 @@ export interface ToolCall {
 
 /** The `detail` of each event. */
 export interface EventDetails {
-  /** Once for each frame. `history` is true for what was stored before this client first connected to the conversation. */
+  /** Once for each frame but a reply. `history` is true for what was stored before this client first connected to the conversation. */
   frame: { frame: Frame; history: boolean };
   /** The progress of one of this client's own messages. */
   message: { id: string; state: MessageState; text?: string; files?: Attachment[]; error?: Refusal; handling?: Handling };
