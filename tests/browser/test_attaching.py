@@ -73,6 +73,17 @@ async def test_picked_pasted_and_dropped_files_outlast_a_reload_and_go_with_the_
     await expect(page.locator(".uploads")).to_be_hidden()
 
 
+async def test_a_photo_alone_answers_the_desks_question_about_the_damage(page, daphne):
+    await visit(page, daphne.url)
+    await say(page, "ORD-78 came broken")
+    await expect(page.locator(".pause")).to_contain_text("Please attach a photo")
+    await pick(page, file())
+    await button(page, "Send").click()
+    await expect(page.locator(".outcome").last).to_have_text("Waiting for staff")
+    await expect(page.locator(".outcome").last).to_be_in_viewport()
+    assert await sent_files(page, daphne) == ["dent.png"]
+
+
 async def test_a_refused_file_is_named_with_the_reason_and_the_text_stays(page, daphne, console):
     await visit(page, daphne.url)
     await box(page).fill("See this")

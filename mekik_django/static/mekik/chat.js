@@ -128,9 +128,12 @@ export class MekikChat extends HTMLElement {
     const { scroller, column } = this.#parts;
     // Only scrolling up lets go of the end: growing content moves the end away too.
     let top = 0;
+    // Content that shrinks moves the view up as well, so a move counts only while the sizes are as last painted.
+    const sizes = () => `${scroller.scrollHeight} ${scroller.clientHeight}`;
+    let painted;
     scroller.addEventListener("scroll", () => {
       if (scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_BOTTOM_PX) this.#following = true;
-      else if (scroller.scrollTop < top) this.#following = false;
+      else if (scroller.scrollTop < top && sizes() === painted) this.#following = false;
       top = scroller.scrollTop;
     });
     // Whoever opens a trace wants to read it; whoever answers a pause wants to see what follows.
@@ -140,7 +143,7 @@ export class MekikChat extends HTMLElement {
     });
     const observer = new ResizeObserver(() => {
       if (this.#following) scroller.scrollTo(0, scroller.scrollHeight);
-      // Content that shrinks moves the view up too, and that is not the customer scrolling.
+      painted = sizes();
       top = scroller.scrollTop;
     });
     observer.observe(column);
