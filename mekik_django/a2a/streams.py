@@ -6,11 +6,8 @@ from collections.abc import Iterator
 
 from mekik_django.a2a.state import TaskState
 from mekik_django.a2a.tasks import Tasks
-from mekik_django.doors.door import Json, Stream
+from mekik_django.doors.door import QUIET_SECONDS, Json, Stream
 from mekik_django.engine.rules.records import has_seq
-
-#: Proxies close a response that is silent for long, most of them after a minute.
-QUIET_SECONDS = 15
 
 
 async def events(tasks: Tasks, current: TaskState, history_length: int | None, *, past_pause: bool) -> Stream:

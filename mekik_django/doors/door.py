@@ -35,6 +35,9 @@ BodyStream = AsyncGenerator[Body | None, None]
 #: Classes, or their dotted paths. `None` stands for the project's defaults.
 Classes = Sequence[Any] | None
 
+#: Proxies close a response that is silent for long, most of them after a minute.
+QUIET_SECONDS = 15
+
 _NOWHERE = limits.Address(None, forwarded=False)
 
 
@@ -47,9 +50,12 @@ class HttpError(Exception):
         message: object,
         cause: Literal["refused", "malformed", "media_type", "not_json", "internal"] = "refused",
         headers: Mapping[str, Any] | None = None,
+        refusal: str = "",
     ) -> None:
         super().__init__(message)
         self.status, self.message, self.cause = status, str(message), cause
+        #: The code of the `Refusal` behind it, or else its cause.
+        self.reason = refusal or cause
         self.headers = {name: str(value) for name, value in (headers or {}).items() if value}
 
 
@@ -109,9 +115,9 @@ class Caller:
         """The service, for commands that count against this caller's running turns."""
         return replace(service, cap=limits.cap_for(self.owner, self.address))
 
-    async def start_conversation(self, service: Service) -> Snapshot:
+    async def start_conversation(self, service: Service, id: str | None = None) -> Snapshot:
         limits.admit("conversation", self.owner, self.address)
-        return await service.create(self.owner)
+        return await (service.create(self.owner) if id is None else service.create_once(self.owner, id))
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,6 +126,8 @@ class Envelope:
 
     headers: Mapping[str, str] = field(default_factory=dict)
     query: Mapping[str, str] = field(default_factory=dict)
+    #: What the URL pattern captured.
+    route: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Door(ABC):
@@ -131,6 +139,15 @@ class Door(ABC):
     checks_origin: ClassVar[bool] = False
     #: The HTTP methods, besides POST, that are answered with an empty 200.
     idle_methods: ClassVar[tuple[str, ...]] = ()
+    #: Whether each anonymous caller is an owner of their own, whom a signed cookie names.
+    has_visitors: ClassVar[bool] = False
+    #: Django's `DATA_UPLOAD_MAX_MEMORY_SIZE` holds too.
+    max_body_bytes: ClassVar[int | None] = 1024 * 1024
+    #: Of a response without a body.
+    empty_status: ClassVar[int] = 202
+    #: What its protocol adds to the headers of a stream, and the data of a last event that is no JSON.
+    stream_headers: ClassVar[Mapping[str, str]] = {}
+    stream_end: ClassVar[str] = ""
 
     def __init__(self, app: MekikApp, anonymous_user_id: str) -> None:
         if not isinstance(app, MekikApp):
@@ -164,7 +181,7 @@ class Door(ABC):
 
     @abstractmethod
     async def respond(self, document: Any, caller: Caller, envelope: Envelope) -> Body | BodyStream | None:
-        """The response to a JSON body, or `None` for an empty 202. Raises `HttpError` or `RateLimited`."""
+        """The response to a JSON body, or `None` for an empty one. Raises `HttpError` or `RateLimited`."""
 
     @abstractmethod
     def describe_error(self, error: HttpError, document: Any, envelope: Envelope) -> tuple[int, Json]:

@@ -1,40 +1,56 @@
 """Serves a door: a guarded POST of JSON, answered with JSON or with server-sent events."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.urls import URLPattern, path
+from django.utils.cache import add_never_cache_headers
 
 from mekik_django.access.identity import origin_is_trusted
+from mekik_django.access.visitors import remember_visitor
 from mekik_django.app import MekikApp, mount
 from mekik_django.conf import mekik_settings
-from mekik_django.doors.door import BodyStream, Door, Envelope, HttpError, Policy, read_json
+from mekik_django.doors.door import Body, BodyStream, Caller, Door, Envelope, HttpError, Policy, read_json
 from mekik_django.doors.guard import caller_of, leave_request_thread
 from mekik_django.engine.logs import about
 from mekik_django.engine.tracing import caused_by
 from mekik_django.engine.worker.serving import serve, worker_for
 from mekik_django.protocol.wire import encode
 
-MAX_BODY_BYTES = 1024 * 1024
+
+class Action(NamedTuple):
+    """A route below an endpoint, which takes no body. `respond` is as the door's own."""
+
+    route: str
+    method: Literal["GET", "POST"]
+    respond: Callable[[Any, Caller, Envelope], Awaitable[Body | BodyStream | None]]
 
 
-def endpoint_urls(route: str, door: Door, policy: Policy) -> list[URLPattern]:
-    """The endpoint with and without a slash: clients add one or not, and a redirect would lose the POST."""
+def endpoint_urls(route: str, door: Door, policy: Policy, actions: Sequence[Action] = ()) -> list[URLPattern]:
+    """Each route with and without a slash: clients add one or not, and a redirect would lose the POST."""
 
-    async def endpoint(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
-        with about(door.app.name, ""), caused_by(request.headers):
-            return await _respond(request, door, policy)
+    def view_for(action: Action | None) -> Any:
+        async def endpoint(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+            with about(door.app.name, ""), caused_by(request.headers):
+                return await _respond(request, door, policy, action, kwargs)
 
-    view = door_view(endpoint, door.app)
+        return door_view(endpoint, door.app)
+
+    view = view_for(None)
     view.mekik_door, view.mekik_policy = door, policy
     mount(door.app)
     route = route.strip("/")
-    return [path(spelling, view) for spelling in ([route, f"{route}/"] if route else [""])]
+    views = {route: view, **{f"{route}/{action.route}".lstrip("/"): view_for(action) for action in actions}}
+    return [
+        path(spelling, view)
+        for route, view in views.items()
+        for spelling in ([route, f"{route}/"] if route else [""])
+    ]
 
 
 def door_view(view: Callable[..., Any], app: MekikApp) -> Any:
@@ -58,34 +74,51 @@ def json_response(body: Any, status: int = 200, headers: dict[str, str] | None =
     return HttpResponse(encode(body), content_type="application/json", status=status, headers=headers)
 
 
-async def _respond(request: HttpRequest, door: Door, policy: Policy) -> HttpResponseBase:
-    document = None
+async def _respond(
+    request: HttpRequest, door: Door, policy: Policy, action: Action | None, route: Mapping[str, Any]
+) -> HttpResponseBase:
+    document = caller = None
     envelope = Envelope(request.headers)
+    response: HttpResponseBase
     try:
         _check_sender(request, door)
         if request.method in door.idle_methods:
             return HttpResponse()
-        envelope = Envelope(request.headers, request.GET.dict())
-        document = _document(request, door)
+        envelope = Envelope(request.headers, request.GET.dict(), route)
+        if action and request.method != action.method:
+            raise HttpError(405, f"this route takes a {action.method}", "malformed", {"Allow": action.method})
+        document = None if action else _document(request, door)
         caller = await caller_of(request, document, envelope, door, policy)
         worker = serve(door.service.app) if caller.lasting else worker_for(door.service.app)
-        response = await door.respond(document, caller, envelope)
+        answer = await (action or door).respond(document, caller, envelope)
         if not caller.lasting:
             # The event loop ends with the request, and would take unsent signals with it.
             await worker.hub.wait_for_signals()
-        if response is None:
-            return HttpResponse(status=202)
-        if isinstance(response, dict | list):
-            return json_response(response)
-        return StreamingHttpResponse(
-            _events(response, door, document, envelope),
-            content_type="text/event-stream",
-            headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
-        )
+        response = _response(answer, door, document, envelope)
     except Exception as raised:
         error = door.as_http_error(raised)
         status, body = door.describe_error(error, document, envelope)
-        return json_response(body, status, error.headers)
+        response = json_response(body, status, error.headers)
+    if action:
+        add_never_cache_headers(response)
+    elif door.has_visitors and caller and caller.anonymous:
+        # Not in an action, since a page may send several at once, and each would name another visitor.
+        remember_visitor(response, caller.owner)
+    return response
+
+
+def _response(
+    answer: Body | BodyStream | None, door: Door, document: Any, envelope: Envelope
+) -> HttpResponseBase:
+    if answer is None:
+        return HttpResponse(status=door.empty_status)
+    if isinstance(answer, dict | list):
+        return json_response(answer)
+    return StreamingHttpResponse(
+        _events(answer, door, document, envelope),
+        content_type="text/event-stream",
+        headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no", **door.stream_headers},
+    )
 
 
 def _check_sender(request: HttpRequest, door: Door) -> None:
@@ -106,8 +139,8 @@ def _document(request: HttpRequest, door: Door) -> Any:
         body = request.body
     except RequestDataTooBig:
         body = None
-    if body is None or len(body) > MAX_BODY_BYTES:
-        limit = min(MAX_BODY_BYTES, settings.DATA_UPLOAD_MAX_MEMORY_SIZE or MAX_BODY_BYTES)
+    if body is None or (door.max_body_bytes and len(body) > door.max_body_bytes):
+        limit = min(filter(None, [door.max_body_bytes, settings.DATA_UPLOAD_MAX_MEMORY_SIZE]))
         raise HttpError(413, f"the body is larger than {limit} bytes", "malformed")
     # Another site's page can send any other type without the browser asking first.
     if request.content_type not in ("application/json", "application/a2a+json"):
@@ -124,3 +157,5 @@ async def _events(stream: BodyStream, door: Door, document: Any, envelope: Envel
     except Exception as raised:
         _, body = door.describe_error(door.as_http_error(raised), document, envelope)
         yield f"data: {encode(body)}\n\n"
+    if door.stream_end:
+        yield f"data: {door.stream_end}\n\n"

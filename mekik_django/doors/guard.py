@@ -12,6 +12,7 @@ from rest_framework.views import APIView
 
 from mekik_django.access import limits
 from mekik_django.access.identity import credential_from, identify, owner_of
+from mekik_django.access.visitors import visitor_of
 from mekik_django.auth import Credential, Identity
 from mekik_django.doors.door import Caller, Door, Envelope, HttpError, Policy
 from mekik_django.ilmek import codec
@@ -111,6 +112,6 @@ async def caller_of(
         await leave_request_thread()
     address = limits.address_of(request.META)
     if identity is None:
-        return Caller(door.anonymous, {}, address, lasting)
+        return Caller(visitor_of(request) if door.has_visitors else door.anonymous, {}, address, lasting)
     meta = {"auth": codec.copy(identity.claims)} if identity.claims else {}
     return Caller(owner_of(identity), meta, address, lasting)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 from mekik_django.catalogs.components import Component
+from mekik_django.catalogs.declarations import Entry, clean_skills, clean_tools
 from mekik_django.catalogs.skills import SkillSource
 from mekik_django.engine.budget import BudgetOption, refusal_under
 from mekik_django.engine.ports import Backplane, Environment, Storage
@@ -66,6 +67,24 @@ class App:
     @cached_property
     def backplane(self) -> Backplane | None:
         return self.options.backplane or self.env.default_backplane()
+
+    async def client_meta(self, offered: Mapping[str, Any]) -> Any:
+        """What `accept_client_meta` keeps of what a client sent."""
+        accept = self.options.accept_client_meta
+        if callable(accept):
+            return await self.env.call(accept, offered)
+        if isinstance(accept, Collection):
+            return {key: value for key, value in offered.items() if key in accept}
+        return offered if accept else None
+
+    async def declared(self, kind: str, raw: list[Any]) -> list[Entry] | None:
+        """The `client_tools` or `client_skills` that the app takes of these, or `None` if it takes none."""
+        tools = kind == "client_tools"
+        if not (option := self.options.client_tools if tools else self.options.client_skills):
+            return None
+        clean = clean_tools if tools else clean_skills
+        entries = clean(raw)
+        return clean(list(await self.env.call(option, entries) or ())) if callable(option) else entries
 
     async def over_budget(self, conversation: ConversationRecord) -> str | None:
         """The sentence for the customer, if the conversation's owner has spent the budget."""

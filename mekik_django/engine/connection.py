@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from mekik_django.catalogs.declarations import Declarations, clean_skills, clean_tools, snapshot
+from mekik_django.catalogs.declarations import Declarations, snapshot
 from mekik_django.catalogs.skills import skill_catalog
 from mekik_django.engine.app import ComponentEvent
 from mekik_django.engine.delivery.feed import Gone, Send
@@ -192,14 +192,8 @@ class Connection:
 
     async def _meta(self, frame_meta: Mapping[str, Any] | None) -> dict[str, Any]:
         """The turn's `ctx.meta` (PROTOCOL.md §6). The runner adds the app's context to it."""
-        accept, offered = self._app.options.accept_client_meta, {**self._hello_meta, **(frame_meta or {})}
-        meta: dict[str, Any] = {"auth": self.claims}
-        if callable(accept):
-            meta["client"] = await self._app.env.call(accept, offered)
-        elif isinstance(accept, Collection):
-            meta["client"] = {key: value for key, value in offered.items() if key in accept}
-        elif accept:
-            meta["client"] = offered
+        client = await self._app.client_meta({**self._hello_meta, **(frame_meta or {})})
+        meta: dict[str, Any] = {"auth": self.claims, "client": client}
         for kind in "client_tools", "client_skills":
             siblings = self._hub.connections.get(self._id, ())
             if declared := sorted(each.latest[kind] for each in siblings if kind in each.latest):
@@ -207,13 +201,7 @@ class Connection:
         return {key: codec.copy(value) for key, value in meta.items() if value}
 
     async def _declare(self, kind: str, raw: list[Any]) -> None:
-        tools = kind == "client_tools"
-        option = self._app.options.client_tools if tools else self._app.options.client_skills
-        if option:
-            clean = clean_tools if tools else clean_skills
-            entries = clean(raw)
-            if callable(option):
-                entries = clean(list(await self._app.env.call(option, entries) or ()))
+        if (entries := await self._app.declared(kind, raw)) is not None:
             self._declared.replace(kind, entries)
 
     async def _send_catalogs(self, hello: parsing.Hello) -> None:

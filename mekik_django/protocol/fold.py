@@ -55,7 +55,7 @@ def fold(frames: Iterable[Frame]) -> list[Message]:
     """The messages in the order that they began. Frames that show nothing are left out."""
     grouped: dict[tuple[Kind, str], list[Frame]] = {}
     for frame in frames:
-        if "seq" in frame and (place := _place(frame)):
+        if "seq" in frame and (place := place_of(frame)):
             grouped.setdefault(place, []).append(frame)
     return [Message(kind, own) for (kind, _), own in grouped.items()]
 
@@ -64,7 +64,7 @@ def is_token(frame: Frame) -> bool:
     return bool(frame["type"] == "genui" and frame["chunk"].get("type") == "text")
 
 
-def _place(frame: Frame) -> tuple[Kind, str] | None:
+def place_of(frame: Frame) -> tuple[Kind, str] | None:
     """The kind of message that the frame belongs to, and a key that all frames of that message share."""
     alone = f"seq {frame['seq']}"
     match frame:

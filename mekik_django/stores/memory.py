@@ -364,6 +364,8 @@ class InMemoryStorage:
         committer: asyncio.AbstractEventLoop | None,
     ) -> Draft:
         with self._lock:
+            if create and self.conversations.get(conversation_id):
+                raise ValueError(f"{conversation_id} exists already")
             conversation = replace(create) if create else self.conversations.get(conversation_id)
             if conversation is None:
                 raise NotFound("no such conversation")

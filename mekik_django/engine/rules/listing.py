@@ -17,7 +17,7 @@ def entry(conversation: ConversationRecord, updated: int, pauses: Sequence[Pause
         "id": conversation.id,
         "title": conversation.title,
         "updatedAt": updated,
-        "waiting": _waits_for(conversation, pauses),
+        "waiting": waits_for(conversation, pauses),
         "unread": read is not None and read < conversation.last_seq,
     }
 
@@ -28,7 +28,7 @@ def mark_read(draft: Draft, seq: int) -> None:
     conversation.read_seq = max(conversation.read_seq or 0, min(seq, conversation.last_seq))
 
 
-def _waits_for(
+def waits_for(
     conversation: ConversationRecord, pauses: Sequence[Pause]
 ) -> Literal["customer", "staff", "event"] | None:
     unanswered = [pause for pause in pauses if pause.decision is None]

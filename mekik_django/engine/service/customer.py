@@ -20,7 +20,7 @@ from mekik_django.engine.rules import (
 )
 from mekik_django.engine.rules.draft import Change, Draft
 from mekik_django.engine.rules.questions import Pause, PauseRules
-from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner, has_seq
+from mekik_django.engine.rules.records import ConversationRecord, Notice, Owner, digest, has_seq
 from mekik_django.engine.service.shared import Commands, Snapshot, announce_start, bot_messages, traced
 from mekik_django.engine.worker.serving import worker_for
 from mekik_django.protocol.attachments import described
@@ -80,6 +80,11 @@ class CustomerCommands(Commands):
             raise InvalidFiles.missing(missing)
         return [described(found[id]) for id in ids]
 
+    async def has_accepted(self, conversation_id: str, client_id: str) -> bool:
+        """Whether `receive` has taken a message with this id of its client's."""
+        storage = self.app.storage
+        return await storage.read(partial(storage.conversations.accepted, conversation_id, digest(client_id)))
+
     def follow(
         self, conversation: ConversationRecord
     ) -> AbstractContextManager[Callable[[], Awaitable[str]]]:
@@ -101,9 +106,9 @@ class CustomerCommands(Commands):
 
     # Acting
 
-    async def create(self, owner: Owner) -> Snapshot:
+    async def create(self, owner: Owner, id: str | None = None) -> Snapshot:
         """A new conversation. Its greeting is in the same commit, so no other process can greet it too."""
-        record = ConversationRecord(mint("conv"), self.app.name, owner)
+        record = ConversationRecord(id or mint("conv"), self.app.name, owner)
         greeting = await self._greeting(record)
 
         def change(draft: Draft) -> None:
@@ -112,6 +117,15 @@ class CustomerCommands(Commands):
             announce_start(draft)
 
         return Snapshot((await self._commit(record.id, change, create=record)).conversation, created=True)
+
+    async def create_once(self, owner: Owner, id: str) -> Snapshot:
+        """For an id that the door derived from the owner, which another request may be creating too."""
+        try:
+            return await self.create(owner, id)
+        except Exception:  # Each storage has its own error for an id that is taken.
+            if found := await self.find(owner, id):
+                return found
+            raise
 
     async def greet(self, conversation: ConversationRecord) -> None:
         """Greet a conversation that was left empty before the app had a greeting."""
