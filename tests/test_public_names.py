@@ -89,6 +89,12 @@ NAMES = {
     "mekik_django.a2a": """
         File Message a2a_urls artifact messages reject reply_as_message
     """,
+    "mekik_django.agui": """
+        agui_urls
+    """,
+    "mekik_django.ai_sdk": """
+        ai_sdk_urls
+    """,
     "mekik_django.mcp": """
         mcp_urls
     """,

@@ -1,0 +1,1 @@
+"""What the doors for React front ends share. `agui/` and `ai_sdk/` only translate."""

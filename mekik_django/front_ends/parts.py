@@ -1,0 +1,243 @@
+"""A transcript as the parts that a front end draws: texts, tool calls, questions and data.
+
+A front end has no pauses of its own, only tool calls that wait for approval. So a yes-or-no question becomes
+such a call, and the trace of the call that it let through continues it.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from mekik_django.engine.rules.answers import is_approved, yes_or_no
+from mekik_django.engine.rules.component_events import ACCEPTED
+from mekik_django.protocol.attachments import files_in
+from mekik_django.protocol.fold import is_token, place_of
+from mekik_django.protocol.frames import ASK_EVENT, STAFF_EVENT, WAIT_EVENT, Frame
+
+NO_RESULT = "the run ended before this call reported back"
+
+Outcome = Literal["open", "approved", "rejected", "answered", "withdrawn", "timed_out"]
+
+
+@dataclass(frozen=True)
+class Text:
+    id: str
+    role: Literal["user", "assistant"]
+    text: str
+    #: The member of staff who wrote it.
+    author: str = ""
+    #: More may follow.
+    is_open: bool = False
+
+
+@dataclass(frozen=True)
+class Question:
+    """A pause. `shown` is the `data` of its `interrupt` frame."""
+
+    id: str
+    shown: Frame
+    outcome: Outcome = "open"
+
+    @property
+    def waits_for(self) -> Literal["customer", "staff", "event"]:
+        event = self.shown.get("event")
+        return "staff" if event == STAFF_EVENT else "event" if event == WAIT_EVENT else "customer"
+
+    @property
+    def payload(self) -> Mapping[str, Any]:
+        payload = self.shown.get("payload")
+        return payload if isinstance(payload, Mapping) else {"title": payload}
+
+    @property
+    def title(self) -> str:
+        title = self.payload.get("title")
+        return title if isinstance(title, str) else ""
+
+    @property
+    def choices(self) -> list[Any]:
+        return [action.get("value", action["label"]) for action in self.shown.get("actions", ())]
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        """A question with nothing to answer it by is one too, as it is in the widget."""
+        if self.shown.keys() & {"event", "tool"}:
+            return False
+        verdicts = [yes_or_no(choice) for choice in self.choices]
+        return verdicts in ([True, False], [False, True]) or not (verdicts or "ui" in self.shown)
+
+    def answer(self, approved: bool, reason: str = "") -> Any:
+        """The value of the button for yes, or of the one for no."""
+        choices = self.choices or ["Approve", "Cancel"]
+        value = next((choice for choice in choices if yes_or_no(choice) is approved), {"approved": approved})
+        return {**value, "reason": reason} if reason and isinstance(value, Mapping) else value
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    #: Empty for a yes-or-no question that names no tool.
+    name: str
+    input: Any
+    state: Literal["asking", "running", "completed", "failed", "denied"]
+    #: Its result, or the text of its error.
+    output: Any = None
+    approval: Question | None = None
+    #: The pause that waits for the client to run it.
+    client_pause: str = ""
+
+
+@dataclass(frozen=True)
+class Data:
+    id: str
+    kind: Literal["component", "message", "event"]
+    data: Frame
+
+
+Part = Text | Question | Call | Data
+
+
+class Parts:
+    """It takes frames in their order, `run` frames too."""
+
+    def __init__(self, frames: Iterable[Frame] = ()) -> None:
+        #: The latest state of each, in the order that they began.
+        self.by_id: dict[str, Part] = {}
+        #: The `seq` of the customer's message that each follows, or 0.
+        self.follows: dict[str, int] = {}
+        #: How the latest turn ended, if it has.
+        self.status = ""
+        self._latest_message = 0
+        #: For each run of tokens that may still grow, the id of its text.
+        self._open_texts: dict[str, str] = {}
+        #: For each trace that continues an approval, the id of that call.
+        self._continued: dict[str, str] = {}
+        self._approved: list[str] = []
+        for frame in frames:
+            self.add(frame)
+
+    def add(self, frame: Frame) -> list[Part]:
+        """The parts that the frame began or changed."""
+        changed = [part for part in self._read(frame) if part != self.by_id.get(part.id)]
+        is_token_or_update = is_token(frame) or all(part.id in self.by_id for part in changed)
+        if frame["type"] == "run" or frame.get("done") or not is_token_or_update:
+            changed = [*self._close_texts(), *changed]
+        for part in changed:
+            self.by_id[part.id] = part
+            self.follows.setdefault(part.id, self._latest_message)
+        return changed
+
+    def calls(self) -> list[Call]:
+        return [part for part in self.by_id.values() if isinstance(part, Call)]
+
+    @property
+    def error(self) -> str:
+        """Of a turn that failed. Its last words say why."""
+        said = [part.text for part in self.by_id.values() if isinstance(part, Text)]
+        return said[-1].removeprefix("\u26a0\ufe0f ") if said else "the turn failed"
+
+    def _read(self, frame: Frame) -> Iterator[Part]:
+        if frame["type"] == "run":
+            yield from self._run(frame["data"]["status"])
+            return
+        kind, key = place_of(frame) or ("", "")
+        own_id, chunk = f"part-{frame['seq']}", frame.get("chunk", {})
+        if kind == "user":
+            self._latest_message = frame["seq"]
+            names = ", ".join(file["name"] for file in files_in(frame))
+            yield Text(frame["id"], "user", frame["data"]["text"] or names)
+        elif kind == "bot" and chunk:
+            yield from self._token(key, own_id, str(chunk.get("content", "")))
+        elif kind == "bot":
+            yield Text(own_id, "assistant", frame["data"]["text"], frame.get("author", ""))
+        elif kind == "tool":
+            yield from self._trace(key, frame["data"])
+        elif frame["type"] == "interrupt":
+            yield from self._asked(Question(frame["id"], frame["data"]))
+        elif frame["type"] == "interrupt_resolved":
+            yield from self._resolved(frame["id"], frame["data"])
+        elif kind == "card" and chunk:
+            yield Data(key, "component", {"component": chunk.get("component"), "props": chunk.get("props")})
+        elif kind == "card":
+            yield Data(own_id, "message", {"type": frame["type"], "data": frame["data"]})
+        elif kind == "note" and chunk.get("name") != ACCEPTED:
+            yield Data(own_id, "event", {"name": chunk.get("name"), "payload": chunk.get("payload")})
+
+    def _token(self, key: str, own_id: str, token: str) -> Iterator[Text]:
+        if isinstance(text := self.by_id.get(self._open_texts.get(key, "")), Text):
+            yield replace(text, text=text.text + token)
+        elif token := token.lstrip("\n"):
+            self._open_texts[key] = own_id
+            yield Text(own_id, "assistant", token, is_open=True)
+
+    def _close_texts(self) -> list[Part]:
+        texts = [self.by_id[id] for id in self._open_texts.values()]
+        self._open_texts.clear()
+        return [replace(text, is_open=False) for text in texts if isinstance(text, Text)]
+
+    def _trace(self, id: str, trace: Frame) -> Iterator[Call]:
+        call = self.by_id.get(self._continued.get(id, id))
+        if not isinstance(call, Call):
+            call = Call(id, str(trace.get("name") or "tool"), trace.get("params") or {}, "running")
+            approved = (each for each in self.calls() if each.id in self._approved)
+            if same := next((e for e in approved if (e.name, e.input) == (call.name, call.input)), None):
+                self._approved.remove(same.id)
+                self._continued[id], call = same.id, same
+        # A node that resumes sends its earlier traces again, so "running" undoes no ending.
+        if trace.get("status") == "completed":
+            call = replace(call, state="completed", output=trace.get("result"))
+        elif trace.get("status") == "error":
+            call = replace(call, state="failed", output=str(trace.get("error", "")))
+        yield call
+
+    def _asked(self, question: Question) -> Iterator[Part]:
+        payload = question.payload
+        if question.shown.get("event") == ASK_EVENT and question.title:
+            yield Text(question.id, "assistant", question.title)
+        elif tool := question.shown.get("tool"):
+            running = [each for each in self.calls() if each.state == "running" and not each.client_pause]
+            name, input = tool.get("name"), tool.get("params") or {}
+            traced = (each for each in running if (each.name, each.input) == (name, input))
+            yield replace(next(traced, Call(question.id, name, input, "running")), client_pause=question.id)
+        elif not question.is_yes_or_no:
+            yield question
+        elif isinstance(name := payload.get("tool"), str):
+            # LangChain's middleware says `args`.
+            input = payload.get("params", payload.get("args")) or {}
+            yield Call(question.id, name, input, "asking", approval=question)
+        else:
+            yield Call(question.id, "", payload, "asking", approval=question)
+
+    def _resolved(self, id: str, data: Frame) -> Iterator[Part]:
+        part, outcome = self.by_id.get(id), _outcome_of(data)
+        if isinstance(part, Question):
+            yield replace(part, outcome=outcome)
+        elif isinstance(part, Call) and part.approval:
+            part = replace(part, approval=replace(part.approval, outcome=outcome))
+            if data.get("aborted") or not is_approved(data["answer"]):
+                yield replace(part, state="denied")
+            elif part.name:
+                self._approved.append(id)
+                yield replace(part, state="running")
+            else:
+                yield replace(part, state="completed", output={"approved": True})
+
+    def _run(self, status: str) -> Iterator[Call]:
+        self.status = "" if status == "started" else status
+        if status in ("started", "interrupted"):
+            return
+        for call in self.calls():
+            # An approved call has no trace of its own if it is hidden, or if its arguments were edited.
+            if status == "finished" and call.id in self._approved:
+                yield replace(call, state="completed", output={"approved": True})
+            elif call.state == "running":
+                yield replace(call, state="failed", output=NO_RESULT)
+        self._approved.clear()
+
+
+def _outcome_of(resolved: Frame) -> Outcome:
+    if resolved.get("withdrawn") or resolved.get("aborted"):
+        return "withdrawn"
+    if resolved.get("timedOut"):
+        return "timed_out"
+    verdict = yes_or_no(resolved["answer"])
+    return "answered" if verdict is None else "approved" if verdict else "rejected"
