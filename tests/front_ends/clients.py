@@ -1,6 +1,8 @@
 """A client for each door, in the test's own process. Each has a cookie jar of its own."""
 
+import asyncio
 import json
+from contextlib import suppress
 from itertools import count
 
 from ag_ui.core import Event, RunAgentInput
@@ -52,10 +54,18 @@ class Client:
         return self.read(response)
 
     async def read(self, response):
-        async for chunk in response.streaming_content:
-            data = chunk.decode().removeprefix("data: ").strip()
-            if data != "[DONE]":
-                yield None if data.startswith(":") else self.checked(json.loads(data))
+        content = response.streaming_content
+        try:
+            async for chunk in content:
+                data = chunk.decode().removeprefix("data: ").strip()
+                if data != "[DONE]":
+                    yield None if data.startswith(":") else self.checked(json.loads(data))
+        finally:
+            # Hang up as Django does, by cancelling. Closing would leave the view's stream to the collector.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0):
+                    async for _ in content:
+                        pass
 
     async def post(self, body):
         return [event async for event in await self.begin(body) if event]
