@@ -10,11 +10,14 @@ from typing import Any, Literal
 
 from mekik_django.engine.rules.answers import is_approved, yes_or_no
 from mekik_django.engine.rules.component_events import ACCEPTED
+from mekik_django.engine.rules.questions import buttons_in
+from mekik_django.front_ends.repeats import Repeats
 from mekik_django.protocol.attachments import files_in
 from mekik_django.protocol.fold import is_token, place_of
 from mekik_django.protocol.frames import ASK_EVENT, STAFF_EVENT, WAIT_EVENT, Frame
 
 NO_RESULT = "the run ended before this call reported back"
+EDITED = "its arguments were edited, so it did not run with these"
 
 Outcome = Literal["open", "approved", "rejected", "answered", "withdrawn", "timed_out"]
 
@@ -55,7 +58,7 @@ class Question:
 
     @property
     def choices(self) -> list[Any]:
-        return [action.get("value", action["label"]) for action in self.shown.get("actions", ())]
+        return [value for _, value in buttons_in(self.shown)]
 
     @property
     def is_yes_or_no(self) -> bool:
@@ -112,6 +115,10 @@ class Parts:
         #: For each trace that continues an approval, the id of that call.
         self._continued: dict[str, str] = {}
         self._approved: list[str] = []
+        #: The approvals that came with a form's fields.
+        self._with_fields: set[str] = set()
+        self._repeats = Repeats()
+        self._latest_token = 0
         for frame in frames:
             self.add(frame)
 
@@ -121,6 +128,10 @@ class Parts:
         is_token_or_update = is_token(frame) or all(part.id in self.by_id for part in changed)
         if frame["type"] == "run" or frame.get("done") or not is_token_or_update:
             changed = [*self._close_texts(), *changed]
+        if frame["type"] == "run" and self.status == "interrupted":
+            self._repeats.next_pass()
+        elif frame["type"] == "run" and self.status:
+            self._repeats = Repeats()
         for part in changed:
             self.by_id[part.id] = part
             self.follows.setdefault(part.id, self._latest_message)
@@ -141,14 +152,18 @@ class Parts:
             return
         kind, key = place_of(frame) or ("", "")
         own_id, chunk = f"part-{frame['seq']}", frame.get("chunk", {})
+        if chunk:
+            self._repeats.enter(frame["streamId"])
         if kind == "user":
-            self._latest_message = frame["seq"]
+            self._latest_message, self.status = frame["seq"], ""
             names = ", ".join(file["name"] for file in files_in(frame))
             yield Text(frame["id"], "user", frame["data"]["text"] or names)
         elif kind == "bot" and chunk:
-            yield from self._token(key, own_id, str(chunk.get("content", "")))
+            yield from self._token(key, frame["seq"], str(chunk.get("content", "")))
         elif kind == "bot":
-            yield Text(own_id, "assistant", frame["data"]["text"], frame.get("author", ""))
+            # A node may return as its reply the text that it has streamed.
+            if frame.get("posted") or frame["data"]["text"].strip() != self._repeats.streamed.strip():
+                yield Text(own_id, "assistant", frame["data"]["text"], frame.get("author", ""))
         elif kind == "tool":
             yield from self._trace(key, frame["data"])
         elif frame["type"] == "interrupt":
@@ -156,22 +171,37 @@ class Parts:
         elif frame["type"] == "interrupt_resolved":
             yield from self._resolved(frame["id"], frame["data"])
         elif kind == "card" and chunk:
-            yield Data(key, "component", {"component": chunk.get("component"), "props": chunk.get("props")})
+            # A number counts within its stream, and a name lasts for the turn.
+            key = f"component {chunk['id']}" if isinstance(chunk["id"], str) else key
+            content = {"component": chunk.get("component"), "props": chunk.get("props")}
+            yield Data(self._repeats.card_id(key, content, own_id), "component", content)
         elif kind == "card":
-            yield Data(own_id, "message", {"type": frame["type"], "data": frame["data"]})
+            content = {"type": frame["type"], "data": frame["data"]}
+            yield Data(
+                self._repeats.card_id(f"message {frame.get('id')}", content, own_id), "message", content
+            )
         elif kind == "note" and chunk.get("name") != ACCEPTED:
             yield Data(own_id, "event", {"name": chunk.get("name"), "payload": chunk.get("payload")})
 
-    def _token(self, key: str, own_id: str, token: str) -> Iterator[Text]:
-        if isinstance(text := self.by_id.get(self._open_texts.get(key, "")), Text):
-            yield replace(text, text=text.text + token)
-        elif token := token.lstrip("\n"):
-            self._open_texts[key] = own_id
-            yield Text(own_id, "assistant", token, is_open=True)
+    def _token(self, key: str, seq: int, token: str) -> Iterator[Text]:
+        self._repeats.streamed += token
+        self._latest_token = seq
+        if key not in self._open_texts:
+            repeated, token = self._repeats.without_repeats(token)
+            if repeated in self._open_texts.values():  # A crash cut it short.
+                self._open_texts[key] = repeated
+        if token:
+            text = self.by_id.get(id := self._open_texts.setdefault(key, f"part-{seq}"))
+            whole = text.text + token if isinstance(text, Text) else token
+            self._repeats.note(id, whole)
+            yield Text(id, "assistant", whole, is_open=True)
 
     def _close_texts(self) -> list[Part]:
-        texts = [self.by_id[id] for id in self._open_texts.values()]
+        texts = [self.by_id[id] for id in dict.fromkeys(self._open_texts.values())]
         self._open_texts.clear()
+        if held := self._repeats.release():
+            texts.append(Text(f"part-{self._latest_token}", "assistant", held))
+            self._repeats.note(texts[-1].id, held)
         return [replace(text, is_open=False) for text in texts if isinstance(text, Text)]
 
     def _trace(self, id: str, trace: Frame) -> Iterator[Call]:
@@ -217,6 +247,8 @@ class Parts:
                 yield replace(part, state="denied")
             elif part.name:
                 self._approved.append(id)
+                if isinstance(data["answer"], Mapping) and data["answer"].get("data"):
+                    self._with_fields.add(id)
                 yield replace(part, state="running")
             else:
                 yield replace(part, state="completed", output={"approved": True})
@@ -225,9 +257,12 @@ class Parts:
         self.status = "" if status == "started" else status
         if status in ("started", "interrupted"):
             return
-        for call in self.calls():
-            # An approved call has no trace of its own if it is hidden, or if its arguments were edited.
-            if status == "finished" and call.id in self._approved:
+        for number, call in enumerate(calls := self.calls(), 1):
+            # An approved call has no trace of its own if its arguments were edited, or if it is hidden.
+            is_untraced = call.id in self._approved
+            if is_untraced and call.id in self._with_fields and call.name in [c.name for c in calls[number:]]:
+                yield replace(call, state="failed", output=EDITED)
+            elif is_untraced and status == "finished":
                 yield replace(call, state="completed", output={"approved": True})
             elif call.state == "running":
                 yield replace(call, state="failed", output=NO_RESULT)

@@ -5,6 +5,7 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
+from django import forms
 from django.contrib import admin
 from django.contrib.auth.models import Group
 from django.urls import include, path
@@ -48,6 +49,21 @@ async def slow(ctx):
     await mekik.stream_text(ctx, "Second half.")
 
 
+async def chatty(ctx, how):
+    """Nothing that it shows is in a step, so it shows all of that again when it resumes."""
+    await mekik.stream_text(ctx, ["Let me ", "look."])
+    await mekik.tool(ctx, "look", {}, lambda: "delivered")
+    await mekik.stream_text(ctx, ["Found ", "it."])
+    mekik.ui(ctx, "order-card", {"id": 1})
+    mekik.message(ctx, "image", {"src": "/a.png"})
+    await (mekik.ask if how == "ask" else mekik.decide)(ctx, "Go on?")
+    await mekik.stream_text(ctx, ["Let me ", "pay."])
+
+
+class AmountForm(forms.Form):
+    amount = forms.IntegerField()
+
+
 async def desk(ctx, text):
     heard.append(text)
     match text.split():
@@ -79,6 +95,20 @@ async def desk(ctx, text):
             return repr(names and await mekik.call_client_tool(ctx, names[0], {"exact": True}))
         case ["meta"]:
             return repr({key: ctx.meta.get(key) for key in ("client", "auth")})
+        case ["pair"]:
+            first, second = await asyncio.gather(*(mekik.decide(ctx, f"{n}?", key=n) for n in ("A", "B")))
+            return f"A {first.outcome}, B {second.outcome}."
+        case ["chatty", how]:
+            return await chatty(ctx, how)
+        case ["echo"]:
+            return await mekik.stream_text(ctx, ["Said ", "once."])
+        case ["edit"]:
+            question = {"title": "Refund?", "tool": "refund", "params": {"amount": 40}}
+            amount = (await mekik.decide(ctx, question, form=AmountForm)).data["amount"]
+            await mekik.tool(ctx, "refund", {"amount": amount}, lambda: pay(amount), atomic=True)
+            return None
+        case ["odd"]:
+            return await ctx.interrupt({"title": "Odd?", "$mekik": {"actions": ["Go", {"value": 1}]}})
         case ["fail"]:
             raise mekik.UserError("the till is closed")
     return f"You said {text}"

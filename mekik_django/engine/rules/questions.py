@@ -174,13 +174,7 @@ class Pause:
 
     @property
     def buttons(self) -> list[tuple[str, Any]]:
-        """Each action's label and answer. A graph may write them by hand, so misshapen ones are left out."""
-        actions = self.data.get("actions")
-        return [
-            (str(action["label"]), action.get("value", action["label"]))
-            for action in (actions if isinstance(actions, list) else ())
-            if isinstance(action, Mapping) and "label" in action
-        ]
+        return buttons_in(self.data)
 
     def pressed(self, answer: Any) -> tuple[Any, dict[str, Any]] | None:
         """The value of the button that this answer came from, and the fields that came with it."""
@@ -206,6 +200,16 @@ class Pause:
         bound = ("permission", "obj", "quorum", "form", "initial", "check", "event")
         same_rules = all(getattr(self.rules, each) == getattr(question.rules, each) for each in bound)
         return same_rules and same_json(data, question.data)
+
+
+def buttons_in(data: Frame) -> list[tuple[str, Any]]:
+    """Each action's label and answer. A graph may write them by hand, so misshapen ones are left out."""
+    actions = data.get("actions")
+    return [
+        (str(action["label"]), action.get("value", action["label"]))
+        for action in (actions if isinstance(actions, list) else ())
+        if isinstance(action, Mapping) and "label" in action
+    ]
 
 
 def _rules_in(payload: Any) -> PauseRules:
