@@ -11,13 +11,13 @@ from typing import Any
 from mekik_django.app import MekikApp
 from mekik_django.conf import mekik_settings
 from mekik_django.doors.door import Caller, Door, Envelope, HttpError, Json
-from mekik_django.engine.rules.records import Owner, digest
+from mekik_django.engine.rules.records import NAMED_PREFIX, Owner, digest
 from mekik_django.engine.service import Snapshot, user_message
 from mekik_django.front_ends.reading import Reading
 from mekik_django.ilmek import codec
 from mekik_django.protocol.errors import BadRequest, Internal, NotFound, Refusal
 from mekik_django.protocol.frames import ASK_EVENT
-from mekik_django.protocol.wire import clean_id
+from mekik_django.protocol.wire import clean_id, encode
 
 #: As the server makes them up for a message that came without one.
 _MINTED_ID = re.compile("msg-[0-9a-f]{32}")
@@ -28,6 +28,8 @@ _STATUS = {"bad_request": 400, "forbidden": 403, "not_found": 404, "over_budget"
 class Message:
     id: str
     text: str
+    #: The client holds a reply to it. So if there is no conversation, it is from one that was deleted.
+    has_reply: bool
 
     @classmethod
     def newest_in(cls, messages: Sequence[Json], parts_of: Callable[[Json], Any]) -> "Message | None":
@@ -39,10 +41,10 @@ class Message:
             raise BadRequest(f"only text can be sent here, and the message has a part of type {min(others)}")
         if not all(isinstance(part.get("text"), str) for part in parts):
             raise BadRequest("a text part needs a text")
-        text, limit = "\n".join(part["text"] for part in parts), mekik_settings().max_frame_bytes
-        if len(text.encode()) > limit:
-            raise BadRequest(f"the message is larger than {limit} bytes")
-        return cls(id_in(found, "id"), text)
+        text = "\n".join(part["text"] for part in parts)
+        _check_size("the message", text)
+        spoken = [each for each in messages if each.get("role") in ("user", "assistant")]
+        return cls(id_in(found, "id"), text, has_reply=spoken[-1] is not found)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +99,7 @@ class ThreadDoor(Door):
         message = submission.message if await self._is_new(found, submission.message) else None
         if not (answers or cancelled or message):
             return found
+        _check_size("what comes beside the message", encode([answers, submission.meta, submission.tools]))
         caller.admit_turn()
         meta = await self._meta(caller, submission)
         if answers:
@@ -115,7 +118,7 @@ class ThreadDoor(Door):
         return super().as_http_error(error)
 
     def _conversation_id(self, owner: Owner, thread_id: str) -> str:
-        return f"conv-{digest(self.app.name, owner.key, owner.tenant, thread_id)[:32]}"
+        return NAMED_PREFIX + digest(self.app.name, owner.key, owner.tenant, thread_id)[:32]
 
     async def _is_new(self, found: Snapshot, message: Message | None) -> bool:
         if message is None:
@@ -142,6 +145,11 @@ class ThreadDoor(Door):
     async def _until_not_running(self, id: str) -> None:
         while (conversation := (await self.service.snapshot(id)).conversation).state == "running":
             await self.service.next_change(conversation)
+
+
+def _check_size(what: str, text: str) -> None:
+    if len(text.encode()) > (limit := mekik_settings().max_frame_bytes):
+        raise BadRequest(f"{what} is larger than {limit} bytes")
 
 
 def _to_withdraw(found: Snapshot, cancelled: Sequence[str]) -> str | None:

@@ -4,6 +4,7 @@ A turn may end with several pauses open. Answers are kept as they come, and the 
 Whether someone may answer, and with what, is checked before the commit, by `Service`.
 """
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.answers import REJECT, is_approved
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.questions import ASK, DECIDE, TIMEOUT, WAIT, WITHDRAWN, Pause, Vote
-from mekik_django.engine.rules.records import ConversationRecord, TurnRequest
+from mekik_django.engine.rules.records import NAMED_PREFIX, ConversationRecord, TurnRequest
 from mekik_django.protocol.errors import AlreadyApproved, Busy, Forbidden, NotInterrupted
 from mekik_django.protocol.frames import Frame, interrupt_frame, resolved_frame, text_frame
 from mekik_django.protocol.ids import mint
@@ -26,7 +27,7 @@ def open_all(draft: Draft, pauses: Sequence[Pause]) -> None:
         timeout = pause.rules.timeout
         opened = replace(
             pause,
-            occurrence=draft.storage.conversations.occurrences(conversation.id, pause.source_id) + 1,
+            occurrence=_next_occurrence(draft, pause),
             turn=conversation.turn,
             deadline=None if timeout is None else draft.now + int(timeout * 1000),
         )
@@ -42,6 +43,15 @@ def open_all(draft: Draft, pauses: Sequence[Pause]) -> None:
     turns.end(draft, "interrupted")
     draft.unanswered = list(draft.opened)
     conversation.due = _next_deadline(draft.opened)
+
+
+def _next_occurrence(draft: Draft, pause: Pause) -> int:
+    id = draft.conversation.id
+    latest = draft.storage.conversations.occurrences(id, pause.source_id)
+    if not latest and id.startswith(NAMED_PREFIX):
+        # A tab that shows the questions of a deleted conversation with this id must not answer these.
+        latest = secrets.randbelow(10**8)
+    return latest + 1
 
 
 def require_paused(conversation: ConversationRecord) -> None:

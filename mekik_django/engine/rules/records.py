@@ -15,6 +15,8 @@ Takeover = Literal["", "asked", "wanted", "held"]
 
 #: How many messages may wait for a turn in one conversation.
 MAX_QUEUED = 20
+#: It begins an id that is derived from a client's name for the conversation, and so recurs after a deletion.
+NAMED_PREFIX = "conv-named-"
 
 
 def digest(*parts: str) -> str:
