@@ -1,6 +1,6 @@
 """Parts in AG-UI's two forms, whole messages and the events that build them, and pauses as its interrupts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mekik_django.doors.door import Json
@@ -17,9 +17,14 @@ _YES_OR_NO = {
 }
 
 
-def snapshot_of(parts: Parts) -> Iterator[Json]:
+def snapshot_of(parts: Parts, held: Sequence[str]) -> Iterator[Json]:
     """The whole history. AG-UI's messages hold no custom events, so the components follow it."""
     messages = [message for part in parts.by_id.values() for message in _messages(part)]
+    # A client keeps the messages that it has `held` in their order, and adds those that it missed below them.
+    ids = [message["id"] for message in messages]
+    kept = [id for id in held if id in ids]
+    if kept != ids[: len(kept)]:
+        yield {"type": "MESSAGES_SNAPSHOT", "messages": []}
     yield {"type": "MESSAGES_SNAPSHOT", "messages": messages}
     yield from (_custom(p) for p in parts.by_id.values() if isinstance(p, Data) and p.kind != "event")
 

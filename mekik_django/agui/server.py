@@ -11,7 +11,7 @@ from mekik_django.engine.service import Snapshot
 from mekik_django.front_ends.door import Message, Submission, ThreadDoor, id_in, objects_in
 from mekik_django.front_ends.parts import Part, Parts, Question, Text
 from mekik_django.front_ends.reading import MAX_MESSAGES, Reading
-from mekik_django.protocol.errors import BadRequest, RateLimited, Refusal
+from mekik_django.protocol.errors import BadRequest, Interrupted, RateLimited, Refusal
 from mekik_django.protocol.wire import decode
 
 VERSION = "1.0"
@@ -28,8 +28,10 @@ class AguiServer(ThreadDoor):
         if any(entry.get("status") not in ("resolved", "cancelled") for entry in resume):
             raise BadRequest('the status of a resume entry is "resolved" or "cancelled"')
         entries = {id_in(entry, "interruptId"): entry for entry in resume}
+        held = [str(each.get("id")) for each in messages]
+        is_speaking = message is not None and not message.has_reply
         try:
-            if not (message or entries or await self.find(caller, run["threadId"])):
+            if not (is_speaking or entries or await self.find(caller, run["threadId"])):
                 return _at_once(run, {"type": "RUN_FINISHED", **run, "outcome": {"type": "success"}})
             found = await self.open(caller, run["threadId"], is_answering=bool(entries))
             answers = {**await self._tool_results(found, messages), **_answers(found, entries)}
@@ -44,21 +46,27 @@ class AguiServer(ThreadDoor):
         except (BadRequest, RateLimited):
             raise
         except Refusal as refusal:
-            return _at_once(run, self.describe_error(self.as_http_error(refusal), document, envelope)[1])
+            events = [self.describe_error(self.as_http_error(refusal), document, envelope)[1]]
+            if isinstance(refusal, Interrupted):
+                # A client that kept the message would send it with each run, and have each refused.
+                now = await self.service.snapshot(found.conversation.id)
+                events[:0] = snapshot_of(
+                    (await Reading.of(self.service, now, messages=MAX_MESSAGES)).parts, held
+                )
+            return _at_once(run, *events)
         message_id = message.id if message else ""
         if now is not found:
             reading = await Reading.of(
                 self.service, now, messages=2, back_to=[*answers, *submission.cancelled]
             )
             known = _known_in(reading, [*answers, *submission.cancelled], message_id)
-            if _has_all(known, messages):
+            if _has_all(known, held):
                 return _run(run, reading, [], known.by_id, message_id)
         reading = await Reading.of(self.service, now, messages=MAX_MESSAGES)
-        if (
-            message is None
-        ):  # The client only opens the thread, so an earlier turn's failure is not its run's.
+        if now is found and not is_speaking:
+            # The client only opens the thread, so an earlier turn's failure is not its run's.
             reading.parts.status = ""
-        return _run(run, reading, list(snapshot_of(reading.parts)), reading.parts.by_id, message_id)
+        return _run(run, reading, list(snapshot_of(reading.parts, held)), reading.parts.by_id, message_id)
 
     def describe_error(self, error: HttpError, document: Any, envelope: Envelope) -> tuple[int, Json]:
         return error.status, {"type": "RUN_ERROR", "message": error.message, "code": error.reason}
@@ -113,9 +121,8 @@ def _known_in(reading: Reading, answered: list[str], message_id: str) -> Parts:
     return Parts(reading.frames[: reading.frames.index(stored) + 1] if stored else reading.frames)
 
 
-def _has_all(known: Parts, messages: list[Json]) -> bool:
+def _has_all(known: Parts, held: list[str]) -> bool:
     """If it has not, then staff, a timer or another tab have added to the thread since its last run."""
-    held = {str(message.get("id")) for message in messages}
     return all(part.id in held for part in known.by_id.values() if isinstance(part, Text))
 
 
@@ -123,9 +130,9 @@ def _started(run: Json) -> Json:
     return {"type": "RUN_STARTED", **run, "protocolVersion": VERSION}
 
 
-async def _at_once(run: Json, ending: Json) -> Stream:
-    yield _started(run)
-    yield ending
+async def _at_once(run: Json, *events: Json) -> Stream:
+    for event in _started(run), *events:
+        yield event
 
 
 async def _run(

@@ -1,6 +1,6 @@
 """Parts in the AI SDK's two forms: whole UI messages, and the chunks of a stream that builds one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -30,40 +30,38 @@ def messages_of(parts: Parts, answers: Mapping[str, Any]) -> list[Json]:
     messages: list[Json] = []
     for follows, group in groupby(parts.by_id.values(), key=lambda part: parts.follows[part.id]):
         reply: list[Json] = []
-        previous: Part | None = None
+        earlier: list[Part] = []
         for part in group:
             if isinstance(part, Text) and part.role == "user":
                 messages.append(
                     {"id": part.id, "role": "user", "parts": [{"type": "text", "text": part.text}]}
                 )
             elif not (isinstance(part, Data) and part.kind == "event"):
-                reply += [{"type": "step-start"}] if _begins_a_step(previous, part) else []
+                reply += [{"type": "step-start"}] if _begins_a_step(earlier, part) else []
                 reply.append(
                     _answered(_whole(part), answers[part.id]) if part.id in answers else _whole(part)
                 )
-                previous = part
+                earlier.append(part)
         if reply:
             messages.append({"id": reply_id(follows), "role": "assistant", "parts": reply})
     return messages
 
 
 class Chunks:
-    """`known` has the parts that the client's message holds already."""
+    """`known` has the parts that the client's message holds. Those `elsewhere` are in its other messages."""
 
-    def __init__(self, known: Mapping[str, Part]) -> None:
+    def __init__(self, known: Mapping[str, Part], elsewhere: Collection[str]) -> None:
         self._known = dict(known)
-        self._previous: Part | None = None
+        self._elsewhere = elsewhere
         self._open_texts: list[str] = []
 
     def update(self, part: Part) -> Iterator[Json]:
         before = self._known.get(part.id)
-        if part == before or (isinstance(part, Text) and part.role == "user"):
+        if part == before or part.id in self._elsewhere or (isinstance(part, Text) and part.role == "user"):
             return
+        if before is None and _begins_a_step(self._known.values(), part):
+            yield {"type": "start-step"}
         self._known[part.id] = part
-        if before is None:
-            if _begins_a_step(self._previous, part):
-                yield {"type": "start-step"}
-            self._previous = part
         if isinstance(part, Text):
             yield from self._text(before.text if isinstance(before, Text) else "", part)
         elif isinstance(part, Call):
@@ -71,10 +69,10 @@ class Chunks:
         else:
             yield _whole(part)
 
-    def close(self) -> Iterator[Json]:
+    def close(self, answered: Collection[str]) -> Iterator[Json]:
         yield from ({"type": "text-end", "id": id} for id in self._open_texts)
         # `sendAutomaticallyWhen` would send an answer again for as long as it is in the last step.
-        if not _is_asking(self._previous):
+        if not any(_is_asking(part) for part in self._known.values() if part.id not in answered):
             yield {"type": "start-step"}
 
     def _text(self, sent: str, text: Text) -> Iterator[Json]:
@@ -88,13 +86,13 @@ class Chunks:
             yield {"type": "text-end", "id": text.id}
 
 
-def _is_asking(part: Part | None) -> bool:
+def _is_asking(part: Part) -> bool:
     return isinstance(part, Call) and part.state == "asking"
 
 
-def _begins_a_step(previous: Part | None, part: Part) -> bool:
+def _begins_a_step(earlier: Iterable[Part], part: Part) -> bool:
     """`sendAutomaticallyWhen` waits for every call in the last step, so questions get one of their own."""
-    return _is_asking(part) and not _is_asking(previous)
+    return _is_asking(part) and not any(map(_is_asking, earlier))
 
 
 def _call(before: Call | None, call: Call) -> Iterator[Json]:

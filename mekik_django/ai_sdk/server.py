@@ -8,7 +8,7 @@ from mekik_django.ai_sdk.messages import Chunks, messages_of, reply_id
 from mekik_django.doors.door import Caller, Envelope, HttpError, Json, Stream
 from mekik_django.engine.service import Snapshot
 from mekik_django.front_ends.door import Message, Submission, ThreadDoor, id_in, objects_in
-from mekik_django.front_ends.parts import Part, Parts, Question
+from mekik_django.front_ends.parts import Parts, Question
 from mekik_django.front_ends.reading import MAX_MESSAGES, Reading
 from mekik_django.protocol.errors import BadRequest, NotInterrupted
 
@@ -26,25 +26,32 @@ class AiSdkServer(ThreadDoor):
         thread_id, messages = id_in(document, "id"), objects_in(document.get("messages"), "messages")
         if document.get("trigger", "submit-message") != "submit-message":
             raise BadRequest("a reply cannot be regenerated, because its tools have run: send a new message")
-        verdicts, given = _verdicts_in(messages), document.get("answers") or {}
+        # The client adds what it gets to this message, unless it has sent a new one.
+        named = [each for each in messages if each.get("id") == document.get("messageId")]
+        last = (named or messages)[-1:]
+        is_new = not named and any(each.get("role") == "user" for each in last)
+        verdicts, given = _verdicts_in(messages if is_new else last), document.get("answers") or {}
         if not isinstance(given, dict):
             raise BadRequest("answers must be an object, with the ids of questions as its keys")
         answered = [*verdicts, *given]
-        # The client then adds what it gets to the message that holds the questions.
-        continues = answered and (given or document.get("messageId") or messages[-1].get("role") != "user")
+        continues = answered and not is_new
         message = None if continues else Message.newest_in(messages, lambda each: each.get("parts"))
         if not (message or answered):
             raise BadRequest("the request has neither a user message nor an answer")
-        found = await self.open(caller, thread_id, is_answering=message is None)
+        found = await self.open(caller, thread_id, is_answering=message is None or message.has_reply)
         meta = {key: value for key, value in document.items() if key not in _OWN_FIELDS}
         submission = Submission(message=message, answers={**_answers(found, verdicts), **given}, meta=meta)
         found = await self.submit(caller, found, submission)
         reading = await Reading.of(self.service, found, back_to=[message.id] if message else answered)
         if message:
             return _reply_to(reading, message.id)
-        if not any(frame["type"] == "interrupt" and frame["id"] in answered for frame in reading.frames):
+        before = reading.before_answers_to(answered)
+        asked = [f["id"] for f in reading.frames if f["type"] == "interrupt" and f["id"] in answered]
+        if not asked:
             raise NotInterrupted("no such question was asked here")
-        return _stream(reading, {}, reading.before_answers_to(answered).by_id)
+        own = before.follows.get(asked[0])
+        known = {id: part for id, part in before.by_id.items() if before.follows[id] == own}
+        return _stream(reading, {}, Chunks(known, before.by_id.keys() - known.keys()))
 
     async def resume(self, document: Any, caller: Caller, envelope: Envelope) -> Stream | None:
         """The running turn's message, from its beginning."""
@@ -52,8 +59,7 @@ class AiSdkServer(ThreadDoor):
         if found is None or not caller.lasting or not Reading(self.service, found, []).is_busy:
             return None
         reading = await Reading.of(self.service, found)
-        first = reading.frames[0]
-        return _reply_to(reading, first["id"] if first.get("from") == "user" else "")
+        return _reply_to(reading, reading.messages[-1]["id"] if reading.messages else "")
 
     async def history(self, document: Any, caller: Caller, envelope: Envelope) -> list[Json]:
         if (found := await self.find(caller, id_in(envelope.route, "thread_id"))) is None:
@@ -87,13 +93,14 @@ def _answers(found: Snapshot, verdicts: Mapping[str, tuple[bool, str]]) -> dict[
 def _reply_to(reading: Reading, message_id: str) -> Stream:
     stored = reading.message(message_id)
     if stored is None and message_id:  # It is older than any history, and so is its reply.
-        return _stream(reading, {}, dict(reading.parts.by_id))
+        return _stream(reading, {}, Chunks({}, set(reading.parts.by_id)))
     follows = stored["seq"] if stored else 0
-    return _stream(reading, {"messageId": reply_id(follows)}, {}, message_id)
+    earlier = {id for id, seq in reading.parts.follows.items() if seq < follows}
+    return _stream(reading, {"messageId": reply_id(follows)}, Chunks({}, earlier), message_id)
 
 
-async def _stream(reading: Reading, start: Json, known: Mapping[str, Part], message_id: str = "") -> Stream:
-    chunks, parts = Chunks(known), reading.parts
+async def _stream(reading: Reading, start: Json, chunks: Chunks, message_id: str = "") -> Stream:
+    parts = reading.parts
     yield {"type": "start", **start, "messageMetadata": reading.about}
     for stored in list(parts.by_id.values()):
         for chunk in chunks.update(stored):
@@ -102,7 +109,7 @@ async def _stream(reading: Reading, start: Json, known: Mapping[str, Part], mess
         async for part in changes:
             for each in chunks.update(part) if part else [None]:
                 yield each
-    for chunk in chunks.close():
+    for chunk in chunks.close(reading.kept_answers):
         yield chunk
     # A client reads nothing after an error or an abort.
     yield {"type": "message-metadata", "messageMetadata": reading.about}

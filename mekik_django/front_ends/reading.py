@@ -58,8 +58,13 @@ class Reading:
         waiting = "agent" if self.is_busy else waits_for(conversation, self.found.pauses)
         return {"conversationId": conversation.id, "userId": conversation.owner.id, "waiting": waiting}
 
+    @property
+    def messages(self) -> list[Frame]:
+        """The customer's."""
+        return [frame for frame in self.frames if frame.get("from") == "user"]
+
     def message(self, id: str) -> Frame | None:
-        return next((each for each in self.frames if each.get("from") == "user" and each["id"] == id), None)
+        return next((each for each in self.messages if each["id"] == id), None)
 
     def before_answers_to(self, ids: Collection[str]) -> Parts:
         """The parts as a client has them that has just answered these pauses."""
@@ -116,6 +121,7 @@ def _recent(
             ids.discard(frame["id"])
         if frame.get("from") == "user":
             count += 1
-            if count >= MAX_MESSAGES or (count >= messages and not ids):
+            # A message with a `handling` may be in the middle of a turn, which is only read from its start.
+            if count >= MAX_MESSAGES or (count >= messages and not ids and "handling" not in frame):
                 break
     return frames[::-1]

@@ -91,7 +91,16 @@ async def test_a_client_that_has_missed_a_post_gets_a_snapshot():
     held += [client.message("You said one", reply, "assistant"), client.message("two")]
     assert of_type(await client.post(client.body(held)), "MESSAGES_SNAPSHOT") == []
     await environment.run_sync(lambda: urls.app.post(client.about["conversationId"], "Psst.", author="Grace"))
-    [snapshot] = of_type(
+    # The first is empty, or the client would put what it has missed below its own message.
+    _, snapshot = of_type(
         await client.post(client.body([*held, client.message("three")])), "MESSAGES_SNAPSHOT"
     )
     assert [each["content"] for each in snapshot["messages"] if each.get("name") == "Grace"] == ["Psst."]
+
+
+async def test_a_refused_message_does_not_keep_the_client_from_the_open_question():
+    client = Agui()
+    [question] = client.questions(await client.say("refund 900"))
+    _, snapshot, error = await client.say("hello?")
+    assert error["code"] == "interrupted"
+    assert client.questions(await client.post(client.body(snapshot["messages"]))) == [question]

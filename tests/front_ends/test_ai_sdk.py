@@ -94,3 +94,38 @@ async def test_the_pages_body_is_client_meta_and_regenerating_is_refused():
     with pytest.raises(Refused, match=r"400.*cannot be regenerated"):
         await client.say("meta", trigger="regenerate-message")
     assert urls.heard == []
+
+
+async def test_an_approval_is_in_the_last_step_whatever_follows_it():
+    """The client sends only the approvals of the last step by itself."""
+    assert kinds(await AiSdk().say("both"))[-3:] == ["tool-approval-request", "data-question", "finish"]
+
+
+async def test_a_message_that_comes_with_answers_is_not_lost():
+    client = AiSdk()
+    [question] = client.questions(await client.say("choose"))
+    assert client.text(await client.say("thanks", answers={question: "Red"})) == "You said thanks"
+    assert await client.said() == ["choose", "You chose Red.", "thanks", "You said thanks"]
+
+
+async def test_an_old_answer_in_the_history_replays_nothing():
+    def answered(id):
+        part = {"state": "approval-responded", "approval": {"id": id, "approved": True}}
+        return {"id": f"holds {id}", "role": "assistant", "parts": [part]}
+
+    client = AiSdk()
+    [old] = client.questions(await client.say("refund 40"))
+    await client.decide(old, True)
+    [new] = client.questions(await client.say("refund 41"))
+    chunks = await client.post(client.body([answered(old), answered(new)], messageId=f"holds {new}"))
+    assert client.text(chunks) == "Refunded 41."
+
+
+async def test_a_call_that_was_edited_is_not_shown_as_run_with_its_first_arguments():
+    client = AiSdk()
+    [question] = client.questions(await client.say("edit"))
+    await client.post(client.body([], answers={question: {"approved": True, "data": {"amount": 30}}}))
+    assert [(part["input"], part["state"]) for part in (await client.history())[1]["parts"]] == [
+        ({"amount": 40}, "output-error"),
+        ({"amount": 30}, "output-available"),
+    ]

@@ -1,13 +1,14 @@
 """What holds at both doors."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import pytest
 from django.contrib.auth.models import User
 
 from mekik_django.access.visitors import COOKIE
 from mekik_django.app import environment
+from mekik_django.models import Conversation
 from mekik_django.testing import AsyncChat
 from tests.front_ends import urls
 from tests.front_ends.clients import Agui, AiSdk, Refused, approve_as_staff, refunds, refusal
@@ -211,3 +212,39 @@ async def test_a_bad_request_is_told_why(make, change, complaint):
 
 def with_parts(body, part):
     return {**body, "messages": [{"id": "m", "role": "user", "parts": [part], "content": [part]}]}
+
+
+async def test_a_question_whose_buttons_are_misshapen_is_still_shown(make):
+    client = make()
+    [question] = client.questions(await client.say("odd"))
+    assert client.text(await client.decide(question, True)) == "Approve"
+
+
+async def test_an_answer_is_no_larger_than_a_frame(make):
+    client = make()
+    [question] = client.questions(await client.say("refund 40"))
+    with pytest.raises(Refused, match=r"400.*larger than"):
+        await client.decide(question, False, reason="x" * 1_100_000)
+
+
+async def test_a_tab_that_outlives_its_conversation_starts_nothing_again(make):
+    client = make()
+    held = [client.message("refund 40"), client.message("Refund 40?", role="assistant")]
+    [stale] = client.questions(await client.post(client.body(held[:1])))
+    await Conversation.objects.all().adelete()
+    with suppress(Refused):
+        await client.post(client.body(held))
+    assert urls.heard == ["refund 40"]
+    [question] = client.questions(await client.say("refund 400"))
+    with suppress(Refused):
+        await client.decide(stale, True)
+    assert (question != stale, await refunds()) == (True, [])
+
+
+async def test_a_message_to_staff_does_not_fail_because_the_turn_before_did(make):
+    client = make()
+    await client.say("fail")
+    boss = await User.objects.acreate(username="boss", is_superuser=True, is_staff=True)
+    await urls.app.atake_over(client.about["conversationId"], user=boss)
+    last = (await client.say("anyone?"))[-1]
+    assert (last["type"] in ("finish", "RUN_FINISHED"), client.about["waiting"]) == (True, "staff")
