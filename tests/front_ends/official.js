@@ -3,14 +3,10 @@
 import { createInterface } from "node:readline";
 import process from "node:process";
 import { HttpAgent } from "@ag-ui/client";
-import {
-  AbstractChat,
-  DefaultChatTransport,
-  lastAssistantMessageIsCompleteWithApprovalResponses,
-  validateUIMessages,
-} from "ai";
 
 const [kind, firstServer] = process.argv.slice(2);
+const { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses, validateUIMessages } =
+  await import(kind === "agui" ? "ai" : kind);
 let server = firstServer;
 let cookie = "";
 let posts = 0;

@@ -26,8 +26,9 @@ createRoot(document.getElementById("root")).render(<Chat id="one" />);
 APPROVE = """
 from django.contrib.auth.models import User
 from mekik_django.models import Interrupt
-from tests.front_ends.urls import app
+from tests.front_ends.urls import app, queueing
 row = Interrupt.objects.latest("pk")
+app = app if row.conversation.app == app.name else queueing
 app.answer(row.conversation_id, {row.interrupt_id: True}, User.objects.get(username="manager"))
 """
 
@@ -82,10 +83,11 @@ def drawn(held):
     ]
 
 
-def test_use_chat_refunds_across_a_restart_and_resumes_on_a_second_process(packages, shop):
+@pytest.mark.parametrize("package", ["ai", "ai-7"])
+def test_use_chat_refunds_across_a_restart_and_resumes_on_a_second_process(packages, shop, package):
     server, second = shop.serve(), shop.serve("uvicorn")
     looked = "tool-look", "output-available"
-    with official(packages, "ai", server) as do:
+    with official(packages, package, server) as do:
         asked = [["refund 40"], [looked, ("tool-refund", "approval-requested")]]
         assert drawn(do("say", "refund 40")) == asked
         server.restart()
@@ -128,6 +130,12 @@ def test_ag_ui_refunds_across_a_restart_and_joins_a_turn_that_another_process_to
     assert refunds(shop) == ["refund 0 of 40"]
 
 
+def test_ag_ui_puts_a_message_that_it_missed_in_its_place(packages, shop):
+    with official(packages, "agui", shop.serve()) as do:
+        do("use", f"{shop.servers[0].url}/queue")
+        assert [each["content"] for each in do("say", "hi")["messages"]] == ["Welcome.", "hi", "You said hi"]
+
+
 @pytest.mark.parametrize("name", ["chat", "agui"])
 @pytest.mark.asyncio(loop_scope="session")
 async def test_the_manuals_snippet(packages, shop, page, name):  # noqa: F811
@@ -138,7 +146,8 @@ async def test_the_manuals_snippet(packages, shop, page, name):  # noqa: F811
 
     manual = (ROOT / "docs/react.md").read_text()
     [snippet] = re.findall(rf"```jsx\n(// {name}\.jsx\n.*?)```", manual, re.DOTALL)
-    (packages / f"{name}.jsx").write_text(snippet)
+    # In an app that queues, the customer can go on typing below a question.
+    (packages / f"{name}.jsx").write_text(snippet.replace("/chat", "/queue/chat"))
     (packages / "main.jsx").write_text(MOUNT.format(name))
     bundle = ["node_modules/.bin/esbuild", "main.jsx", "--bundle", "--jsx=automatic"]
     subprocess.run([*bundle, f"--outfile={shop.folder / name}.js"], cwd=packages, check=True)
@@ -153,9 +162,18 @@ async def test_the_manuals_snippet(packages, shop, page, name):  # noqa: F811
 
     await say("refund 40")
     await expect(page.get_by_text("Refund 40?")).to_be_visible()
+    if name == "chat":
+        await say("later")
+        await expect(page.get_by_text("later")).to_be_visible()
     await page.reload()
     await page.get_by_role("button", name="Approve").click()
     await expect(page.get_by_text("Refunded 40.")).to_have_count(1)
+    if name == "chat":
+        await expect(page.get_by_text("You said later")).to_have_count(1)
+    await say("pair")
+    await page.get_by_text("A?").get_by_role("button", name="Approve").click()
+    await page.get_by_text("B?").get_by_role("button", name="Reject").click()
+    await expect(page.get_by_text("A approved, B rejected.")).to_have_count(1)
     await say("refund 900")
     await expect(page.get_by_text("Refund 900?")).to_be_visible()
     await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
