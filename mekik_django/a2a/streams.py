@@ -1,12 +1,11 @@
 """A task as a stream of events, in the shape of version 0.3. Any process can read them from the storage."""
 
-import asyncio
 import json
 from collections.abc import Iterator
 
 from mekik_django.a2a.state import TaskState
 from mekik_django.a2a.tasks import Tasks
-from mekik_django.doors.door import QUIET_SECONDS, Json, Stream
+from mekik_django.doors.door import Json, Silence, Stream
 from mekik_django.engine.rules.records import has_seq
 
 
@@ -18,18 +17,12 @@ async def events(tasks: Tasks, current: TaskState, history_length: int | None, *
         yield _status_update(current)
         return
     sent = {artifact["artifactId"]: artifact for artifact in opening["artifacts"]}
-    clock = asyncio.get_running_loop().time
     while True:
-        # From the last thing sent, since most kinds of frame send nothing.
-        last_sent = clock()
+        silence = Silence()
         with tasks.service.follow(current.conversation) as next_line:
             while True:
-                try:
-                    async with asyncio.timeout_at(last_sent + QUIET_SECONDS):
-                        line = await next_line()
-                except TimeoutError:
+                if (line := await silence.read(next_line)) is None:
                     yield None
-                    last_sent = clock()
                     continue
                 if not has_seq(line):  # It is a `run` frame.
                     break
@@ -38,7 +31,7 @@ async def events(tasks: Tasks, current: TaskState, history_length: int | None, *
                     chunk = current.reply_artifact(text, turn)
                     yield _artifact_update(current, chunk, append=chunk["artifactId"] in sent, last=False)
                     sent[chunk["artifactId"]] = {}
-                    last_sent = clock()
+                    silence.end()
         current = await tasks.get(current.task.id)
         for update in _changes(current, sent):
             yield update

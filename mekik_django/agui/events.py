@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mekik_django.doors.door import Json
+from mekik_django.front_ends.deltas import Deltas
 from mekik_django.front_ends.parts import Call, Data, Part, Parts, Question, Text
 from mekik_django.protocol.frames import ASK_EVENT
 from mekik_django.protocol.wire import encode
@@ -34,7 +35,11 @@ class Events:
 
     def __init__(self, known: Mapping[str, Part]) -> None:
         self._known = dict(known)
-        self._open_texts: list[str] = []
+        self._texts = Deltas(
+            lambda text: {"type": "TEXT_MESSAGE_START", "messageId": text.id, **_speaker(text)},
+            lambda id, delta: {"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": delta},
+            lambda id: {"type": "TEXT_MESSAGE_END", "messageId": id},
+        )
 
     def update(self, part: Part) -> Iterator[Json]:
         before = self._known.get(part.id)
@@ -42,25 +47,14 @@ class Events:
         if part == before:
             return
         if isinstance(part, Text):
-            yield from self._text(before.text if isinstance(before, Text) else "", part)
+            yield from self._texts.update(before, part)
         elif isinstance(part, Call) and part.name:
             yield from _call(before if isinstance(before, Call) else None, part)
         elif isinstance(part, Data):
             yield _custom(part)
 
     def close(self) -> Iterator[Json]:
-        yield from ({"type": "TEXT_MESSAGE_END", "messageId": id} for id in self._open_texts)
-
-    def _text(self, sent: str, text: Text) -> Iterator[Json]:
-        about = {"messageId": text.id}
-        if delta := text.text.removeprefix(sent):
-            if text.id not in self._open_texts:
-                self._open_texts.append(text.id)
-                yield {"type": "TEXT_MESSAGE_START", **about, **_speaker(text)}
-            yield {"type": "TEXT_MESSAGE_CONTENT", **about, "delta": delta}
-        if not text.is_open and text.id in self._open_texts:
-            self._open_texts.remove(text.id)
-            yield {"type": "TEXT_MESSAGE_END", **about}
+        yield from self._texts.close()
 
 
 def outcome_of(questions: list[Question], parts: Parts) -> Json:

@@ -6,6 +6,7 @@ from typing import Any
 
 from mekik_django.doors.door import Json
 from mekik_django.engine.rules.answers import is_approved
+from mekik_django.front_ends.deltas import Deltas
 from mekik_django.front_ends.parts import Call, Data, Part, Parts, Question, Text
 
 #: The tool's name for a yes-or-no question that names none.
@@ -53,7 +54,11 @@ class Chunks:
     def __init__(self, known: Mapping[str, Part], elsewhere: Collection[str]) -> None:
         self._known = dict(known)
         self._elsewhere = elsewhere
-        self._open_texts: list[str] = []
+        self._texts = Deltas(
+            lambda text: {"type": "text-start", "id": text.id, **_author_of(text)},
+            lambda id, delta: {"type": "text-delta", "id": id, "delta": delta},
+            lambda id: {"type": "text-end", "id": id},
+        )
 
     def update(self, part: Part) -> Iterator[Json]:
         before = self._known.get(part.id)
@@ -63,27 +68,17 @@ class Chunks:
             yield {"type": "start-step"}
         self._known[part.id] = part
         if isinstance(part, Text):
-            yield from self._text(before.text if isinstance(before, Text) else "", part)
+            yield from self._texts.update(before, part)
         elif isinstance(part, Call):
             yield from _call(before if isinstance(before, Call) else None, part)
         else:
             yield _whole(part)
 
     def close(self, answered: Collection[str]) -> Iterator[Json]:
-        yield from ({"type": "text-end", "id": id} for id in self._open_texts)
+        yield from self._texts.close()
         # `sendAutomaticallyWhen` would send an answer again for as long as it is in the last step.
         if not any(_is_asking(part) for part in self._known.values() if part.id not in answered):
             yield {"type": "start-step"}
-
-    def _text(self, sent: str, text: Text) -> Iterator[Json]:
-        if delta := text.text.removeprefix(sent):
-            if text.id not in self._open_texts:
-                self._open_texts.append(text.id)
-                yield {"type": "text-start", "id": text.id, **_author_of(text)}
-            yield {"type": "text-delta", "id": text.id, "delta": delta}
-        if not text.is_open and text.id in self._open_texts:
-            self._open_texts.remove(text.id)
-            yield {"type": "text-end", "id": text.id}
 
 
 def _is_asking(part: Part) -> bool:

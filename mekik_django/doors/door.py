@@ -4,9 +4,10 @@ DRF reads the settings when it is imported, and a graph's module may import a do
 this module imports DRF only inside functions.
 """
 
+import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal
 
@@ -39,6 +40,25 @@ Classes = Sequence[Any] | None
 QUIET_SECONDS = 15
 
 _NOWHERE = limits.Address(None, forwarded=False)
+
+
+class Silence:
+    """How long a stream has sent nothing. That is not since the last line read, for most send nothing."""
+
+    def __init__(self) -> None:
+        self.end()
+
+    def end(self) -> None:
+        self._until = asyncio.get_running_loop().time() + QUIET_SECONDS
+
+    async def read(self, next_line: Callable[[], Awaitable[str]]) -> str | None:
+        """The next line, or `None` when it is time for a comment."""
+        try:
+            async with asyncio.timeout_at(self._until):
+                return await next_line()
+        except TimeoutError:
+            self.end()
+            return None
 
 
 class HttpError(Exception):

@@ -1,12 +1,11 @@
 """The end of a conversation as parts: what is stored, and then what a running turn adds, in any process."""
 
-import asyncio
 import json
 from collections.abc import AsyncGenerator, Collection
 from functools import partial
 from typing import Any, Self
 
-from mekik_django.doors.door import QUIET_SECONDS, Json
+from mekik_django.doors.door import Json, Silence
 from mekik_django.engine.rules.listing import waits_for
 from mekik_django.engine.rules.reading import HistoryStore, frames_before
 from mekik_django.engine.rules.records import ConversationRecord
@@ -79,20 +78,16 @@ class Reading:
         """Until the running turn ends, or that of the queued message. `None` means that all is quiet."""
         if not self.is_busy:
             return
-        conversation, clock = self.found.conversation, asyncio.get_running_loop().time
-        turn, last_sent = conversation.turn, clock()
+        conversation = self.found.conversation
+        turn, silence = conversation.turn, Silence()
         with self._service.follow(conversation) as next_line:
             while True:
-                try:
-                    async with asyncio.timeout_at(last_sent + QUIET_SECONDS):
-                        frame = json.loads(await next_line())
-                except TimeoutError:
+                if (line := await silence.read(next_line)) is None:
                     yield None
-                    last_sent = clock()
                     continue
-                for part in self.parts.add(frame):
+                for part in self.parts.add(frame := json.loads(line)):
                     yield part
-                    last_sent = clock()
+                    silence.end()
                 if frame["type"] != "run":
                     continue
                 self.frames.append(frame)

@@ -105,7 +105,7 @@ def test_users_without_a_primary_key_do_not_become_one_owner(client, monkeypatch
 
 @pytest.mark.parametrize("text", ["hang", "busy"])
 async def test_a_stream_with_nothing_to_send_carries_comments(async_client, monkeypatch, text):
-    monkeypatch.setattr("mekik_django.a2a.streams.QUIET_SECONDS", 0.3)
+    monkeypatch.setattr("mekik_django.doors.door.QUIET_SECONDS", 0.3)
     headers = {"Authorization": "Bearer ada-token"}
     try:
         response = await post(async_client, "/memory/a2a", "message/stream", headers, message=message(text))

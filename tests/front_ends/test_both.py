@@ -138,7 +138,7 @@ async def test_hanging_up_stops_nothing_and_the_same_message_joins_its_turn(make
 
 
 async def test_a_quiet_stream_carries_comments_and_a_stop_ends_it(make, monkeypatch):
-    monkeypatch.setattr("mekik_django.front_ends.reading.QUIET_SECONDS", 0.05)
+    monkeypatch.setattr("mekik_django.doors.door.QUIET_SECONDS", 0.05)
     client = make()
     async with aclosing(await begun(client)) as stream:
         assert [await anext(stream), await anext(stream), await client.stop()] == [None, None, 204]
