@@ -278,6 +278,7 @@ async def test_two_tabs_of_a_first_visit_become_one_visitor(page, server):
     await page.evaluate("localStorage.clear()")
     await page.reload()
     assert "userId" not in await server.next()
+    slow = server.socket
     # Meanwhile, another tab gets the first welcome.
     await page.evaluate(
         """async () => {
@@ -285,7 +286,6 @@ async def test_two_tabs_of_a_first_visit_become_one_visitor(page, server):
             new MekikClient("/ws/").connect();
         }"""
     )
-    slow = server.socket
     await server.welcome(userId="first", anonymous=True)
     await say(page, "early")
     await page.evaluate(
