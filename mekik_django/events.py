@@ -1,4 +1,4 @@
-"""What a function in `MEKIK["EVENT_HANDLERS"]` is given. docs/server-side.md lists each event's data."""
+"""What a function in `MEKIK["EVENT_HANDLERS"]` is given. docs/events.md lists each event's data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

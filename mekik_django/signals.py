@@ -1,4 +1,4 @@
-"""Signals, sent after the commit that they report. docs/server-side.md lists their arguments.
+"""Signals, sent after the commit that they report. docs/events.md lists their arguments.
 
 The sender is `MekikApp`. A receiver may use the ORM, and its exceptions are logged and change nothing.
 """

@@ -1,4 +1,4 @@
-"""Holds what the clients saw, and what the steps did, against the guarantees of docs/deployment.md."""
+"""Holds what the clients saw, and what the steps did, against the guarantees of docs/design.md."""
 
 from collections import Counter, defaultdict
 

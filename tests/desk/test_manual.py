@@ -9,6 +9,7 @@ from django.contrib.auth.models import AnonymousUser, User
 
 from demo_project.shop.views import chat
 from mekik_django.engine.settings import Settings
+from tests.test_public_names import APP_OPTIONS, COMMANDS, NAMES
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "conformance/README.md"])
@@ -54,6 +55,23 @@ def test_the_reference_lists_every_system_check():
     source = "".join(map(read, ROOT.glob("mekik_django/**/checks.py")))
     listed = re.findall(r"^\| `(mekik\.[EW]\d+)`", read("docs/reference.md"), re.MULTILINE)
     assert listed == sorted(set(re.findall(r'id="(mekik\.\w+)"', source)))
+
+
+def test_the_reference_lists_every_public_name():
+    rows = re.findall(r"^\| \[`(mekik_django[\w.]*)`\]\S+ \| (.*) \|$", read("docs/reference.md"), re.M)
+    listed = {module: re.findall(r"`(\w+)`", names) for module, names in rows}
+    for module, names in NAMES.items():
+        assert listed[module] == names.split()
+
+
+def test_the_reference_lists_every_option_and_command():
+    first_cells = " ".join(re.findall(r"^\| ([^|]*)", read("docs/reference.md"), re.M))
+    assert [name for name in (APP_OPTIONS + COMMANDS).split() if f"`{name}`" not in first_cells] == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\(([^)#]+)", read("README.md")))
+    assert {str(page.relative_to(ROOT)) for page in PAGES} - linked == {"README.md"}
 
 
 def test_the_demo_warns_a_logged_in_visitor_that_the_chat_is_their_own(rf):

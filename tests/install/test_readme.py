@@ -1,4 +1,4 @@
-"""A new site follows the README's own snippets to a working approval."""
+"""A new site follows the snippets of the README and the quickstart to a working approval."""
 
 import asyncio
 import os
@@ -16,7 +16,10 @@ from tests.servers import ROOT, Server, bot_texts, of_type, wait_for_port
 
 pytestmark = pytest.mark.slow
 
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+QUICKSTART = (ROOT / "docs/quickstart.md").read_text(encoding="utf-8")
 SNIPPET = re.compile(r"```\w+\n(\{?# ([\w/.]+\.(?:py|html))(, at the end)?.*?)```", re.DOTALL)
+DECIDE = re.compile(r"if not await mekik\.decide.*")
 
 UNUSUAL_SETTINGS = """
 INSTALLED_APPS += ["accounts"]
@@ -46,7 +49,7 @@ for name in "ada", "boss":
 def python(distributions, tmp_path):
     python = install(tmp_path, distributions["wheel"])
     run(python, "-m", "django", "startproject", "mysite", ".", cwd=tmp_path)
-    snippets = SNIPPET.findall((ROOT / "README.md").read_text(encoding="utf-8"))
+    snippets = SNIPPET.findall(README + QUICKSTART)
     assert len(snippets) == 5
     for code, name, at_the_end in snippets:
         path = tmp_path / name
@@ -103,7 +106,9 @@ async def test_staff_approve_with_a_uuid_user_naive_times_and_atomic_requests(py
     with (tmp_path / "mysite/settings.py").open("a") as settings:
         settings.write(UNUSUAL_SETTINGS)
     agent = tmp_path / "mysite/agent.py"
-    agent.write_text(agent.read_text().replace('?"})', '?"}, permission="accounts.change_person")'))
+    [for_staff] = DECIDE.findall(QUICKSTART)
+    for_staff = for_staff.replace("auth.change_user", "accounts.change_person")
+    agent.write_text(DECIDE.sub(for_staff, agent.read_text()))
     run(python, "manage.py", "makemigrations", "accounts", cwd=tmp_path)
     server = serve()
     keys = run(python, "manage.py", "shell", "--verbosity", "0", "-c", LOG_IN, cwd=tmp_path).split()
