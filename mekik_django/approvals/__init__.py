@@ -1,4 +1,4 @@
-"""Holding a tool's calls for approval, in the same words for every framework. See docs/approvals.md."""
+"""Holding a tool's calls for approval, in the same words for every framework (docs/tool-approvals.md)."""
 
 from collections.abc import Mapping
 from typing import TypeVar, cast

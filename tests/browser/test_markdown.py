@@ -198,7 +198,7 @@ async def test_a_pages_renderer_may_return_a_node_and_its_failure_costs_no_text(
 
 @pytest.mark.slow
 async def test_the_manuals_snippet_for_markdown_it(page, server):
-    manual = (ROOT / "docs" / "widget.md").read_text("utf-8")
+    manual = (ROOT / "docs" / "javascript.md").read_text("utf-8")
     [snippet] = re.findall(r"```js\n(import markdownit.*?)```", manual, re.DOTALL)
     library = node_module("markdown-it/dist/browser/markdown-it.esm.min.mjs")
     await page.route(f"**/static/vendor/{library.name}", lambda route: route.fulfill(path=library))

@@ -50,7 +50,7 @@ def python_blocks(path):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_the_examples_of_the_docs_pass(monkeypatch, admin_user):
+def test_the_examples_of_the_docs_pass(monkeypatch, admin_user, django_user_model):
     readme_agent, agent, names = python_blocks(DOCS.parent / "README.md")[0], ModuleType("mysite.agent"), {}
     exec(readme_agent, vars(agent))
     monkeypatch.setitem(sys.modules, "mysite.agent", agent)
@@ -60,7 +60,7 @@ def test_the_examples_of_the_docs_pass(monkeypatch, admin_user):
     names["test_cancel_refunds_nothing"]()
     async_to_sync(names["test_the_desk_asks_first"])()
     exec(readme_agent.replace('?"})', '?"}, permission="shop.approve_refund")'), names)
-    names["test_only_staff_decide"](admin_user)
+    names["test_only_staff_decide"](admin_user, django_user_model)
 
 
 class UnderDjangosRunner(TransactionTestCase):

@@ -20,7 +20,6 @@ from mekik_django.models import Conversation, Interrupt, Vote
 from mekik_django.testing import Chat
 from tests.desk.graphs import DECISIONS, PERMISSION, app, broken, calls
 from tests.desk.pages import answer, latest, url, words
-from tests.engine.conftest import ilmek_graph
 from tests.servers import ROOT
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -276,7 +275,7 @@ def test_the_manuals_first_example_pays_what_two_managers_agree_on(manager, depu
     monkeypatch.setitem(sys.modules, "manual", manual := ModuleType("manual"))
     manual.amount_owed, manual.pay = lambda invoice: 2000, lambda *payment: calls.append(payment)
     exec(code, vars(manual))
-    with Chat(ilmek_graph("manual", [manual.credit])) as chat:
+    with Chat(manual.credit) as chat:
         chat.say("INV-1")
         for user in manager, deputy:
             answer(user.browser, _button=APPROVE, amount="1800.50")

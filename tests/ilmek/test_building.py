@@ -119,7 +119,7 @@ def test_code_cannot_become_a_document(add, text):
 
 
 def test_the_manuals_first_example_runs_on_the_standard_library_alone():
-    manual = (ROOT / "docs/graphs.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/ilmek.md").read_text(encoding="utf-8")
     code, printed = re.search(r"```python\n(.*?)```.*?```text\n(.*?)```", manual, re.DOTALL).groups()
     done = subprocess.run([sys.executable, "-S", "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert (done.stderr, done.stdout) == ("", printed)
