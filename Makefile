@@ -42,7 +42,7 @@ fleet: $(VENV)/.test
 chaos: $(VENV)/.test
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench: $(VENV)/.test
+bench: $(VENV)/.bench
 	$(BIN)/python -m tests.bench $(ARGS)
 
 # Installs the extra of that name.

@@ -20,6 +20,13 @@ from demo_project.settings import INSTALLED_APPS
 ROOT = Path(__file__).parent.parent
 #: Below those that the system gives to outgoing connections, which could take a restarting server's.
 PORTS = range(20_000, 32_000)
+#: Each names its event loop, or installing uvloop would change it. The last two need the extra `bench`.
+PROGRAMS = {
+    "daphne": "daphne --bind 127.0.0.1",
+    "uvicorn": "uvicorn --host 127.0.0.1 --loop asyncio",
+    "uvloop": "uvicorn --host 127.0.0.1 --loop uvloop",
+    "granian": "granian --host 127.0.0.1 --loop uvloop --interface asginl",
+}
 
 
 def free_port():
@@ -120,7 +127,7 @@ class Site:
 
 
 class Server:
-    """daphne or uvicorn. It keeps its port across restarts."""
+    """One of `PROGRAMS`. It keeps its port across restarts."""
 
     def __init__(self, site, program):
         self.site = site
@@ -131,8 +138,8 @@ class Server:
         self.process = None
 
     def start(self):
-        address = ["-b", "127.0.0.1", "-p"] if self.program == "daphne" else ["--host", "127.0.0.1", "--port"]
-        command = [sys.executable, "-m", self.program, *address, str(self.port), self.site.application]
+        options = PROGRAMS[self.program].split()
+        command = [sys.executable, "-m", *options, "--port", str(self.port), self.site.application]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 command, env=self.site.env, cwd=self.site.cwd, stdout=log, stderr=log

@@ -1,4 +1,4 @@
-"""Measure real servers beside a bare Channels consumer. docs/performance.md explains the figures."""
+"""Measure real servers beside a bare Channels consumer and other peers. docs/performance.md explains it."""
 
 import argparse
 import asyncio
@@ -6,10 +6,13 @@ import resource
 from dataclasses import replace
 from functools import partial
 
-from tests.bench import probes
-from tests.bench.client import WrongAnswer, clients
+from tests.bench import probes, wal
+from tests.bench.beside_peers import PEERS
+from tests.bench.client import clients
 from tests.bench.rates import QUICK, Sizes, burst, comparison, interleave, paced, sample, short_turns
-from tests.bench.stack import DATABASES, PROGRAMS, Stack, Target
+from tests.bench.script import WrongAnswer
+from tests.bench.stack import DATABASES, Stack, Target
+from tests.servers import PROGRAMS
 
 RATES = {"burst": burst, "unjoined": partial(burst, joined=False), "paced": paced, "turns": short_turns}
 PROBES = {
@@ -17,9 +20,18 @@ PROBES = {
     "flood": probes.flood,
     "sockets": probes.idle_sockets,
     "growth": probes.growth,
+    "wal-ilmek": wal.on_ilmek,
+    "wal-langgraph": wal.on_langgraph,
 }
-PARTS = (*RATES, "replay", *PROBES)
-HEAD = "work", "per server CPU-second", "bare consumer", "share", "database CPU per server CPU"
+PARTS = (*RATES, "replay", *PEERS, *PROBES)
+NEED_POSTGRES = {*PEERS, "wal-ilmek", "wal-langgraph"}
+HEAD = (
+    "work",
+    "per server CPU-second",
+    "bare consumer or peer",
+    "share",
+    "database CPU per server CPU, of each",
+)
 
 
 def show(*cells):
@@ -61,6 +73,8 @@ async def replay(stack, bare, sizes):
 
 async def measure(stack, parts, sizes):
     print(f"\n## {stack.database}, {stack.program}")
+    if stack.database != "postgres":
+        parts = [name for name in parts if name not in NEED_POSTGRES]
     rows = []
     show_head(*HEAD)
     with stack.bare() as bare:
@@ -69,6 +83,8 @@ async def measure(stack, parts, sizes):
                 await compare(name, ours, bare, sizes)
         if "replay" in parts:
             rows.append(await replay(stack, bare, sizes))
+    for name in filter(parts.__contains__, PEERS):
+        show(*comparison(name, *await PEERS[name](stack, sizes)))
     show_head("probe", "result")
     for row in rows:
         show(*row)
@@ -92,10 +108,11 @@ async def measure_other(stack, target, parts, sizes):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
-    parser.add_argument("--database", nargs="+", choices=DATABASES, default=["sqlite", "postgres"])
-    parser.add_argument("--server", nargs="+", choices=PROGRAMS, default=PROGRAMS)
+    parser.add_argument("--database", nargs="+", choices=DATABASES, default=["postgres"])
+    parser.add_argument("--server", nargs="+", choices=PROGRAMS, default=["daphne"])
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, help=f"samples of each rate (default: {Sizes.rounds})")
+    parser.add_argument("--scale", type=int, help=f"a tenth of the longest run (default: {Sizes.scale})")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to see that it runs")
     parser.add_argument("--url", help="measure this mekik/1 server instead; see tests/bench/script.py")
     parser.add_argument("--pid", type=int, help="the process of the server at --url")
@@ -103,10 +120,11 @@ def main(arguments=None):
     if (options.url is None) != (options.pid is None):
         parser.error("--url and --pid go together")
     sizes = QUICK if options.quick else Sizes()
-    if options.rounds is not None:
-        if options.rounds < 1:
-            parser.error("--rounds must be at least 1")
-        sizes = replace(sizes, rounds=options.rounds)
+    for name in "rounds", "scale":
+        if (value := getattr(options, name)) is not None:
+            if value < 1:
+                parser.error(f"--{name} must be at least 1")
+            sizes = replace(sizes, **{name: value})
     # The servers inherit it.
     files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(most, 2 * sizes.sockets)), most))

@@ -12,7 +12,7 @@ django.setup()
 
 from mekik_django.consumers import MekikConsumer  # noqa: E402
 from mekik_django.engine.delivery.feed import Feed  # noqa: E402
-from tests.bench.agent import graph  # noqa: E402
+from tests.bench.agent import graph, notes  # noqa: E402
 from tests.bench.bare import BareConsumer  # noqa: E402
 
 
@@ -30,6 +30,7 @@ async def census(scope, receive, send):
 
 routes = [
     path("ws/", MekikConsumer.as_asgi(graph=graph)),
+    path("notes/", MekikConsumer.as_asgi(graph=notes)),
     path("bare/", BareConsumer.as_asgi()),
     path("census/", census),
 ]

@@ -8,12 +8,11 @@ from contextlib import asynccontextmanager
 
 from websockets.asyncio.client import connect
 
-#: Below the listen backlog of either server.
+from tests.bench.script import WrongAnswer, check_answer
+
+#: Below the listen backlog of every server.
 CONNECTING_AT_ONCE = 25
-
-
-class WrongAnswer(Exception):
-    pass
+FINISHED = {"type": "run", "data": {"status": "finished"}}
 
 
 class Client:
@@ -38,9 +37,24 @@ class Client:
 
     async def turn(self, command, *, joined=True):
         """Take a turn, and return the number of tokens. Without `joined`, each needs a frame of its own."""
-        frame = {"type": "text", "id": uuid.uuid4().hex, "data": {"text": command}}
-        await self.websocket.send(json.dumps(frame))
+        await self._say(command)
         return await self.follow(command, joined=joined)
+
+    async def ask(self, question):
+        """Take a turn with another framework's agent, which must stream its answer."""
+        await self._say(question)
+        answer = ""
+        while (frame := json.loads(await self.websocket.recv())) != FINISHED:
+            if frame["type"] == "genui" and frame["chunk"]["type"] == "text":
+                answer += frame["chunk"]["content"]
+            elif frame["type"] in ("run", "error") and frame["data"].get("status") != "started":
+                raise WrongAnswer(f"{question!r} ended in {frame}")
+        check_answer(question, answer)
+
+    async def _say(self, text):
+        await self.websocket.send(
+            json.dumps({"type": "text", "id": uuid.uuid4().hex, "data": {"text": text}})
+        )
 
     async def follow(self, command, *, live=True, joined=True):
         """Read one turn to its end. A replay has no `run` frames, so it ends with the reply."""

@@ -34,7 +34,7 @@ async def idle_server(ours, bare, sizes):
 
 
 async def paced_delays(target, sizes, elsewhere=None):
-    """From emit to the clients that asked or, with `elsewhere`, to their second tabs on that node."""
+    """From emit to the clients that asked or, with `elsewhere`, to their second tabs on that process."""
     command = f"clock {sizes.paced * sizes.rounds} {PACE_MS}"
     async with AsyncExitStack() as exits:
         crowd = await exits.enter_async_context(clients(target.url, sizes.clients))
@@ -53,9 +53,9 @@ async def latency(stack, sizes):
         async for row in idle_server(ours, bare, sizes):
             yield row
         yield f"{name}, bare", await paced_delays(bare, sizes)
-        yield f"{name}, same node", await paced_delays(ours, sizes)
+        yield f"{name}, same process", await paced_delays(ours, sizes)
         with stack.ours() as other:
-            yield f"{name}, other node", await paced_delays(ours, sizes, other)
+            yield f"{name}, another process", await paced_delays(ours, sizes, other)
 
 
 async def beside(target, work):

@@ -24,6 +24,10 @@ class Sizes:
     idle_seconds: float = 20
     #: The smaller side of each comparison of sizes. The larger is ten times as much.
     scale: int = 100
+    #: In each conversation with another framework's agent. Its history grows with each.
+    agent_turns: int = 3
+    #: In each turn, and in each DBOS workflow.
+    steps: int = 20
 
 
 QUICK = Sizes(1, 0.2, clients=4, burst=200, paced=5, replay=500, sockets=20, idle_seconds=0.1, scale=5)
@@ -104,11 +108,11 @@ def summary(values, form):
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def comparison(name, ours, bare):
+def comparison(name, ours, theirs):
     return (
         name,
         summary([each.rate for each in ours], ",.0f"),
-        summary([each.rate for each in bare], ",.0f"),
-        summary([one.rate / other.rate for one, other in zip(ours, bare, strict=True)], ".2f"),
-        f"{median(each.services / each.server for each in ours):.2f}",
+        summary([each.rate for each in theirs], ",.0f"),
+        summary([one.rate / other.rate for one, other in zip(ours, theirs, strict=True)], ".2f"),
+        " and ".join(f"{median(s.services / s.server for s in samples):.2f}" for samples in (ours, theirs)),
     )

@@ -10,9 +10,10 @@ from contextlib import asynccontextmanager
 import pytest
 from websockets.asyncio.server import serve
 
-from tests.bench.client import WrongAnswer, clients
+from tests.bench.client import clients
+from tests.bench.script import WrongAnswer
 from tests.servers import ROOT
-from tests.services import Postgres, Redis
+from tests.services import Postgres, Redis, driver
 
 
 def bench(*arguments):
@@ -34,8 +35,8 @@ def test_every_part_runs():
         "idle server, short turn",
         "idle server, emit to client",
         "4 paced, emit to client, bare",
-        "4 paced, emit to client, same node",
-        "4 paced, emit to client, other node",
+        "4 paced, emit to client, same process",
+        "4 paced, emit to client, another process",
         "flood of 5,000 tokens",
         "20 idle sockets, ours",
         "20 idle sockets, ours, cut off twice",
@@ -48,9 +49,21 @@ def test_every_part_runs():
 
 
 @pytest.mark.slow
-def test_it_runs_on_postgres_and_uvicorn():
-    Postgres(), Redis()  # These skip the test if a program is missing.
-    assert rows(bench("--database", "postgres", "--server", "uvicorn", "--only", "paced")) == ["paced"]
+@pytest.mark.parametrize("server", ["uvicorn", "uvloop", "granian"])
+def test_it_runs_on_postgres_under_each_server(server):
+    Postgres(), Redis(), driver(server, "'.[bench]'")  # These skip the test if something is missing.
+    assert rows(bench("--server", server, "--only", "paced")) == ["paced"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_peers_and_the_wal_are_measured():
+    Postgres(), Redis(), driver("langgraph.checkpoint.postgres", "'.[bench]'")
+    assert rows(bench("--only", "langgraph", "pydantic-ai", "steps", "wal-ilmek", "wal-langgraph")) == [
+        *("langgraph", "pydantic-ai", "steps"),
+        *("ilmek, turns 1 to 5", "ilmek, turns 46 to 50"),
+        *("LangGraph, turns 1 to 5", "LangGraph, turns 46 to 50"),
+    ]
 
 
 @asynccontextmanager
@@ -93,6 +106,13 @@ async def test_a_wrong_stream_is_caught(contents, options, complaint):
     async with server_that_streams(*contents, **options) as url, clients(url, 1) as [client]:
         with pytest.raises(WrongAnswer, match=complaint):
             await client.turn("stream 3 0")
+
+
+async def test_an_agents_answer_must_be_streamed_whole():
+    async with server_that_streams("c ", "ba") as url, clients(url, 1) as [client]:
+        await client.ask("ab c")
+        with pytest.raises(WrongAnswer, match="'ab cd' was answered with 'c ba'"):
+            await client.ask("ab cd")
 
 
 async def test_a_wrong_token_from_another_server_fails_the_run():
