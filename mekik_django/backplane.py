@@ -52,7 +52,7 @@ class ChannelLayerBackplane:
                     await layer.group_discard(GROUP, channel)
 
     async def _channel(self, layer: Any) -> str:
-        """One for each loop, however often it listens anew: layers keep something for every channel made."""
+        """Each loop keeps its channel when it listens again, since a layer holds memory for each new one."""
         loop = asyncio.get_running_loop()
         if loop not in self._channels:
             async with asyncio.timeout(3 * BEAT_SECONDS):
@@ -61,7 +61,10 @@ class ChannelLayerBackplane:
         return self._channels[loop]
 
     async def _beat(self, layer: Any, channel: str) -> None:
-        """Groups expire, and a restarted Redis has none. A lost beat shows a dead channel."""
+        """Join the group again and again, because groups expire and a restarted Redis has none.
+
+        Each time, send a message to our own channel. If none arrives, `listen` knows that it is dead.
+        """
         while True:
             await layer.group_add(GROUP, channel)
             await layer.send(channel, {"type": GROUP, "node": self._sender})
@@ -81,7 +84,7 @@ def _hints(message: dict[str, Any]) -> list[Hint]:
 
 
 def default_backplane() -> ChannelLayerBackplane | None:
-    """None without a layer, or with one that cannot leave the process: there, commits are heard directly."""
+    """`None` unless a channel layer reaches other processes. A process hears its own commits directly."""
     alias = mekik_settings().channel_layer
     return (
         None

@@ -1,4 +1,4 @@
-"""The WebSocket door. It only translates: turns run in tasks that the engine owns."""
+"""The WebSocket consumer. It checks frames and passes them on. Turns run in the engine's own tasks."""
 
 import asyncio
 import logging
@@ -85,7 +85,8 @@ class MekikConsumer(AsyncWebsocketConsumer):
             self._leave()
 
     async def dispatch(self, message: Any) -> None:
-        # Channels would first visit its one shared thread, where any slow call holds up all sockets.
+        # Channels would first close old database connections on the one thread that all consumers share.
+        # A slow call on that thread would then hold up every socket.
         await getattr(self, get_handler_name(message))(message)
 
     async def connect(self) -> None:
@@ -94,7 +95,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
         self._later(mekik_settings().first_frame_seconds, lambda: self._hang_up(TOO_SLOW, "no first frame"))
 
     async def websocket_disconnect(self, message: Any) -> None:
-        # Channels' own would visit the shared thread too.
+        # Channels' own handler would use that shared thread too.
         self._leave()
         for group in self.groups or ():
             await self.channel_layer.group_discard(group, self.channel_name)
@@ -163,7 +164,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
             await self._connection.handle(frame)
 
     async def _do_chore(self, frame: parsing.Chore) -> None:
-        """The client is told of no failure but a login that has ended. It will ask again."""
+        """A chore that fails sends no error, since the client will ask again. An ended login does."""
         try:
             if not isinstance(frame, parsing.Ping | parsing.Read):
                 await self._check_login()
@@ -187,7 +188,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
 
     @contextmanager
     def _showing_life(self) -> Iterator[None]:
-        """Frames are handled one at a time, so a ping behind a slow one would get its answer too late."""
+        """Send pongs unasked while a frame is handled. A ping behind it would get its answer too late."""
 
         def pong_later() -> None:
             if (connection := self._connection) and "heartbeat" in connection.extensions:
@@ -237,7 +238,7 @@ class MekikConsumer(AsyncWebsocketConsumer):
             await self._hang_up(code, refusal.code)
 
     async def _hang_up(self, code: int, reason: str) -> None:
-        # A stalled reader holds up the close too, so its place in the conversation is given up first.
+        # Sending the close may block on a client that has stopped reading, so leave the conversation first.
         self._hung_up = True
         self._disconnect()
         await self._sender.close(code, reason)

@@ -132,7 +132,7 @@ class OrmConversationStore(OrmPauseStore):
         return table.select(query, params)
 
     def now(self, *, guard: bool) -> int:
-        """For a transaction that has locked no row. `guard` is as for `lock`."""
+        """The database's clock, for a transaction that has locked no row. `guard` is as for `lock`."""
         guarding = freeze_guard(self._table.connection) if guard else "0"
         return int(self._table.select(f"SELECT {self._table.clock()}, {guarding}", [])[0][0])
 

@@ -22,7 +22,7 @@ def owner_key(owner: Owner) -> str:
 
 
 def owner_key_in(labels: Iterable[str]) -> str:
-    """That of the first owner whose id stands anywhere in these labels. It is empty if none does."""
+    """The key of the first owner whose id appears in these labels, or an empty string."""
     found = _OWNER_ID.search(" ".join(labels))
     return found[1] if found else ""
 

@@ -45,7 +45,7 @@ class OrmPauseStore:
                 self._row_of(pause).update(use=pause.use, deadline=pause.deadline)
 
     def _save_votes(self, pause: Pause) -> None:
-        """A commit adds at most one, and that one may void or replace all that came before."""
+        """A commit adds at most one vote, which may void or replace the earlier ones."""
         if not pause.votes or (vote := pause.votes[-1]).stored:
             return
         pk = self._row_of(pause).values_list("pk", flat=True).get()

@@ -85,7 +85,10 @@ class Table:
     def _update_from_json(
         self, columns: Sequence[str], keys: Sequence[str], rows: Sequence[Sequence[Any]]
     ) -> None:
-        """`executemany` is a pipeline, and PostgreSQL never times out a client frozen inside one."""
+        """Update many rows in one statement.
+
+        `executemany` would use a pipeline, and PostgreSQL never times out a client that freezes inside one.
+        """
         assignments = ", ".join(f'"{column}" = v."{column}"' for column in columns)
         matching = " AND ".join(f't."{key}" = v."{key}"' for key in keys)
         source, params = self._as_json((*columns, *keys), rows)

@@ -44,7 +44,7 @@ class OrmHistoryStore:
         self.add([(draft.conversation.id, batch) for draft in drafts for batch in draft.batches])
 
     def add(self, batches: Sequence[tuple[str, Batch]]) -> None:
-        """Each with its conversation's id."""
+        """Insert batches, each given with its conversation's id."""
         self._table.insert(
             ("conversation_id", "revision", "last_seq", "lines"),
             [(id, revision, last_seq, "\n".join(lines)) for id, (revision, last_seq, lines) in batches],

@@ -28,7 +28,7 @@ QUEUED_BATCHES = 64
 #: A server's `send` may never wait, so a long run of frames lets other sockets in this often.
 LINES_PER_YIELD = 256
 
-#: The frame before it says as much: a message, an answer, or the end of the run before.
+#: A replay leaves this frame out, because the frame before it already shows that a run began.
 _STARTED = encode(run_frame("started"))
 
 Send = Callable[[str], Awaitable[None]]

@@ -34,7 +34,7 @@ class Callers:
 
     @asynccontextmanager
     async def admitting(self, cap: Cap, conversation_id: str) -> AsyncIterator[bool]:
-        """Around a command's commit. Gives whether the caller may begin a turn with it."""
+        """Wraps a command's commit, and yields whether the caller may begin a turn with it."""
         if not self._has_room(cap, conversation_id):
             uses = [use for use in self._uses[cap.caller] if use.is_committed]
             read = partial(self._storage.conversations.heads, {use.conversation_id for use in uses})
@@ -54,7 +54,7 @@ class Callers:
         return [use for uses in self._uses.values() for use in uses if use.is_committed]
 
     def drop_finished(self, uses: list[Use], heads: Mapping[str, Head]) -> None:
-        """`heads` was read after `uses` were committed."""
+        """Stop counting conversations that are no longer busy. Read `heads` after `uses` were committed."""
         for use in uses:
             head = heads.get(use.conversation_id)
             if not (head and head.is_busy) and use.caller in self._uses:

@@ -21,7 +21,7 @@ logger = logging.getLogger("mekik_django")
 
 #: A handler may hold a database connection, and a backlog must not take them all.
 MAX_UNDER_WAY = 16
-#: An attempt that takes longer has failed. Nothing can stop a `def`, so that runs on.
+#: An attempt that takes longer has failed. A handler that is a plain `def` cannot be stopped, and runs on.
 ATTEMPT_SECONDS = 60
 
 
@@ -37,7 +37,8 @@ class Courier:
         self.stopping = False
         #: Each claim and attempt that is under way.
         self.tasks: set[asyncio.Task[None]] = set()
-        #: A claim may wait for its row, and one after another for the same row would take up all the room.
+        #: The outboxes with a claim under way. Each gets one at a time, or the claims that wait for one
+        #: locked row would take up all the room.
         self.visiting: set[Due] = set()
         self._storage = storage
         self._env = env
@@ -94,7 +95,7 @@ class Courier:
             await self._claim(due)
 
     async def _deliver(self, delivery: Delivery) -> str:
-        """Returns why it failed, or nothing."""
+        """Returns why the delivery failed, or an empty string if it did not."""
         try:
             async with asyncio.timeout(ATTEMPT_SECONDS) as limit:
                 await self._env.deliver(delivery, self._storage)

@@ -47,10 +47,10 @@ class Errors:
 
 
 class RunningTools:
-    """Sees to it that each trace of a run ends, and that it claims no more than is known."""
+    """Gives each tool call of a run a last `tool_call` frame, which says only what is known to be true."""
 
     def __init__(self) -> None:
-        #: By the id of each one's trace.
+        #: The names of the tools that are shown as running, by the id of the call.
         self._names: dict[Any, Any] = {}
         #: The ids of the calls that an abort kept from beginning.
         self.kept_back: set[Any] = set()
@@ -58,7 +58,10 @@ class RunningTools:
         self._ended: dict[Any, Frame] = {}
 
     def track(self, trace: Frame, *, is_aborted: bool) -> Frame | None:
-        """The trace to store. That of a call which was not run waits for `close`, as it may be a repeat."""
+        """The trace to store, if any.
+
+        A call that an abort kept from running gets its trace in `close`: an earlier pass may have run it.
+        """
         id = trace.get("id")
         if trace.get("status") == "running":
             self._names[id] = trace.get("name")
@@ -68,7 +71,7 @@ class RunningTools:
                 self._names[id] = trace.get("name")
                 self.kept_back.add(id)
                 return None
-            # Only the node gave up on it, as at a timeout. The step may yet begin.
+            # The node stopped waiting, as at a timeout, but the turn goes on and the step may still run.
             trace = {**trace, **CUT_OFF}
         self._names.pop(id, None)
         # The result may be large, and is in the transcript already.

@@ -31,7 +31,7 @@ class Poller:
         self._worker = worker
         self._claiming: set[Due] = set()
         self._claim_after = 0.0
-        #: How many the last poll found due, but had to pass over. The next one looks past as many.
+        #: How many due conversations the last poll had to skip. The next poll asks for that many more.
         self._passed_over = 0
         self._tidying: asyncio.Task[None] | None = None
 
@@ -128,7 +128,7 @@ class Poller:
 
 
 def _places_for(attempt: int) -> int:
-    """Past the last attempt, a claim only ends the turn."""
+    """How many of `PLACES` it takes. A claim after the last attempt only ends the turn, so it takes none."""
     return PLACES if attempt == MAX_ATTEMPTS else int(1 < attempt < MAX_ATTEMPTS)
 
 

@@ -80,7 +80,7 @@ class Runner(TurnReader):
                 logger.warning("Stopped a turn of %s: %s", self.conversation_id, error)
 
     def close(self) -> None:
-        """Let go of all that is large. A timer that the turn set, even a cancelled one, keeps the runner."""
+        """Drop the large values. A timer that the turn set, even if cancelled, keeps this runner alive."""
         self.checkpointer.close()
         self._errors.forget()
         self._tools = RunningTools()
@@ -203,7 +203,7 @@ class Runner(TurnReader):
             if not runtime.stores_context:
                 return {**request.meta, "mekik": context}
             if context:
-                # It is used as it will read back, so that a worker which takes over sees the same.
+                # Use the stored copy, so that a worker which takes the turn over sees the same values.
                 request = replace(request, meta={**request.meta, "mekik": codec.copy(context)})
                 self.checkpointer.change_turn(request=request)
         return request.meta

@@ -29,7 +29,7 @@ async def turn_span(conversation: ConversationRecord, turn: TurnRecord, storage:
 async def _earlier_run(
     conversation: ConversationRecord, turn: TurnRecord, storage: Storage
 ) -> tracing.Place | None:
-    """Of this turn in another process, or else of the turn that paused or failed."""
+    """The span of this turn's run in another process, or else of the turn that paused or failed."""
     notes = turn.notes
     continues = turn.request.answers is not None or conversation.begun
     if NOTE not in notes and continues and turn.number > 1:

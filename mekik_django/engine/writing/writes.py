@@ -31,7 +31,7 @@ PATIENCE_SECONDS = 60
 RETRY_SECONDS = 0.25
 #: `drain` waits once so much is unwritten.
 DRAIN_FRAMES, DRAIN_CHARACTERS = 4096, 1_000_000
-#: A node that never waits is stopped here.
+#: A turn fails once so much is unwritten, which happens only if its node emits and never awaits.
 MAX_FRAMES, MAX_CHARACTERS = 1_000_000, 32_000_000
 TOO_MUCH = (
     "the turn showed more at once than can be stored: split what is that large, and between the parts "
@@ -77,9 +77,9 @@ class _Write:
     since: float = 0
     sent: float = 0
     progress: Progress | None = None
-    #: Its time has come, and only the write before it holds it up.
+    #: It is sent as soon as the write in flight has ended.
     due: bool = False
-    #: Made only when someone waits, which for most writes nobody does.
+    #: Set when the write has ended. It exists only if someone waits for that.
     done: asyncio.Event | None = None
 
     def end(self) -> None:
@@ -197,7 +197,7 @@ class WriteQueue:
         self.failure = self.failure or LeaseLost("the turn has ended")
 
     def confirm(self, sent: float) -> None:
-        """A commit that was asked for at `sent` found the lease held."""
+        """Note that a commit, which was sent at the time `sent`, found that the turn still has its lease."""
         # Counted from before the commit and with a margin, so this clock runs out before the database's.
         self._safe_until = sent + self._settings.lease_seconds * 0.6
 
@@ -263,7 +263,8 @@ class WriteQueue:
         if stored:
             self._landed()
         else:
-            # A commit finds out why. If the append did land, the write's number keeps it from repeating.
+            # Send it again as a commit, which raises the reason if the write is not allowed. If the append
+            # was stored after all, the commit sees the write's number and adds nothing.
             self._commit(append.bodies)
 
     def _commit(self, bodies: Sequence[str]) -> None:
