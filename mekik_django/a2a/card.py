@@ -1,4 +1,4 @@
-"""The Agent Card. One card serves both versions: each finds its own fields, and ignores the other's."""
+"""The Agent Card. One card serves A2A 0.3 and 1.0, since a client ignores the other version's fields."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from mekik_django.doors.rpc import without_none
 
 @dataclass(frozen=True)
 class Security:
-    #: By name, in OpenAPI's shape, which 0.3 uses too. Any one of them is enough.
+    #: The ways to authenticate, by name, in OpenAPI's shape, which 0.3 uses too. A caller needs only one.
     schemes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     optional: bool = False
 

@@ -1,4 +1,8 @@
-"""The two versions of A2A's JSON-RPC binding. The door thinks in 0.3, and translates for 1.0."""
+"""The two versions of A2A's JSON-RPC binding.
+
+The rest of this package uses the shapes of version 0.3. A dialect's `read` methods turn a request into those
+shapes, and its `write` methods turn a result into the caller's version.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -19,7 +23,7 @@ _EVENTS = {
 class Dialect:
     """Version 0.3."""
 
-    #: What each method asks for.
+    #: For each JSON-RPC method, our name for its operation, which is the same in both versions.
     operations: ClassVar[Mapping[str, str]] = {
         "message/send": "send",
         "message/stream": "stream",
@@ -33,9 +37,10 @@ class Dialect:
     }
     version: ClassVar[str] = "0.3"
     push_error: ClassVar[int] = errors.UNSUPPORTED_OPERATION
-    #: A wrong `contextId` is refused, not replaced, and a finished task is an unsupported operation.
+    #: Whether a wrong `contextId` is refused rather than replaced, and whether answering or subscribing to a
+    #: task that has ended is an "unsupported operation".
     strict: ClassVar[bool] = False
-    #: Its clients take nothing but events from a streaming method, so an error is sent as one.
+    #: Whether a streaming method sends its error as an event. Clients of 0.3 can read nothing else from one.
     streams_errors: ClassVar[bool] = True
 
     def read(self, params: Json) -> Json:
@@ -142,7 +147,7 @@ def state_1_0(state: str) -> str:
 
 
 def _camel(fields: Json) -> Json:
-    """ProtoJSON lets a sender spell a field as the .proto file does."""
+    """The fields with camelCase names. Version 1.0 also lets a sender use the .proto file's snake_case."""
     renamed = {}
     for name, value in fields.items():
         first, *rest = name.split("_")
@@ -181,7 +186,7 @@ def _read_part(part: Json) -> Json:
 
 
 def _write(value: Json) -> Json:
-    """A task, an event or anything inside one. Data and metadata are the author's, and stay as they are."""
+    """A task, an event or a piece of one, in the shape of 1.0. Data and metadata are left as they are."""
     written: Json = {}
     for name, item in value.items():
         match name:

@@ -46,7 +46,8 @@ def answers_in(message: Json, pending: Sequence[Json]) -> Json:
         return dict(data[0]["answers"])
     if not pending:
         raise invalid("the task has no open interrupt to answer")
-    # With none of its own left, the answer goes to someone else's pause, whose refusal names the reason.
+    # If no open pause is for the caller, the answer goes to another one, such as a staff pause. The engine
+    # then refuses it, and tells the caller why.
     entry, *others = [entry for entry in pending if is_for_caller(entry)] or pending[:1]
     if others:
         raise invalid(

@@ -16,7 +16,7 @@ from mekik_django.engine.rules.records import TaskFilter, TaskRecord
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 100
 
-#: No task here is ever in the last two states.
+#: Our status for each state of 1.0. A caller may filter by the last two, though no task is ever in them.
 _STATUSES = {state_1_0(state): status for status, state in STATES.items()} | {
     "TASK_STATE_SUBMITTED": "submitted",
     "TASK_STATE_AUTH_REQUIRED": "auth-required",

@@ -14,7 +14,7 @@ from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.context import Context
 from mekik_django.protocol.wire import to_wire
 
-#: The keys of a turn's notes. An artifact's name follows the first.
+#: The keys under which a node's additions are stored in its turn's notes. `ARTIFACT` is followed by a name.
 ARTIFACT = "a2a.artifact:"
 BARE_MESSAGE = "a2a.bare_message"
 

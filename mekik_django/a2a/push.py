@@ -17,14 +17,17 @@ TIMEOUT_SECONDS = 10
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    """A redirect could lead past the allowed URLs, so it counts as a failure."""
+    """A redirect could lead to a URL that is not allowed, so it counts as a failed attempt."""
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
 
 
 def send(delivery: Delivery, storage: Storage) -> None:
-    """It blocks, and raises unless the receiver answers with 2xx or the caller has deleted the config."""
+    """Post the task as it was when the delivery was written. This blocks.
+
+    Raises unless the receiver answers with 2xx. Sends nothing if the task or the config has been deleted.
+    """
     data = delivery.data
     task, conversation = storage.tasks.get(data["task"]), storage.conversations.get(delivery.conversation_id)
     if task is None or conversation is None:

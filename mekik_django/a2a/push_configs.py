@@ -43,7 +43,11 @@ class AllowedUrls:
 
 
 def _parts(url: object) -> list[Any] | None:
-    """The origin and then each segment of the path. `None` for a URL that a server might read otherwise."""
+    """The URL as a list: its origin, and then each segment of its path.
+
+    Returns `None` for an unusual URL, such as one with `..` or a user name, since it could reach another
+    place than its prefix suggests.
+    """
     if not (isinstance(url, str) and _URL.fullmatch(url)):
         return None
     try:
@@ -57,7 +61,7 @@ def _parts(url: object) -> list[Any] | None:
 
 
 def parse_config(given: Any, allowed: AllowedUrls, version: str) -> Json:
-    """Raises `RpcError`."""
+    """A caller's push config in the shape in which it is stored. Raises `RpcError` if it is invalid."""
     if not isinstance(given, dict) or not isinstance(given.get("url"), str):
         raise invalid("a push notification config needs a `url` (string)")
     if given["url"] not in allowed:
@@ -82,7 +86,7 @@ def parse_config(given: Any, allowed: AllowedUrls, version: str) -> Json:
 
 
 def with_config(draft: Draft, task: TaskRecord, config: Json | None) -> TaskRecord:
-    """The task with one more configuration. One without an id gets the task's, and so replaces its like."""
+    """The task with this config added. A config with no id takes the task's, and replaces any that has it."""
     if config is None:
         return task
     config = {"id": task.id, **config}
@@ -99,7 +103,7 @@ def without_config(task: TaskRecord, config_id: str) -> TaskRecord:
 
 
 def shown(config: Json) -> Json:
-    """As a caller reads it back. The credentials are for the receiver alone."""
+    """The config as a caller reads it back: without the credentials, which only the receiver may get."""
     schemes = config.get("authentication", {}).get("schemes")
     fields = {name: config.get(name) for name in ("id", "url", "token")}
     return without_none(**fields, authentication=schemes and {"schemes": schemes})

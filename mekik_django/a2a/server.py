@@ -81,7 +81,7 @@ class A2aServer(RpcDoor):
         return next((DIALECTS[v] for v in self.versions if method in DIALECTS[v].operations), None)
 
     def _push_config(self, params: Json, dialect: Dialect) -> Json | None:
-        """The one that came with a message."""
+        """The push config that came with a message, if there is one."""
         options = params.get("configuration")
         if not (isinstance(options, dict) and (given := options.get("pushNotificationConfig"))):
             return None

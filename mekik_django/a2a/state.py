@@ -37,7 +37,7 @@ _WAIT_FOR_STAFF = "The task continues by itself once staff have decided."
 @dataclass(frozen=True)
 class TaskState:
     task: TaskRecord
-    #: Its cursor is where this state ends and news begins.
+    #: The conversation when this state was read. To follow the task, read the frames that come after this.
     conversation: ConversationRecord
     turns: Sequence[tuple[TurnRecord, TurnResult]]
     #: The pauses that still lack an answer.
@@ -155,7 +155,7 @@ class TaskState:
         }
 
     def _id(self, prefix: str, key: Any) -> str:
-        """The same in every process and at every reading."""
+        """An id that is derived and not stored, so that every process gives the same one at every reading."""
         return f"{prefix}-{digest(self.task.id, key)[:32]}"
 
 
@@ -165,7 +165,8 @@ def load(storage: Storage, task_id: str, owner_key: str) -> TaskState | None:
     while task and task.owner_key == owner_key:
         conversation = storage.conversations.get(task.conversation_id)
         state = as_of(storage, task, conversation) if conversation else None
-        # These reads share no transaction. If the task has not moved across them, they agree.
+        # These reads share no transaction. If the task is the same before and after them, they agree with
+        # each other. If it has changed, we read again.
         before, task = task, storage.tasks.get(task_id)
         if task == before:
             return state

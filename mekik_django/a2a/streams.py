@@ -10,12 +10,16 @@ from mekik_django.engine.rules.records import has_seq
 
 
 async def events(tasks: Tasks, current: TaskState, history_length: int | None, *, past_pause: bool) -> Stream:
-    """The task, then its changes until it next pauses or ends. With `past_pause`, it may start out paused."""
+    """The task, and then its changes until it next pauses or ends.
+
+    If it is paused already, the stream ends at once, unless `past_pause` says to wait for the task to go on.
+    """
     opening = current.render(history_length)
     yield opening
     if not (current.working or (past_pause and not current.ended)):
         yield _status_update(current)
         return
+    # By id, each artifact as the caller has it. `{}` marks one that is unfinished, and must be sent again.
     sent = {artifact["artifactId"]: artifact for artifact in opening["artifacts"]}
     while True:
         silence = Silence()
@@ -24,7 +28,7 @@ async def events(tasks: Tasks, current: TaskState, history_length: int | None, *
                 if (line := await silence.read(next_line)) is None:
                     yield None
                     continue
-                if not has_seq(line):  # It is a `run` frame.
+                if not has_seq(line):  # Only a `run` frame has none, so a turn has begun or ended.
                     break
                 turn, result = current.turns[-1]
                 if current.working and (text := result.streamed.add(json.loads(line))):
@@ -40,7 +44,10 @@ async def events(tasks: Tasks, current: TaskState, history_length: int | None, *
 
 
 def _changes(current: TaskState, sent: dict[str, Json]) -> Iterator[Json]:
-    """An artifact that came in chunks is sent again whole: the reply may differ from the streamed text."""
+    """The artifacts that the caller lacks, and then the status.
+
+    An artifact that came in chunks is sent again whole, because a reply may differ from the streamed text.
+    """
     for artifact in current.artifacts():
         if sent.get(artifact["artifactId"]) != artifact:
             sent[artifact["artifactId"]] = {} if current.working else artifact

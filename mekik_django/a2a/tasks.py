@@ -29,12 +29,14 @@ from mekik_django.protocol.errors import (
 from mekik_django.protocol.ids import mint
 from mekik_django.protocol.wire import clean_id
 
-#: A wait may last for days, which no request does. This is long enough for an event that came early.
+#: How long a blocking call stays open while its task is at a `wait_for` or a sleep. Those may last for days,
+#: so the call then returns the task as working. An event that was delivered early ends its wait within this
+#: time.
 WAIT_SECONDS = 2
 
 
 class Tasks:
-    """One caller's tasks in one app. Nobody else's can be told from ones that do not exist."""
+    """One caller's tasks in one app. Another caller's task is reported as not found."""
 
     def __init__(self, service: Service, caller: Caller, dialect: Dialect) -> None:
         self.service = caller.capped(service)
@@ -59,7 +61,7 @@ class Tasks:
         return await (self._answer if "taskId" in message else self._start)(message, push)
 
     async def wait(self, current: TaskState) -> TaskState:
-        """Until the task pauses or ends, or has been at a `wait_for` or a sleep for a while."""
+        """Wait until the task pauses or ends, or has been at a `wait_for` or a sleep for `WAIT_SECONDS`."""
         while current.working:
             try:
                 async with asyncio.timeout(WAIT_SECONDS if current.conversation.state == "paused" else None):
@@ -77,7 +79,8 @@ class Tasks:
 
     async def cancel(self, task_id: str) -> TaskState:
         current, asked = await self.get(task_id), False
-        # A turn may reach a pause, or its end, before it sees the request.
+        # A running turn may pause or end before it notices the request to stop. If it pauses, we cancel
+        # again.
         while not current.ended:
             await self.service.cancel_task(current.conversation.id, task_id)
             current, asked = await self.wait(await self.get(task_id)), True

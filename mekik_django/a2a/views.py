@@ -44,7 +44,8 @@ def card_url(
     @cache_control(max_age=CARD_SECONDS)
     @conditional_page
     def agent_card(request: HttpRequest, **kwargs: Any) -> HttpResponse:
-        # Both routes hang from the same place, whatever `include()` or the script prefix put before them.
+        # The card and the endpoint have the same prefix, from `include()` or from where the site is mounted.
+        # So the endpoint's path is this request's, with the card's route replaced.
         own_path = escape_uri_path(request.path.removesuffix(route) + endpoint.strip("/"))
         security = Security(
             _schemes(request, app, policy) if schemes is None else schemes, policy.is_open(app)
@@ -64,7 +65,8 @@ def _schemes(request: HttpRequest, app: MekikApp, policy: Policy) -> dict[str, J
         return {"bearer": {"type": "http", "scheme": "bearer"}}
     classes = policy.classes("authentication_classes")
     if policy.is_open(app) and classes == [SessionAuthentication, BasicAuthentication]:
-        return {}  # DRF's own defaults: nobody chose them, and nothing requires them.
+        # These are DRF's defaults, which the project did not choose, and the endpoint needs no login.
+        return {}
     schemes = {}
     for authentication in classes:
         if issubclass(authentication, SessionAuthentication):

@@ -1,1 +1,1 @@
-"""What the ways into a conversation are built from: sockets, guarded HTTP, JSON-RPC and a turn's result."""
+"""Parts that the ways into a conversation share: a socket's sender, HTTP, JSON-RPC and a turn's result."""

@@ -43,7 +43,11 @@ _NOWHERE = limits.Address(None, forwarded=False)
 
 
 class Silence:
-    """How long a stream has sent nothing. That is not since the last line read, for most send nothing."""
+    """Tells a stream when it has sent nothing for so long that it must send a comment.
+
+    A timeout on each read would not do, because many of the frames that a stream reads make it send nothing.
+    The stream calls `end` whenever it has sent something.
+    """
 
     def __init__(self) -> None:
         self.end()
@@ -74,7 +78,7 @@ class HttpError(Exception):
     ) -> None:
         super().__init__(message)
         self.status, self.message, self.cause = status, str(message), cause
-        #: The code of the `Refusal` behind it, or else its cause.
+        #: The code of the `Refusal` that led to this error, or `cause` if none did.
         self.reason = refusal or cause
         self.headers = {name: str(value) for name, value in (headers or {}).items() if value}
 
@@ -118,7 +122,7 @@ class Policy:
 @dataclass(frozen=True, repr=False)
 class Caller:
     owner: Owner
-    #: The start of the turn's `ctx.meta`.
+    #: What the door puts into the turn's `ctx.meta`: the claims of the caller's identity.
     meta: Mapping[str, Any] = field(default_factory=dict)
     address: limits.Address = _NOWHERE
     #: Whether the event loop outlasts the request. Under WSGI it does not.
@@ -155,18 +159,20 @@ class Door(ABC):
     kind: ClassVar[str]
     #: What the body of a request is, for an error message.
     takes: ClassVar[str]
-    #: Whether a request from another site's page is refused outright. Its cookies never count.
+    #: Whether a request from another site's page is refused outright. Otherwise it is served, but an
+    #: authenticator does not get its cookies.
     checks_origin: ClassVar[bool] = False
     #: The HTTP methods, besides POST, that are answered with an empty 200.
     idle_methods: ClassVar[tuple[str, ...]] = ()
     #: Whether each anonymous caller is an owner of their own, whom a signed cookie names.
     has_visitors: ClassVar[bool] = False
-    #: Django's `DATA_UPLOAD_MAX_MEMORY_SIZE` holds too.
+    #: The largest body that the door takes. Django's `DATA_UPLOAD_MAX_MEMORY_SIZE` applies as well.
     max_body_bytes: ClassVar[int | None] = 1024 * 1024
-    #: Of a response without a body.
+    #: The HTTP status of a response that has no body.
     empty_status: ClassVar[int] = 202
-    #: What its protocol adds to the headers of a stream, and the data of a last event that is no JSON.
+    #: The headers that the protocol adds to a stream's response.
     stream_headers: ClassVar[Mapping[str, str]] = {}
+    #: The text of the event that closes each stream, such as "[DONE]", if the protocol has one.
     stream_end: ClassVar[str] = ""
 
     def __init__(self, app: MekikApp, anonymous_user_id: str) -> None:

@@ -24,7 +24,7 @@ from mekik_django.protocol.wire import encode
 
 
 class Action(NamedTuple):
-    """A route below an endpoint, which takes no body. `respond` is as the door's own."""
+    """An extra route below a door's endpoint. It takes no body, and `respond` works like `Door.respond`."""
 
     route: str
     method: Literal["GET", "POST"]
@@ -32,7 +32,10 @@ class Action(NamedTuple):
 
 
 def endpoint_urls(route: str, door: Door, policy: Policy, actions: Sequence[Action] = ()) -> list[URLPattern]:
-    """Each route with and without a slash: clients add one or not, and a redirect would lose the POST."""
+    """The door's URL patterns, each with and without a final slash.
+
+    Clients differ in whether they add the slash, and a redirect would lose the body of a POST.
+    """
 
     def view_for(action: Action | None) -> Any:
         async def endpoint(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
@@ -54,13 +57,18 @@ def endpoint_urls(route: str, door: Door, policy: Policy, actions: Sequence[Acti
 
 
 def door_view(view: Callable[..., Any], app: MekikApp) -> Any:
+    """Exempt the view, and mark it with its app so that the system checks find it in the URLconf."""
     marked = exempt(view)
     marked.mekik_app = app
     return marked
 
 
 def exempt(view: Callable[..., Any]) -> Any:
-    """Exempt a view from the site-wide rules that it cannot live under, or replaces with its own."""
+    """Exempt a view from `ATOMIC_REQUESTS`, from the CSRF middleware and from `LoginRequiredMiddleware`.
+
+    Django refuses to run an async view in a request's transaction, and our views check their callers
+    themselves.
+    """
     marked: Any = view
     for alias in settings.DATABASES:
         marked = transaction.non_atomic_requests(using=alias)(marked)
@@ -102,7 +110,8 @@ async def _respond(
     if action:
         add_never_cache_headers(response)
     elif door.has_visitors and caller and caller.anonymous:
-        # Not in an action, since a page may send several at once, and each would name another visitor.
+        # An action does not set the cookie. A page may send several actions at once, and without a cookie
+        # each would be given a different new visitor.
         remember_visitor(response, caller.owner)
     return response
 
@@ -142,7 +151,8 @@ def _document(request: HttpRequest, door: Door) -> Any:
     if body is None or (door.max_body_bytes and len(body) > door.max_body_bytes):
         limit = min(filter(None, [door.max_body_bytes, settings.DATA_UPLOAD_MAX_MEMORY_SIZE]))
         raise HttpError(413, f"the body is larger than {limit} bytes", "malformed")
-    # Another site's page can send any other type without the browser asking first.
+    # This guards against CSRF. Another site's page can post a form's content types freely, but must ask the
+    # server (with a CORS preflight) before it posts JSON.
     if request.content_type not in ("application/json", "application/a2a+json"):
         raise HttpError(415, "Content-Type must be application/json", "media_type")
     return read_json(body, mekik_settings().max_depth)

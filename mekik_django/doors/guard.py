@@ -30,7 +30,10 @@ class _Parsed(BaseParser):
 
 
 class DoorView(APIView):
-    """The view that DRF's classes see. It makes their checks; the waiting happens outside it, on the loop."""
+    """The view that DRF's authentication, permission and throttle classes are given.
+
+    It only runs their checks. The request is answered on the event loop, so no thread waits for the turn.
+    """
 
     parser_classes = [_Parsed]
     document: Any = None
@@ -65,9 +68,10 @@ class DoorView(APIView):
 
 
 async def leave_request_thread() -> None:
-    """Under ASGI, Django keeps a thread and its connections for each request, however long that waits.
+    """Give up the thread and the database connections that Django keeps for this request.
 
-    Django starts another when it next needs one, as for middleware that sees the response.
+    Under ASGI it keeps them until the response ends, which for a stream or a long turn may take minutes. It
+    starts another thread when it next needs one, such as for middleware that sees the response.
     """
     await sync_to_async(close_connections)()
     if request := SyncToAsync.thread_sensitive_context.get(None):
@@ -91,16 +95,17 @@ async def caller_of(
     )
 
     def check() -> Credential | Identity | None:
-        # DRF replaces it. To an authenticator `user` means the session's, which a password alone is not.
+        # Read before DRF's check, which replaces `request.user`. An authenticator's `credential.user` must be
+        # the user who is logged in to the session, and not one whom DRF knows by a password or a token.
         session_user = getattr(request, "user", None)
         user = view.check(request)
         if door.app.authenticator:
             query = request.GET.dict()
             return credential_from(request.headers, query, request.GET.get("token"), session_user)
         if user and user.pk is None:
-            # All such callers would be one owner.
+            # Every user without a pk would get the id "None", and so they would share their conversations.
             raise ImproperlyConfigured(f"an authentication class gave a {type(user).__name__} without a pk")
-        # Token libraries may give a stand-in that is no row of the user table.
+        # The user need not be a row of the user table: token libraries may give an object that imitates one.
         return user and Identity(str(user.pk), user=user)
 
     try:

@@ -1,6 +1,6 @@
-"""What a turn came to, read from its stored frames (PROTOCOL.md §13).
+"""The result of a turn for an A2A or MCP caller, read from its stored frames (PROTOCOL.md §13).
 
-Frames hold only what the conversation's side may see, so nothing here can show a staff form or its buttons.
+Frames hold only what the customer may see, so nothing here can reveal a staff form or its buttons.
 """
 
 from collections.abc import Callable, Sequence
@@ -84,7 +84,7 @@ def pending_entry(interrupt_id: str, shown: Frame) -> Json:
 
 
 def _without_passwords(fields: Any) -> Any:
-    """A chat masks the initial value of a password field. A caller would hand it to its model."""
+    """The fields without a password's initial value. A chat masks it, but a caller's model would read it."""
     if not isinstance(fields, list):
         return fields
     return [
@@ -146,7 +146,7 @@ def _describe(entry: Json, option: Callable[[Json], str]) -> str:
 
 
 def goes_on_by_itself(pending: Sequence[Json]) -> bool:
-    """Whether all that is open is for staff, an event or a time to settle."""
+    """Whether every open pause waits for staff, an event or a time, so that the caller has nothing to do."""
     return all(entry.get("event") in (STAFF_EVENT, WAIT_EVENT) for entry in pending)
 
 

@@ -62,7 +62,8 @@ def as_rpc_error(error: HttpError, wrong_content_type: int = INVALID_REQUEST) ->
     if error.cause == "internal":
         return RpcError(INTERNAL_ERROR, error.message)
     codes = {"malformed": INVALID_REQUEST, "media_type": wrong_content_type, "not_json": PARSE_ERROR}
-    # Neither A2A nor MCP has a code for a refusal, and each reserves the negative ones, so it is the status.
+    # Neither A2A nor MCP has an error code for a refusal such as 401 or 429, and both reserve the negative
+    # codes. So the HTTP status serves as the code.
     return RpcError(codes.get(error.cause, error.status), error.message, status=error.status)
 
 

@@ -16,13 +16,14 @@ from mekik_django.protocol.oversize import fit
 #: What the server may add to the largest frame that a client may send. The sum stays under daphne's 1 MiB.
 HEADROOM_BYTES = 100_000
 
-#: The frames that were cut last. Every reload of a conversation sends them again.
+#: The shortened versions of the latest oversized frames. Every reload of a conversation sends its frames
+#: again, and shortening one is slow.
 _cut = LocMemCache("mekik-cut-frames", {"TIMEOUT": None, "OPTIONS": {"MAX_ENTRIES": 32}})
 
 
 @cache
 def _cutter() -> Pool:
-    """One thread, so that the tabs which ask for a frame together cut it once."""
+    """A single thread, so that when several tabs need the same frame, all but the first find it cached."""
     return Pool("cutting", 1)
 
 
@@ -43,7 +44,7 @@ class SocketSender:
         self._timer: asyncio.TimerHandle | None = None
 
     async def send(self, text: str) -> None:
-        """Never raises: what a closed socket missed is replayed to the next one."""
+        """Send a frame. This never raises, since the client gets what it missed when it reconnects."""
         if self.closed:
             return
         if len(text) > self._max_bytes:
@@ -76,6 +77,7 @@ class SocketSender:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._check, self._finished)
 
     def _check(self, finished_then: int) -> None:
+        """The reader has stalled if a send is under way, and none has finished since the timer was set."""
         self._timer = None
         if self._started > self._finished == finished_then:
             self._on_stall()

@@ -14,7 +14,7 @@ from mekik_django.engine.rules.answers import with_fields
 from mekik_django.engine.rules.records import Owner
 from mekik_django.protocol.errors import InvalidAnswer
 
-#: Beside a form's fields, the choice of a button goes by this name.
+#: When a pause has both a form and buttons, the chosen button is an extra field of this name.
 _BUTTON = "_button"
 _TYPES = {"checkbox": "boolean", "number": "number"}
 _FORMATS = {"email": "email", "url": "uri", "date": "date"}
@@ -64,7 +64,10 @@ def _is_secret(field: Json) -> bool:
 
 
 def read_state(state: Any, owner: Owner) -> tuple[str, list[str]]:
-    """The conversation, and the pauses that were asked. It never expires: a pause is decided only once."""
+    """The ids of the conversation and of the pauses that were asked, from a `requestState`.
+
+    The state needs no expiry: each pause can be answered only once, so an old state can repeat nothing.
+    """
     try:
         conversation_id, asked = signing.loads(str(state), salt=_salt(owner))
     except (signing.BadSignature, UnicodeError):

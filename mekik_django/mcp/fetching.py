@@ -16,7 +16,7 @@ LOOK_BACK = 50
 
 
 async def fetch(service: Service, conversation_id: str, *, wait: bool) -> TurnResult:
-    """With `wait`, a turn that is running is awaited. Raises `NotFound`."""
+    """The outcome of the caller's latest call. With `wait`, wait for a running turn. Raises `NotFound`."""
     storage = service.app.storage
     while True:
         found = await service.snapshot(conversation_id)
@@ -29,7 +29,8 @@ async def fetch(service: Service, conversation_id: str, *, wait: bool) -> TurnRe
         pending = unanswered(found.pauses) if is_latest and last.status == "interrupted" else []
         if last.status == "running" and not wait:
             return TurnResult("running")
-        # The reads share no transaction. If the turn moved on between them, this wait ends at once.
+        # A paused turn with no open question means that the conversation moved on between our reads, which
+        # share no transaction. The wait then ends at once, and we read again.
         if last.status == "running" or (is_latest and last.status == "interrupted" and not pending):
             await service.next_change(conversation)
             continue
@@ -43,9 +44,11 @@ async def fetch(service: Service, conversation_id: str, *, wait: bool) -> TurnRe
 
 
 def _turns(service: Service, conversation: ConversationRecord) -> list[TurnRecord]:
-    """The turns that continued the caller's latest call, or else that call's own. It blocks.
+    """The turns whose results the caller has not seen, oldest first. This blocks.
 
-    Where the caller has made no call, they are the conversation's latest turn and those that it continues.
+    They are the turns that resumed or retried the caller's latest turn, or that turn itself if none has. If
+    the caller began no turn here, they are the conversation's latest turn and those that it resumes or
+    retries.
     """
     chains: list[list[TurnRecord]] = []
     for number in range(conversation.turn, max(conversation.turn - LOOK_BACK, 0), -1):
@@ -59,7 +62,7 @@ def _turns(service: Service, conversation: ConversationRecord) -> list[TurnRecor
 
 
 def _continues(turn: TurnRecord, before: TurnRecord) -> bool:
-    """Whether it resumes that turn, or is a retry of it."""
+    """Whether `turn` resumes or retries the turn `before`."""
     if before.status == "interrupted":
         return turn.request.answers is not None
     return before.status == "error" and turn.request == before.request

@@ -12,7 +12,7 @@ from mekik_django.doors.door import Body, BodyStream, Json
 
 #: How long a response may be silent. Proxies close one after half a minute or more.
 QUIET_SECONDS = 10.0
-#: The same, for a caller that asked to hear of progress.
+#: How often a caller that sent a `progressToken` gets a progress notification.
 PROGRESS_SECONDS = 1.0
 
 

@@ -22,12 +22,13 @@ from mekik_django.mcp import long_calls
 from mekik_django.mcp.tools import BadArguments, Tools
 
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
-#: Offered to a client that asks for none of them.
+#: The version that is offered to a client whose `initialize` asks for none of the above.
 FALLBACK_VERSION = "2025-06-18"
 STATELESS_VERSION = "2026-07-28"
-#: The only one that has batches. It is also the version of a request that names none.
+#: The only version that has batches. A request without a version header is taken to be of this one.
 BATCH_VERSION = "2025-03-26"
-#: From this one on, wrong arguments are a tool's result, so that the model can correct its call.
+#: From this version on, wrong arguments are reported in the tool's result and not as a JSON-RPC error, so
+#: that the model can read them and correct its call.
 ARGUMENT_RESULTS_VERSION = "2025-11-25"
 
 MAX_BATCH = 50
@@ -38,14 +39,15 @@ UNSUPPORTED_VERSION = -32022
 _VERSION = "io.modelcontextprotocol/protocolVersion"
 _CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _SERVER_INFO = "io.modelcontextprotocol/serverInfo"
-#: The tools change only with a deployment, but not every caller may be allowed to see them.
+#: A client may cache the tools, which change only with a deployment. A shared cache may not, because some
+#: callers may not be allowed to see them.
 _CACHING = {"ttlMs": 60_000, "cacheScope": "private"}
 
 
 class McpServer(RpcDoor):
     kind = "mcp"
     checks_origin = True
-    #: A client ends its session with this, and there is none to end.
+    #: A client sends DELETE to end its session. This server keeps no sessions, so there is nothing to do.
     idle_methods = ("DELETE",)
 
     def __init__(
@@ -67,7 +69,7 @@ class McpServer(RpcDoor):
             return None
         if len(document) > MAX_BATCH:
             raise RpcError(INVALID_REQUEST, f"a batch holds at most {MAX_BATCH} messages", status=413)
-        # An array with no message in it is one invalid request, as it is upstream.
+        # An array with no message in it counts as one invalid request, as it does in the TypeScript mekik.
         return document if any(isinstance(message, dict) for message in document) else None
 
     async def respond(self, document: Any, caller: Caller, envelope: Envelope) -> Body | BodyStream | None:
@@ -154,7 +156,7 @@ def _version(envelope: Envelope) -> str:
 
 
 def _is_response(message: Any) -> bool:
-    """A client may post one. This server asks nothing that way, so it is accepted and dropped."""
+    """Whether a client posted a JSON-RPC response. We send clients no requests, so it is simply dropped."""
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0" or "method" in message:
         return False
     return "result" in message or "error" in message

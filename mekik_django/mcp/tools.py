@@ -90,7 +90,8 @@ class Tools:
         if name not in (self._name, self._resume_name):
             raise invalid(f"unknown tool {quote(name)}")
         arguments = arguments if isinstance(arguments, dict) else {}
-        # The client repeats its first call with the responses, and that call must not run again.
+        # To answer an elicitation, a client repeats its first call with the user's responses added. The
+        # call's own message must not start a second turn.
         if params.get("requestState") is not None:
             return await self._take_responses(params, caller, elicits=elicits)
         if params.get("inputResponses"):
@@ -131,7 +132,8 @@ class Tools:
 
     async def _fetch(self, conversation_id: str, caller: Caller) -> TurnResult:
         try:
-            # Under WSGI this process runs no turn that another began, so a wait might never end.
+            # A WSGI process runs only the turns that its own requests begin. If no other process takes this
+            # turn, waiting for it would never end.
             return await fetch(self._service, conversation_id, wait=caller.lasting)
         except NotFound:
             return _NO_CONVERSATION
@@ -148,7 +150,8 @@ class Tools:
         try:
             answers = elicitation.answers_in(responses, still_open)
             if not answers:
-                # A user who declined is not asked again. One who was never asked is.
+                # Responses without an answer mean that the user declined, so we do not ask again. With no
+                # responses at all, the user has not seen the questions, so we do.
                 result, elicits = TurnResult("interrupted", pending=pending), elicits and not responses
             else:
                 result = await self._wait(await self._answer(found, answers, caller))
@@ -174,7 +177,7 @@ class Tools:
             return await self._wait(await start)
         except IncompleteResume as rest:
             left = [entry for entry in pending if entry["id"] in rest.missing_ids]
-            # A caller that has done its part is not told to answer for staff.
+            # If only staff pauses and waits are left, the caller did nothing wrong, and gets no refusal.
             if left and goes_on_by_itself(left):
                 return TurnResult("interrupted", pending=left)
             return TurnResult.refused(rest)
@@ -246,7 +249,7 @@ class Tools:
 
 
 def _value(actions: list[Json], answer: Any) -> Any:
-    """The tool's description lets a label stand for its action's value."""
+    """The value of the action that has `answer` as its label, or else `answer` itself."""
     if not isinstance(answer, str) or answer in map(value_of, actions):
         return answer
     action = by_label(actions, answer)
