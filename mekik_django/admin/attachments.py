@@ -18,7 +18,7 @@ from mekik_django.uploads.downloads import download
 
 
 def attachment_url(site: admin.AdminSite) -> URLPattern:
-    """Each page that shows a transcript adds it to its routes, since a site may have only one of them."""
+    """The route that serves a file. Both the inbox and the conversations add it, as a site may lack one."""
 
     @require_safe
     def view(request: HttpRequest, id: str) -> HttpResponseBase:
@@ -39,7 +39,7 @@ def _may_read(request: HttpRequest, site: admin.AdminSite, conversation: Convers
 
 
 def sent_in(conversations: Iterable[Conversation]) -> defaultdict[str | None, list[Frame]]:
-    """By conversation, its files as a frame describes them, the oldest first. One query."""
+    """The sent files of each conversation, by its id, oldest first and as in a frame. It takes one query."""
     rows = Attachment.objects.using(mekik_settings().database).filter(conversation__in=conversations)
     found = defaultdict(list)
     for row in rows.exclude(sent_at=None).order_by("sent_at", "created_at"):

@@ -28,14 +28,16 @@ from mekik_django.stores.transactions import writing
 M = TypeVar("M", bound=models.Model)
 
 if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
     ModelAdmin = admin.ModelAdmin
 else:
 
     class ModelAdmin(admin.ModelAdmin, Generic[M]):
-        """Django's own takes a type argument only in its stubs."""
+        """Django's `ModelAdmin` takes a type argument only in its stubs, so this accepts one at run time."""
 
 
-#: No owner id is longer, and SQLite refuses a long LIKE pattern.
+#: Query parameters are cut to this length, since SQLite refuses a long LIKE pattern. Any owner id still fits.
 MAX_PARAMETER_LENGTH = 200
 #: An open page sends this header when it asks for itself again, to keep up to date.
 POLL_HEADER = "X-Mekik-Poll"
@@ -45,7 +47,8 @@ class Page(TemplateResponse):
     @property
     def rendered_content(self) -> str:
         if POLL_HEADER in self._request.headers:
-            # Showing a message uses it up, and it is meant for the page that the user asked for.
+            # Django drops a message once it has been rendered, so a poll must not render one that is meant
+            # for the page that the user is opening.
             self.context_data = {**(self.context_data or {}), "messages": ()}
         return storable(super().rendered_content)
 
@@ -55,6 +58,8 @@ class ConsoleAdmin(ModelAdmin[M]):
     show_facets = admin.ShowFacets.NEVER
     #: The filters' query parameters. Any other lookup could scan a table or read a hidden column.
     lookups: tuple[str, ...] = ()
+    #: The heading of the list, in place of Django's "Select … to change".
+    list_title: "StrOrPromise"
 
     class Media:
         css = {"all": ["mekik/admin.css"]}
@@ -78,7 +83,7 @@ class ConsoleAdmin(ModelAdmin[M]):
         for name, values in request.GET.lists():
             query.setlist(name, [storable(value.strip()[:MAX_PARAMETER_LENGTH]) for value in values])
         request.GET = query  # type: ignore[assignment]
-        response = super().changelist_view(request, extra_context)
+        response = super().changelist_view(request, {"title": self.list_title, **(extra_context or {})})
         if isinstance(response, TemplateResponse):
             return Page(request, response.template_name, response.context_data)
         return response
@@ -116,7 +121,8 @@ class ConsoleAdmin(ModelAdmin[M]):
         def view(request: HttpRequest, object_id: str) -> HttpResponse:
             return self._with_object(act if request.method == "POST" else after_login, request, object_id)
 
-        # SQLite does not wait for the write lock in a transaction that has read, as a request's has.
+        # With `ATOMIC_REQUESTS`, the request's transaction would have read before the action writes. SQLite
+        # fails such a transaction at once if another writer holds the lock, where it would otherwise wait.
         guarded = transaction.non_atomic_requests(mekik_settings().database)(self.admin_site.admin_view(view))
         return path(f"<path:object_id>/{verb}/", guarded, name=f"mekik_django_{self.opts.model_name}_{verb}")
 
@@ -132,7 +138,7 @@ class ConsoleAdmin(ModelAdmin[M]):
 
     @contextmanager
     def acting(self, request: HttpRequest, conversation: Conversation, deed: str) -> Iterator[Service]:
-        """Act on a conversation. The admin's log gets the deed in the same transaction."""
+        """Gives the service for commands on a conversation, and logs `deed` in the same transaction."""
         with writing(mekik_settings().database):
             yield Service(App(conversation.app, environment, Options(graph=None)), door="admin")
             self.log_change(request, conversation, storable(deed))  # type: ignore[arg-type]
@@ -144,7 +150,10 @@ class ConsoleAdmin(ModelAdmin[M]):
         command: Callable[[Service, str], object],
         deed: str,
     ) -> Refusal | None:
-        """Give a command, and tell the user how it went. It may return `False` if it had nothing to do."""
+        """Run a command, and tell the user how it went. Returns the refusal, if there was one.
+
+        A command that returns `False` had nothing to do, and counts as refused.
+        """
         try:
             with self.acting(request, conversation, deed) as service:
                 if command(service, conversation.id) is False:
@@ -176,7 +185,7 @@ class ConsoleAdmin(ModelAdmin[M]):
 
 
 class PartAdmin(ConsoleAdmin[M]):
-    """For rows that go only with their conversation, and so have no delete page."""
+    """For rows that are deleted only together with their conversation, and so have no delete page."""
 
     actions = None
 
@@ -197,7 +206,7 @@ class PartAdmin(ConsoleAdmin[M]):
 
 
 def in_tenants(request: HttpRequest, field: str = "tenant") -> Q:
-    # A page needs them several times, and the project's function may query.
+    # Kept on the request, since a page needs the tenants several times, and `STAFF_TENANTS` may query.
     if "mekik_tenants" not in vars(request):
         vars(request)["mekik_tenants"] = tenants_of(request.user)
     tenants = vars(request)["mekik_tenants"]
@@ -209,10 +218,13 @@ def tenant_conversations(request: HttpRequest) -> models.QuerySet[Conversation]:
 
 
 def visible_conversations(request: HttpRequest, site: admin.AdminSite) -> models.QuerySet[Conversation]:
-    """Those that the site's own page of conversations lists, so that narrowing it narrows every page."""
+    """The conversations that the site's conversation admin lists for this user.
+
+    Every other page is limited to these, so a project that narrows that admin's queryset narrows them all.
+    """
     if site.is_registered(Conversation):
         listed = site.get_model_admin(Conversation).get_queryset(request).using(mekik_settings().database)
-        # The tenants hold even if that page does not derive from ours.
+        # The tenants are applied here too, because that admin may not be a subclass of ours.
         return listed.filter(in_tenants(request)).order_by()
     return tenant_conversations(request)
 

@@ -19,7 +19,7 @@ from mekik_django.admin.attachments import attachment_url
 from mekik_django.admin.base import ConsoleAdmin, in_tenants, visible_conversations
 from mekik_django.admin.search import matching
 from mekik_django.admin.transcript import Transcript
-from mekik_django.admin.values import typed_in
+from mekik_django.admin.values import typed_in, whole_number
 from mekik_django.admin.waiting import holds_of, mail_of
 from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import digest
@@ -52,6 +52,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     list_filter = [AppFilter, "state", "takeover", "updated_at"]
     list_select_related = ["user"]
     list_per_page = 50
+    list_title = _("Conversations")
     lookups = (
         "app",
         "state__exact",
@@ -101,11 +102,6 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     ) -> tuple[QuerySet[Conversation], bool]:
         return queryset.filter(matching(search_term)) if search_term else queryset, False
 
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        return super().changelist_view(request, {"title": _("Conversations"), **(extra_context or {})})
-
     def get_urls(self) -> list[URLPattern]:
         actions = {"post": self._post, "abort": self._abort, "retry": self._retry, "withdraw": self._withdraw}
         actions |= {"take_over": self._take_over, "hand_back": self._hand_back}
@@ -136,12 +132,13 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
     def get_deleted_objects(
         self, objs: Sequence[Conversation] | QuerySet[Conversation], request: HttpRequest
     ) -> tuple[list[Any], dict[str, int], set[str], list[str]]:
-        """Counts, where Django would list every row."""
+        """What the delete page shows: counts, where Django would list every row of every transcript."""
         interrupts = Interrupt.objects.using(mekik_settings().database).filter(conversation__in=objs)
         requests = interrupts.filter(state=Interrupt.State.OPEN, is_wait=False)
         asking = set(requests.values_list("conversation_id", flat=True))
         asking |= {conversation.id for conversation in objs if conversation.takeover in WANTS_A_PERSON}
-        # Django asks again when it deletes, with this field, and the warning would then come too late.
+        # Django calls this again for the confirmed deletion, whose form has the field "post". A warning would
+        # then be shown after the conversations are gone.
         if asking and not request.POST.get("post"):
             self._warn_of_open_requests(request, len(asking))
         if mekik_settings().keep_decisions:
@@ -172,7 +169,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         if not text:
             self.message_user(request, gettext("Write a message first."), "warning")
             return page
-        # Each drawing of the form has an id of its own, so a double click posts once.
+        # Each rendering of the form has an id of its own, so a double click posts the message only once.
         once = digest(form_id, text) if (form_id := request.POST.get("form")) else None
         post = partial(Service.post, message=text, author=name_of(user), user=user, once=once)
         refusal = self.act(request, conversation, post, gettext("Posted a message."))
@@ -198,7 +195,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
         return self._act(request, conversation, take_over, gettext("Took the conversation over."))
 
     def _hand_back(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
-        # The page says whose hold it showed, so that a stale one cannot end another's.
+        # The form names the holder whom the page showed, so that a stale page cannot end someone else's hold.
         hand_back = partial(Service.hand_back, user=request.user, holder=request.POST.get("holder", ""))
         return self._act(
             request, conversation, hand_back, gettext("Handed the conversation back to the agent.")
@@ -206,8 +203,7 @@ class ConversationAdmin(ConsoleAdmin[Conversation]):
 
     def _seen_turn(self, request: HttpRequest) -> int:
         """The turn that the page showed, so that a stale page cannot stop or repeat a later one."""
-        number = request.POST.get("turn", "")
-        return int(number) if number.isdecimal() and len(number) < 10 else 0
+        return whole_number(request.POST.get("turn", "")) or 0
 
     def _act(
         self,

@@ -30,6 +30,7 @@ from mekik_django.admin.conversations import AppFilter
 from mekik_django.admin.outcomes import failed_afterwards, outcomes_of
 from mekik_django.admin.questions import Question
 from mekik_django.admin.transcript import Excerpt, Transcript, excerpt
+from mekik_django.admin.values import whole_number
 from mekik_django.admin.votes import votes_with_users
 from mekik_django.admin.waiting import holds_of
 from mekik_django.engine.rules.questions import TIMEOUT, WITHDRAWN
@@ -46,14 +47,18 @@ from mekik_django.stores.transcript import tails
 
 EXCERPT_FRAMES = 300
 PAGE_SIZE = 20
-#: For so long, the top of the inbox tells of a decision whose turn failed.
+#: For this many days, the top of the inbox reports a decision after which the turn failed.
 FAILED_DAYS = 7
 #: The inbox's script sends this header, to get one question in place of a page.
 CARD_HEADER = "X-Mekik-Card"
 
 
 class InboxList(ChangeList):
-    """`?keep=` names the cards that were just decided, which stay in their place. No link carries it on."""
+    """A list that accepts `?keep=`, and leaves it out of its links.
+
+    That parameter names the cards that the user has just decided, so that they stay in their place on the
+    page although they no longer match its filter.
+    """
 
     def get_filters_params(self, params: dict[str, Any] | None = None) -> dict[str, Any]:
         return {name: value for name, value in super().get_filters_params(params).items() if name != "keep"}
@@ -65,7 +70,7 @@ class InboxList(ChangeList):
 
 
 def _kept(request: HttpRequest) -> list[int]:
-    return [int(pk) for pk in request.GET.get("keep", "").split(",") if pk.isdecimal() and len(pk) < 19]
+    return [pk for pk in map(whole_number, request.GET.get("keep", "").split(",")) if pk is not None]
 
 
 def _excerpts(conversations: list[Conversation]) -> dict[str, Excerpt]:
@@ -125,22 +130,26 @@ class InterruptAdmin(PartAdmin[Interrupt]):
     change_list_template = "admin/mekik_django/interrupt/inbox.html"
     list_filter = [ShowFilter, InterruptAppFilter]
     list_per_page = list_max_show_all = PAGE_SIZE
+    list_title = _("Inbox")
     lookups = ("show", "app")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Interrupt]:
         rows = super().get_queryset(request)
-        # Fetched for the page alone: a join could be made for every row before the sort.
+        # Prefetched and not joined, because the database may join every row before it takes one page.
         conversations = Conversation.objects.using(rows.db).select_related("user")
         related = Prefetch("conversation", conversations), "answered_by", votes_with_users(rows.db)
         return rows.prefetch_related(*related)
 
     def in_scope(self, request: HttpRequest) -> Q:
-        """A decision that outlived its conversation has only its tenant to go by.
+        """The rows of the visible conversations, and the decisions that were kept from deleted ones.
 
-        So it is hidden from a user whose conversations are narrowed by anything more.
+        Of a deleted conversation only the tenant is known. So if the project narrows this user's
+        conversations by anything more than the tenant, we cannot tell whether they could have seen it, and
+        hide its decisions.
         """
         scope = super().in_scope(request)
-        # `ConversationAdmin` filters by tenant, and `visible_conversations` does so again.
+        # The filter is applied twice to match `visible_conversations`, which adds it to that of
+        # `ConversationAdmin`. The two queries are then equal unless the project has narrowed the list.
         by_tenant = tenant_conversations(request).filter(in_tenants(request))
         if scope and visible_conversations(request, self.admin_site).query.where == by_tenant.query.where:
             return scope | (Q(conversation=None) & in_tenants(request, "former_tenant"))
@@ -163,7 +172,7 @@ class InterruptAdmin(PartAdmin[Interrupt]):
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:
         decided = request.GET.get("show") == "decided"
-        context = {"title": _("Decisions") if decided else _("Inbox"), "decided": decided}
+        context = {"title": _("Decisions") if decided else self.list_title, "decided": decided}
         response = super().changelist_view(request, {**context, **(extra_context or {})})
         if isinstance(response, TemplateResponse) and response.context_data and "cl" in response.context_data:
             rows = list(response.context_data["cl"].result_list)
@@ -237,7 +246,8 @@ class InterruptAdmin(PartAdmin[Interrupt]):
             return self._too_late(request, row)
         try:
             answer = question.posted_answer()
-            # The history outlives the conversation, so it gets a button's label but nothing that was typed.
+            # The admin's log is kept when a conversation is deleted. So it gets the button's label, but
+            # nothing that was typed.
             name = question.label_of(answer) or gettext("Submit")
             deed = gettext("Answered %(id)s: %(answer)s.") % {"id": row.interrupt_id, "answer": name}
             with self.acting(request, conversation, deed) as service:
@@ -288,7 +298,7 @@ class InterruptAdmin(PartAdmin[Interrupt]):
         return self._back(request, row)
 
     def _back(self, request: HttpRequest, row: Interrupt) -> HttpResponseRedirect:
-        """To where the answer was given, with the same filter and page, and the card in its place."""
+        """Redirect to the page on which the answer was given, with its filter, and the card in its place."""
         if CARD_HEADER in request.headers or request.GET.get("from") == "interrupt":
             return self.redirect("interrupt_change", row.pk)
         if request.GET.get("from") == "conversation" and row.conversation_id:

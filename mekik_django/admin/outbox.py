@@ -36,6 +36,7 @@ class OutboxEntryAdmin(PartAdmin[OutboxEntry]):
     list_display = ["name", "receiver", "status", "attempts", "error", "written"]
     list_filter = [FailingFilter]
     list_per_page = 50
+    list_title = _("Undelivered events")
     lookups = ("show",)
     ordering = ["pk"]
 
@@ -59,7 +60,8 @@ class OutboxEntryAdmin(PartAdmin[OutboxEntry]):
         return with_zone(entry.created_at)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[OutboxEntry]:
-        # The join leaves out the rows of a conversation that release 0.1.0 has deleted.
+        # Release 0.1.0 deletes a conversation without its outbox. The filter is true of every conversation,
+        # and is there only to force a join, which leaves such orphaned rows out.
         return (
             super().get_queryset(request).select_related("conversation").filter(conversation__revision__gte=0)
         )
@@ -71,14 +73,9 @@ class OutboxEntryAdmin(PartAdmin[OutboxEntry]):
             *super().get_urls(),
         ]
 
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        return super().changelist_view(request, {"title": _("Undelivered events"), **(extra_context or {})})
-
     def show(self, request: HttpRequest, obj: OutboxEntry) -> HttpResponse:
         can_read = may(request, "view", "conversation")
-        # With its conversation's id, an anonymous customer's id would open that conversation.
+        # The user id is hidden: an anonymous customer's id and the conversation's id together open the chat.
         data = {key: value for key, value in obj.record.data.items() if key != "user_id"}
         context = {
             "title": obj.name,

@@ -21,7 +21,7 @@ class Outcome:
 
 
 def outcomes_of(rows: Sequence[Interrupt]) -> dict[int, Outcome]:
-    """By the interrupt's primary key, for those that are closed. It takes at most one query."""
+    """The outcome of each closed interrupt, by its primary key. It takes at most one query."""
     closed = [(row, row.conversation) for row in rows if row.conversation and row.state == row.State.CLOSED]
     if not closed:
         return {}
@@ -42,7 +42,7 @@ def outcomes_of(rows: Sequence[Interrupt]) -> dict[int, Outcome]:
 
 
 def failed_afterwards() -> Q:
-    """The staff decisions whose turn failed, and which no retry has made good."""
+    """A filter for the staff decisions after which the turn failed, and has not been retried with success."""
     turns = Turn.objects.filter(conversation=OuterRef("conversation"))
     failed = Q(status="error", request__startswith=_RESUMES)
     # If the first turn after the failures carries answers too, it is a retry that did not fail.

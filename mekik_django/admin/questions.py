@@ -27,7 +27,7 @@ from mekik_django.models import Interrupt, Vote
 from mekik_django.protocol.errors import BadRequest
 from mekik_django.protocol.wire import decode, to_wire
 
-#: The payload's keys that the chat takes for the question.
+#: The first of these keys that a payload has is its question, as in the chat widget.
 TITLE_KEYS = ("title", "message", "question", "text")
 
 logger = logging.getLogger("mekik_django")
@@ -142,7 +142,7 @@ class Question:
 
     @cached_property
     def approvals(self) -> list[Vote]:
-        """Those that count towards the quorum."""
+        """The approving votes that count towards the quorum."""
         return [vote for vote in self.row.votes.all() if vote.approved and not vote.void and vote.user]
 
     @property
@@ -153,7 +153,8 @@ class Question:
     def buttons(self) -> list[Button]:
         data = self._pause.data
         if given := self._pause.buttons:
-            # A decision's buttons are ours, and so can be translated.
+            # This package gives a decision its two buttons, so their labels can be translated. A node's
+            # cannot.
             own = {"Approve": _("Approve"), "Reject": _("Reject")} if takes_verdict(self._pause) else {}
             return [Button(own.get(label, label), value) for label, value in given]
         if self._pause.rules.form:
@@ -167,7 +168,7 @@ class Question:
 
     @property
     def form(self) -> forms.BaseForm | None:
-        """`None` also if it is broken."""
+        """The pause's form, or `None` if it has none or the form cannot be imported or rendered."""
         return self._drawn_form[0]
 
     @property
@@ -176,7 +177,7 @@ class Question:
 
     @cached_property
     def _drawn_form(self) -> tuple[forms.BaseForm | None, str]:
-        """It is drawn here and not in the template, where its error would take the whole inbox down."""
+        """The form and its HTML. It is rendered here, since an error in the template would fail the inbox."""
         if not self._pause.rules.form:
             return None, ""
         try:
@@ -190,7 +191,7 @@ class Question:
     def _filled_in_form(self) -> forms.BaseForm:
         if self._posted or not (self.approvals and takes_verdict(self._pause)):
             return build(self._pause, self._posted or None)
-        # It has what the last approver typed, so that agreeing with them takes one click.
+        # The form starts with the last approver's values, so that agreeing with them takes one click.
         agreed = self.approvals[-1].answer
         return with_changes(self._pause, (isinstance(agreed, Mapping) and agreed.get("data")) or {})
 
@@ -200,17 +201,21 @@ class Question:
 
     @property
     def can_be_answered(self) -> bool:
-        """A rejection needs no form."""
+        """A decision can still be rejected when its form is broken. No other pause can be answered then."""
         return not self.broken_form or takes_verdict(self._pause)
 
     @property
     def has_submit(self) -> bool:
-        """Only a button whose value is a dict can take the form's fields to the node."""
+        """Whether the form needs its own Submit button.
+
+        It needs none if an approving button's value is a dict, since the form's fields are then added to
+        that.
+        """
         return not any(button.approves and isinstance(button.value, Mapping) for button in self.buttons)
 
     @property
     def takes_json(self) -> bool:
-        """Only the customer's client knows the shape of the answer, so staff can only type it out."""
+        """Whether staff must type the answer as JSON, since only the customer's client knows its shape."""
         return not (self.buttons or self._pause.rules.form or self.takes_text)
 
     @property
@@ -226,7 +231,10 @@ class Question:
         return typed_in(self._posted, "_reason")
 
     def posted_answer(self) -> Any:
-        """Raises `BadRequest`. A button posts only its number, so no other value can be slipped in."""
+        """The answer that this request posted. Raises `BadRequest` if it is not one that was offered.
+
+        A button posts only its number, so a forged request cannot give a value that no button has.
+        """
         numbered = {str(number): button for number, button in enumerate(self.buttons)}
         if button := numbered.get(self._posted.get("_button", "")):
             if not self.can_be_answered or (self.broken_form and button.approves):
@@ -259,10 +267,10 @@ class Question:
 
     @cached_property
     def votes(self) -> list[VoteLine]:
-        """The last is what decided it, if anything has."""
+        """A line for each vote, oldest first. If the pause is decided, the last line is what decided it."""
         row, decision, votes = self.row, self._pause.decision, list(self.row.votes.all())
         lines = [self._line(vote.record, vote.user, vote.created_at) for vote in votes]
-        # A deadline casts no vote, and nor did release 0.1.0.
+        # A decision has no row in the votes' table if a deadline made it, or if release 0.1.0 stored it.
         if decision and not (
             votes and (votes[-1].door, votes[-1].answer) == (decision.door, decision.answer)
         ):

@@ -16,7 +16,7 @@ from django.db.models import Q
 
 from mekik_django.models import Conversation, Turn
 
-#: What people and their keyboards write for one another.
+#: Each set holds spellings that match one another, because people and their keyboards use them for the same.
 ALIKE = [
     {*"'’‘ʼ`´′"},
     {*'"“”„«»'},
@@ -51,7 +51,10 @@ def _has(word: str) -> Q:
 
 
 def _owned_by(word: str) -> Q:
-    """Ids are often random, so a few digits in the middle of one mean nothing."""
+    """A filter for owner ids with the word in them. A short word must be the id, or a whole part of it.
+
+    Ids are often random, so a few characters in the middle of one would match by chance.
+    """
     if len(word) >= SHOWN_ID_LENGTH:
         return _contains("owner_id", word)
     whole_part = f"(?:^|[^a-zA-Z0-9]){_pattern(word)}(?:$|[^a-zA-Z0-9])"
@@ -75,7 +78,10 @@ def _saying(word: str) -> Q:
 
 
 def _contains(field: str, word: str, write: Callable[[str], str] = str, after: str = "") -> Q:
-    """`write` gives a text as the column holds it."""
+    """A filter for any spelling of the word in the field.
+
+    `write` encodes a text as the column holds it, and `after` is a pattern that must come before the word.
+    """
     # The first condition is far cheaper, and rules out most rows.
     plain = Q(**{f"{field}__icontains": write(part)}) if (part := _longest_ascii_part(word)) else Q()
     return plain & Q(**{f"{field}__regex": after + _pattern(word, write)})

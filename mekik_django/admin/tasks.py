@@ -35,6 +35,7 @@ class A2aTaskAdmin(PartAdmin[A2aTask]):
     list_filter = [AppFilter, StateFilter]
     list_select_related = ["conversation__user"]
     list_per_page = 50
+    list_title = _("A2A tasks")
     lookups = ("app", "state")
     ordering = ["-updated"]
     search_fields = ["id"]
@@ -68,7 +69,8 @@ class A2aTaskAdmin(PartAdmin[A2aTask]):
         return task.conversation_id
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
-        # A conversation's title is its first message.
+        # A conversation's title is its first message, so a user who may not read conversations gets only its
+        # id.
         hidden = {} if may(request, "view", "conversation") else {"context": "context_id"}
         return [hidden.get(str(column), column) for column in super().get_list_display(request)]
 
@@ -80,11 +82,6 @@ class A2aTaskAdmin(PartAdmin[A2aTask]):
     ) -> tuple[QuerySet[A2aTask], bool]:
         matches = Q(id=search_term) | Q(conversation_id=search_term)
         return queryset.filter(matches) if search_term else queryset, False
-
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        return super().changelist_view(request, {"title": _("A2A tasks"), **(extra_context or {})})
 
     def show(self, request: HttpRequest, obj: A2aTask) -> HttpResponse:
         return self.redirect("conversation_change", obj.conversation_id)

@@ -12,7 +12,7 @@ from django.http import HttpRequest
 from django.utils.safestring import SafeString
 
 from mekik_django.admin.questions import Question
-from mekik_django.admin.values import as_html, as_speech, as_time
+from mekik_django.admin.values import as_html, as_speech, as_time, whole_number
 from mekik_django.admin.votes import votes_with_users
 from mekik_django.engine.rules.records import MAX_QUEUED
 from mekik_django.ilmek import codec
@@ -23,7 +23,7 @@ from mekik_django.protocol.frames import Frame
 from mekik_django.stores.transcript import frames_after, frames_before
 
 PAGE_FRAMES = 5000
-#: Tokens cost a page next to nothing, and every other frame a line.
+#: The most frames on a page, not counting streamed tokens: those are joined, and the rest take a line each.
 PAGE_LINES = 300
 BRIEF_LENGTH = 400
 EXCERPT_LINES = 4
@@ -37,10 +37,10 @@ class Entry:
         self.question = question
         self.name, self._data = _name_and_data(message)
         self.status = str(self._data.get("status", ""))
-        #: Whether a stop came "before" a tool's call or "during" it. Such a call did not fail.
+        #: "before" or "during", if the turn was stopped at this tool call. Such a call did not fail.
         self.stopped = self._data.get("stopped") if self.kind == "tool" else None
         self.author = message.author
-        #: What became of a customer's message that started no turn at once.
+        #: "queued" or "staff", if a customer's message waited or went to staff instead of starting a turn.
         self.handling = message.frames[0].get("handling")
         self.files = files_in(message.frames[0])
         self._message = message
@@ -56,7 +56,7 @@ class Entry:
 
     @property
     def brief(self) -> str:
-        """The start of a customer's message, and the end of the agent's, which leads up to its question."""
+        """The start of a customer's long message, or the end of the agent's, which has its question."""
         text = self._message.text
         if len(text) <= BRIEF_LENGTH:
             return self.text
@@ -151,28 +151,28 @@ class TurnLine:
 
 
 class Transcript:
-    """The last page, or the one that `?before=` or `?after=` names by a `seq`."""
+    """One page of a transcript: the last, or the one before or after the `seq` in `?before=` or `?after=`."""
 
     def __init__(
         self, request: HttpRequest, conversation: Conversation, *, before: int | None = None
     ) -> None:
         end, alias = conversation.last_seq, conversation._state.db
-        after = _seq(request, "after")
+        after = whole_number(request.GET.get("after", ""))
         if after is not None and after < end:
             frames = _page(frames_after(conversation, after, PAGE_FRAMES), end)
         else:
-            before = max(_seq(request, "before") or before or end + 1, 2)
+            before = max(whole_number(request.GET.get("before", "")) or before or end + 1, 2)
             frames = _page(frames_before(conversation, before, PAGE_FRAMES)[::-1], 1)[::-1]
         self.first: int = frames[0]["seq"] if frames else 1
         self.last: int = frames[-1]["seq"] if frames else end
         self.has_earlier, self.has_later = self.first > 1, self.last < end
 
         turns = conversation.turns.using(alias).defer("request").order_by("number")
-        # A retry may have begun and written nothing yet.
+        # The last page includes a turn that has written nothing yet, such as a retry that has just begun.
         starts = self.first - 1, self.last - 1 if self.has_later else end
         self._turns = [TurnLine(turn) for turn in turns.filter(start_seq__range=starts)]
         under_way = turns.filter(start_seq__lt=starts[0]).values_list("number", flat=True).last() or 0
-        # An answer's frame opens the turn after the one that asked.
+        # An answer's frame is in the turn after the one that asked, so we go back one turn for its pause.
         numbers = under_way - 1, self._turns[-1].turn.number if self._turns else under_way
         rows = (
             conversation.interrupts.using(alias)
@@ -193,18 +193,16 @@ class Transcript:
 
 
 def _page(frames: list[Frame], edge: int) -> list[Frame]:
-    """The first of these frames that fit. A streamed message is cut only if it fills a page alone."""
+    """As many of these frames as fit on a page, from the first. `edge` is the `seq` at which they run out.
+
+    The page does not end inside a streamed message, unless that message fills the page alone.
+    """
     lines = accumulate(not is_token(frame) for frame in frames)
     page = [frame for frame, count in zip(frames, lines, strict=True) if count <= PAGE_LINES]
     if not page or page[-1]["seq"] == edge:
         return page
     whole = max((index for index, frame in enumerate(page) if not is_token(frame)), default=len(page))
     return page[: whole + 1]
-
-
-def _seq(request: HttpRequest, name: str) -> int | None:
-    text = request.GET.get(name, "")
-    return int(text) if text.isdecimal() and len(text) < 19 else None
 
 
 def _usage(call: Mapping[str, str | int | None]) -> Usage:

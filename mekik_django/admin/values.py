@@ -15,7 +15,7 @@ from django.utils.translation import gettext as _
 MAX_DEPTH = 6
 #: Above this many characters, a value is shown as JSON: laying it out would take too long.
 MAX_LAID_OUT = 20_000
-#: A list of values up to this long goes on one line.
+#: A list goes on one line if none of its values has more characters than this.
 SHORT = 30
 _YEAR_9999 = 253_370_764_800_000
 
@@ -44,6 +44,11 @@ def as_speech(text: str) -> SafeString:
 def typed_in(posted: QueryDict, name: str) -> str:
     """A text area's value, with plain line ends and no space around it."""
     return "\n".join(posted.get(name, "").splitlines()).strip()
+
+
+def whole_number(text: str) -> int | None:
+    """The number in a request's parameter, or `None` if it is none or would not fit a database's integer."""
+    return int(text) if text.isdecimal() and len(text) < 19 else None
 
 
 def as_time(milliseconds: int) -> datetime:

@@ -1,4 +1,4 @@
-"""What waits in a conversation besides its questions, as staff see it: a call for a person, and mail."""
+"""What waits in a conversation besides its pauses: a request for a person, timers and unused events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Hold:
 
 
 def holds_of(request: HttpRequest, conversations: Sequence[Conversation]) -> list[Hold]:
-    """For those that are with staff. It takes at most one query."""
+    """A `Hold` for each of the conversations that wants a person or has one. It takes at most one query."""
     pks = {conversation.staff_pk for conversation in conversations} - {""}
     users = get_user_model()._default_manager.in_bulk(pks)
     names = {"": ""} | {str(pk): user.get_username() for pk, user in users.items()}
