@@ -40,7 +40,7 @@ _last_mounted: dict[str, "MekikApp"] = {}
 
 
 def _with_signature_of(model: Callable[P, object]) -> Callable[[Any], Callable[Concatenate[Any, P], None]]:
-    """Show type checkers and `help()` the parameters of the class to which an `__init__` passes its own."""
+    """For type checkers and `help()`, give an `__init__` the signature of the class `model` that it calls."""
     model.__init__.__qualname__ = "MekikApp"  # Python names it in the error for a wrong argument.
     return wraps(model.__init__, assigned=())
 
@@ -50,7 +50,7 @@ def _async_twin(
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def twin(app: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        # It is looked up by name, so that a subclass's or a test's own method counts.
+        # The method is looked up on each call, so that the twin runs a subclass's override or a test's mock.
         call: Callable[P, T] = getattr(app, method.__name__)
         conversation_id = clean_id(args[0] if args else kwargs.get("conversation_id"))
         with about(app.name, conversation_id or ""):
@@ -172,13 +172,14 @@ environment = DjangoEnvironment(signal_sender=MekikApp)
 
 
 def service_of(app: MekikApp, door: str = "server") -> Service:
-    """For this package's doors. It is a function and not a method, so that it does not become public."""
+    """The app's commands, for this package's doors. As a method of `MekikApp`, this would look public."""
     return Service(app._app, door)  # noqa: SLF001 (the one way in, beside the class itself)
 
 
 def mount(app: MekikApp) -> None:
     """Record that this process has a door for the app, and so runs its waiting turns."""
-    # daphne and uvicorn run no system checks. This does not raise, since tests mount rebuilt apps.
+    # This repeats the check mekik.E010, since daphne and uvicorn run no system checks. It only warns, because
+    # a project's tests may build and mount the same app again.
     if differ(app, _last_mounted.get(app.name, app)):
         logger.warning(
             "Two mounted apps are named %r, but differ in their graph or authenticator, so either may "

@@ -136,7 +136,8 @@ def check_wiring(**kwargs: Any) -> list[CheckMessage]:
         try:
             places += asgi_places(Place(import_string(path)))
         except Exception as error:
-            # Not an error: a graph may need a key or a table that `migrate` has to do without.
+            # This is only a warning, because an error would stop `migrate`. Importing a graph may need an API
+            # key that `migrate` runs without, or a table that it has yet to create.
             message = f"ASGI_APPLICATION cannot be imported: {type(error).__name__}: {error}"
             hint = "Its routes were not checked. It takes a dotted path, such as 'project.asgi.application'."
             problems.append(Warning(message, hint, id="mekik.W003"))

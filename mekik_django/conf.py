@@ -15,7 +15,7 @@ KEYS = {field.name.upper(): field for field in fields(Settings)}
 
 @cache
 def mekik_settings() -> Settings:
-    """Unknown keys are left to the system checks."""
+    """The settings, with their defaults. An unknown key is ignored here, and reported by a system check."""
     given = getattr(settings, "MEKIK", {})
     return Settings(**{key.lower(): value for key, value in given.items() if key in KEYS})
 

@@ -35,5 +35,5 @@ def start_serving() -> None:
 
 
 async def serve_on_request(**kwargs: Any) -> None:
-    """Without lifespan, the first request or socket is the first chance to start."""
+    """Receives `request_started`. On a server without lifespan, the first request starts the workers."""
     serve_mounted()

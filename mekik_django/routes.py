@@ -11,13 +11,14 @@ from django.urls import URLResolver, get_resolver
 from mekik_django.app import MekikApp, mounted_apps
 from mekik_django.consumers import MekikConsumer
 
-#: Where middleware keeps what it wraps: Channels' own, its origin validators, and most others.
+#: The attributes in which ASGI middleware keeps the application that it wraps: Channels' own middleware uses
+#: the first, its origin validators the second, and most others the third.
 INNER = ("inner", "application", "app")
 
 
 @dataclass(frozen=True)
 class Place:
-    """Something that is routed to, and the way there."""
+    """A view or an ASGI application, with the route and the middleware that lead to it."""
 
     target: Any
     route: str = ""

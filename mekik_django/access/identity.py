@@ -46,7 +46,11 @@ def origin_is_trusted(headers: Mapping[str, str]) -> bool:
 def credential_from(
     headers: Mapping[str, str], query: Mapping[str, str], token: str | None, user: Any
 ) -> Credential:
-    """A browser sends its cookies whichever site's page asks, so they count only for a trusted origin."""
+    """What a request presents to an authenticator.
+
+    A browser sends its cookies whichever site's page makes the request. So the cookies, and the session's
+    user, are left out unless the origin is trusted.
+    """
     headers = CaseInsensitiveMapping(headers)
     if "cookie" in headers and not origin_is_trusted(headers):
         user = None
@@ -62,7 +66,10 @@ def credential_from(
 
 
 async def identify(authenticator: Authenticator | None, credential: Credential) -> Identity | None:
-    """`None` is an anonymous caller, whom only an app without an authenticator admits."""
+    """The caller's identity, or `None` for an anonymous caller of an app without an authenticator.
+
+    Raises `Unauthorized` or `RateLimited` if the authenticator refuses.
+    """
     if authenticator is None:
         return require_login(credential)
     try:
@@ -70,7 +77,7 @@ async def identify(authenticator: Authenticator | None, credential: Credential) 
     except (RateLimited, Unauthorized):
         raise
     except (Refusal, PermissionDenied) as refusal:
-        # Whichever it raises, the same credential would be refused again, and the client must know that.
+        # `Unauthorized` tells the client that trying again with the same credential is of no use.
         raise Unauthorized(str(refusal) or "unauthorized") from refusal
     if identity is None:
         raise Unauthorized()
@@ -92,7 +99,7 @@ def owner_of(identity: Identity) -> Owner:
         raise ImproperlyConfigured(
             "an Identity's tenant is at most 200 characters, none of them a control character"
         )
-    # Token libraries may give a stand-in that is no row of the user table.
+    # Token libraries may give an object that imitates a user, and a foreign key cannot point to that.
     if not isinstance(identity.user, auth.get_user_model()):
         return Owner("verified", user_id, tenant=tenant)
     return Owner("user", user_id, str(identity.user.pk), tenant)
@@ -131,7 +138,10 @@ class SocketLogin:
         return identity
 
     async def check_again(self) -> Identity | None:
-        """Raises `Unauthorized` if it no longer holds. Returns the identity if it was established anew."""
+        """Raises `Unauthorized` if the credential no longer names the same owner.
+
+        Returns the identity if the authenticator was asked again, and `None` if there was no need to ask.
+        """
         logged_out = self._session_key is not None and not await run_sync(self._is_logged_in, "engine")
         if logged_out:
             self._session_key, self._credential = None, replace(self._credential, user=None)

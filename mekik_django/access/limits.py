@@ -20,7 +20,7 @@ from mekik_django.protocol.errors import RateLimited
 Kind = Literal["turn", "conversation", "upload", "running"]
 
 AUTO_PER_USER: Mapping[Kind, int] = {"turn": 600, "conversation": 120, "upload": 60, "running": 250}
-#: One public address may be a whole office, a mobile carrier or a CDN.
+#: These are higher, because one public address may be a whole office, a mobile carrier or a CDN.
 AUTO_PER_ADDRESS: Mapping[Kind, int] = {"turn": 12_000, "conversation": 6_000, "upload": 300, "running": 500}
 
 _FORWARDING = ("x-forwarded-for", "x-real-ip", "forwarded")
@@ -29,12 +29,13 @@ _FORWARDING = ("x-forwarded-for", "x-real-ip", "forwarded")
 class Address(NamedTuple):
     #: As the server reports it. `None` on a Unix socket.
     ip: IPv4Address | IPv6Address | None
-    #: A header says that a proxy passed the request on. It can be forged, so it never loosens a limit.
+    #: Whether a header says that a proxy passed the request on. Anyone can forge such a header, so it is only
+    #: ever used to apply a limit, and never to lift one.
     forwarded: bool
 
     @property
     def key(self) -> str:
-        # One IPv6 customer has a whole /64.
+        # An IPv6 customer usually has a whole /64 network, and could use a new address for each request.
         return str(ip_network((self.ip, 64), strict=False) if isinstance(self.ip, IPv6Address) else self.ip)
 
 
@@ -80,7 +81,7 @@ def _limit(kind: Kind, owner: Owner, address: Address) -> int | None:
     if setting != "auto":
         return setting
     if owner.kind == "asserted":
-        # A private address is a proxy's, and says nothing of who is behind it.
+        # A private address is usually a proxy's. A limit on it would be shared by all the callers behind it.
         return AUTO_PER_ADDRESS[kind] if address.ip and address.ip.is_global else None
     local = address.ip is None or address.ip.is_loopback
     return None if local and not address.forwarded else AUTO_PER_USER[kind]

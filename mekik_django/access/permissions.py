@@ -25,7 +25,7 @@ class Access(Enum):
 
 
 def may_answer(user: Any, rules: PauseRules, owner_pk: object = None) -> Access:
-    """`owner_pk` is that of the Django user who owns the conversation, if one does."""
+    """Whether the user may answer the pause. `owner_pk` names the Django user who owns its conversation."""
     if user is None or not user.is_authenticated or not _has_permission(user, rules):
         return Access.LACKS_PERMISSION
     is_owner = owner_pk is not None and str(user.pk) == str(owner_pk)
@@ -85,7 +85,8 @@ def _has_permission(user: Any, rules: PauseRules) -> bool:
 
 def _has_on(user: Any, permission: str, obj: Any) -> bool:
     if obj is None:
-        # Asking without the object would let in everyone who has the permission in general.
+        # The object has been deleted. `has_perm` without an object would let in everyone who has the
+        # permission in general, so only a superuser may decide.
         return bool(user.is_active and getattr(user, "is_superuser", False))
     return bool(user.has_perm(permission, obj))
 

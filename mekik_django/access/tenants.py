@@ -8,7 +8,7 @@ from mekik_django.conf import mekik_settings
 
 
 def tenants_of(user: Any) -> frozenset[str] | None:
-    """`None` stands for all. A conversation without a tenant has the tenant `""`."""
+    """The user's tenants, or `None` for all of them. A conversation without a tenant counts as `""`."""
     path = mekik_settings().staff_tenants
     tenants = None if path is None else import_string(path)(user)
     if tenants is None:

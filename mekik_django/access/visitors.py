@@ -1,4 +1,8 @@
-"""An anonymous owner who has no socket to tell their id to, and is kept in a signed cookie."""
+"""Recognising an anonymous customer over HTTP, by a signed cookie.
+
+A socket tells an anonymous client its user id, to send again next time. The HTTP protocols have no place for
+that.
+"""
 
 from datetime import timedelta
 
@@ -9,17 +13,17 @@ from mekik_django.engine.rules.records import Owner
 from mekik_django.protocol.ids import mint
 
 COOKIE = "mekik_visitor"
-#: From their latest message.
+#: Counted from the visitor's latest message, since each one sets the cookie again.
 LIFETIME = timedelta(days=365)
 
 
 def visitor_of(request: HttpRequest) -> Owner:
-    """A new one, unless the request has a cookie that we signed."""
+    """The visitor whom the request's cookie names, or a new one if it has no cookie that we signed."""
     return Owner("asserted", request.get_signed_cookie(COOKIE, "") or mint("user"))
 
 
 def remember_visitor(response: HttpResponseBase, owner: Owner) -> None:
-    """The cookie goes wherever the session's does."""
+    """Set the cookie with the settings of the session's cookie, so that it is sent with the same requests."""
     response.set_signed_cookie(
         COOKIE,
         owner.id,

@@ -1,4 +1,4 @@
-"""Whose conversations a request to the API may reach. Each app with an authenticator has its own say."""
+"""Which conversations a request to the API may reach. An app's authenticator decides for that app."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -22,7 +22,10 @@ from mekik_django.stores.conversations import owned_by
 
 
 def own_conversations(request: Request, named: Sequence[MekikApp]) -> Q:
-    """A filter on conversations, of the named apps or else of all. Raises if the caller has no way in."""
+    """A filter for the caller's conversations in the named apps, or in all apps if none is named.
+
+    Raises one of DRF's exceptions if none of those apps accepts the caller.
+    """
     apps = named or list(project_apps().values())
     guarded = [(app.name, app.authenticator) for app in apps if app.authenticator]
     user, refusal = None, None

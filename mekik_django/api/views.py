@@ -64,7 +64,7 @@ class OwnConversations(generics.GenericAPIView[Conversation]):
     def get_object(self) -> Conversation:
         id = clean_id(self.kwargs["pk"])
         found = self.get_queryset().filter(id=id).first()
-        # MariaDB's `=` ignores case.
+        # The ids are compared again here, because MariaDB's `=` ignores letter case.
         if found is None or found.id != id:
             raise NotFound("No such conversation.")
         return found
@@ -85,7 +85,7 @@ class ConversationDetail(OwnConversations, generics.DestroyAPIView[Conversation]
 
 
 class Frames(OwnConversations):
-    """The transcript from above `after`, as the frames that a socket replays."""
+    """The frames whose `seq` is greater than `after`, as a socket would replay them."""
 
     def get(self, request: Request, **kwargs: Any) -> Response:
         conversation = self.get_object()

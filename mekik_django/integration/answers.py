@@ -1,4 +1,4 @@
-"""A pause's rules at work: making it ready to open, and reading each answer that comes."""
+"""Applies a pause's rules: prepares its form before it opens, and checks each answer that it gets."""
 
 import logging
 from collections.abc import Mapping
@@ -19,10 +19,11 @@ from mekik_django.protocol.wire import to_wire
 
 logger = logging.getLogger("mekik_django")
 
-#: A stored pause names one of these, so that its function can move.
+#: The functions that check an answer. A stored pause holds only the key, so that a function can be moved.
 CHECKS = {
     "decision": "mekik_django.langgraph.answers.check_decision",
-    # The same, for a call with a quorum, an object or a form. Release 0.1.0 would overlook those.
+    # The same check, for a tool call with a quorum, an object or a form. Release 0.1.0 would ignore those
+    # rules. It does not know this key, so it fails on such an answer and cannot accept one wrongly.
     "review": "mekik_django.langgraph.answers.check_decision",
     "schema": "mekik_django.langgraph.answers.check_schema",
 }
@@ -70,7 +71,11 @@ def read_answer(pause: Pause, answer: Any) -> Vote:
 
 
 def _refuse_edit_without_form(pause: Pause, answer: Any) -> None:
-    """Whoever sends `{"approved": true, "amount": 5}` does not mean to approve the call as it is."""
+    """Refuse an approval of a tool call that also tries to edit it, when the pause has no form for that.
+
+    Whoever sends `{"approved": true, "amount": 5}` does not mean to approve the call with its original
+    amount.
+    """
     if pause.rules.arguments is None or not (isinstance(answer, Mapping) and is_approved(answer)):
         return
     _, fields = pause.pressed(answer) or (None, answer)

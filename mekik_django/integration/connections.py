@@ -1,4 +1,4 @@
-"""Keeps database connections from outliving their use: it cuts a silent one, and replaces suspect ones.
+"""Cuts a database connection that has stopped answering, and replaces those that are probably broken.
 
 A server's own timeouts cannot help when the server, or a proxy before it, has stopped answering. So a
 watchdog shuts the socket of a query that is overdue, and the driver then fails as for any broken connection.
@@ -56,7 +56,7 @@ def deadlines(on: bool = True) -> Iterator[None]:
 
 
 def cuts() -> int:
-    """It grows when one of this thread's queries misses its deadline."""
+    """How many of this thread's queries have been cut. Compare it before and after a call."""
     return _this_thread.cuts
 
 
@@ -70,9 +70,10 @@ def limit_connecting(alias: str, *, leave_pool: bool) -> None:
     connection: Any = connections[alias]
     _time_round_trips(connection)
     options = {"connect_timeout": ceil(mekik_settings().query_seconds), **connection.settings_dict["OPTIONS"]}
-    # A pool makes its connections itself, with the options of whichever thread comes first.
+    # A pooled connection is left as it is. The pool opens connections itself, with the options of whichever
+    # thread came first, so our timeout could end up applying to the whole project.
     if not options.pop("pool", None) or leave_pool:
-        # Not a copy, since a test runner changes the database's name in place.
+        # A view of the settings and not a copy, because a test runner changes the database's name in place.
         connection.settings_dict = ChainMap({"OPTIONS": options}, connection.settings_dict)
 
 
@@ -84,7 +85,8 @@ def watch(sender: Any, connection: Any, **kwargs: Any) -> None:
 
 def _time_round_trips(connection: Any) -> None:
     if connection.vendor in _SERVERS and "is_usable" not in vars(connection):
-        # Not at the end, from where `connection.execute_wrapper` removes its own.
+        # Ours goes first in the list, because `connection.execute_wrapper` removes the last entry when it
+        # exits.
         connection.execute_wrappers.insert(0, partial(_in_time, connection))
         for name in _ROUND_TRIPS:
             setattr(connection, name, partial(_in_time, connection, getattr(connection, name)))
@@ -112,21 +114,23 @@ class _Watchdog:
 
     def begin(self, connection: Any) -> None:
         try:
-            # It is asked now, because mysqlclient does not tell while a query is under way.
+            # The socket's number is read now, because mysqlclient does not give it while a query is under
+            # way.
             number = connection.fileno()
         except Exception:  # The connection is closed, which the query is about to report.
             number = -1
         self._queries[threading.get_ident()] = time.monotonic() + mekik_settings().query_seconds, number
 
     def end(self) -> bool:
-        """Whether the query was left alone."""
+        """Stop watching this thread's query. Returns `False` if the watchdog has cut it."""
         with self._lock:
             return self._queries.pop(threading.get_ident(), None) is not None
 
     def _run(self) -> None:
         while True:
             time.sleep(WATCH_SECONDS)
-            # The lock keeps a thread from closing its socket, and another from getting the same number.
+            # While we hold the lock, no thread gets past `end`. Otherwise it could close its socket, a new
+            # socket could get the same number, and we would shut the wrong one.
             with self._lock:
                 late = [
                     id for id, (deadline, _) in self._queries.copy().items() if deadline < time.monotonic()
@@ -153,7 +157,8 @@ def replace_all(alias: str, reason: Exception) -> None:
     What happened to one has as a rule happened to all: the server restarted, or another took its place.
     """
     discard(connections[alias])
-    # This thread's own connection may bypass Django's pool. psycopg_pool can drain one since 3.3.
+    # Django's pool may hold broken connections too. We reach it through a new wrapper, because this thread's
+    # own may be set to bypass the pool. `drain` exists since psycopg_pool 3.3.
     if drain := getattr(getattr(connections.create_connection(alias), "pool", None), "drain", None):
         drain()
     last, _suspect_before[alias] = _suspect_before.get(alias), time.monotonic()

@@ -23,7 +23,7 @@ _routed: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
 
 class OwnWork:
-    """The methods of such an object must not wait for a thread behind a graph's nodes and tools."""
+    """Marks our own callback handlers. They run on the engine's pool, so busy nodes cannot delay them."""
 
 
 def use_graph_pool() -> None:
@@ -39,7 +39,7 @@ def _run(fn: Callable[[], T]) -> T:
     try:
         return like_a_request(fn)
     except SystemExit as error:
-        # In the task that awaits this, it would stop the server's loop.
+        # If `SystemExit` reached the task that awaits this, it would stop the server's event loop.
         raise RuntimeError(f"the function raised {error!r}") from error
 
 
@@ -48,6 +48,7 @@ def _route(submit: Callable[..., T], executor: Executor | None, func: Callable[.
         # LangChain gives a callback as `partial(context.run, handler.method, ...)`.
         method = func.args[0] if isinstance(func, partial) and func.args else None
         is_ours = isinstance(getattr(method, "__self__", None), OwnWork)
-        # Not "tools": a node's thread waits for its steps, which run on that pool.
+        # A node does not run on the pool "tools". Its thread waits for its steps, which do run there, and
+        # nodes could then hold every thread while they wait.
         return submit(pool("engine" if is_ours else "nodes"), _run, partial(func, *args))
     return submit(executor, func, *args)

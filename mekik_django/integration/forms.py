@@ -48,7 +48,8 @@ def reference_to(obj: Any) -> list[str]:
 
 
 async def store_initial(initial: Mapping[str, Any]) -> dict[str, Any]:
-    # It waits only if it must: decisions that a node asks side by side get their keys in the order they come.
+    # This awaits only if it must query. Decisions that a node asks concurrently get their keys in the order
+    # in which they get past here, and an await could make that order differ when the node runs again.
     must_query = any(isinstance(value, models.QuerySet) for value in initial.values())
     return await run_sync(partial(store, initial)) if must_query else store(initial)
 
@@ -68,7 +69,8 @@ def build(pause: Pause, data: Any = None) -> forms.BaseForm:
     options = {"initial": _initial(rules.initial)} if rules.initial else {}
     form = form_class(pause)(*([] if data is None else [data]), **options)  # type: ignore[arg-type]
     if rules.prefill is not None:
-        # A field's own default may come from the database, or change in a deploy. Nobody saw the new one.
+        # Each field starts with the value that it had when the pause opened. Its default may have changed
+        # since, in the database or in a deploy, and an approval must not authorise a value that nobody saw.
         form.initial = {**form.initial, **dict.fromkeys(form.fields), **_initial(rules.prefill)}
     return form
 
@@ -140,7 +142,7 @@ def merged(stored: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, An
 
 
 def restore(stored: Any) -> Any:
-    """The inverse of `store`. A timeout's default never went through the form, and passes as it is."""
+    """The inverse of `store`. A timeout's default was never stored that way, and is returned as it is."""
     if isinstance(stored, Mapping) and _BROKEN in stored:
         raise GraphChanged(stored[_BROKEN])
     if not (isinstance(stored, Mapping) and _CLEANED in stored):
@@ -178,6 +180,6 @@ def _rows(reference: Mapping[str, Any]) -> models.QuerySet[Any]:
 
 
 def _as_posted(answer: Mapping[str, Any]) -> dict[str, Any]:
-    """With its numbers and booleans as text, which is what a form's fields expect."""
+    """The answer with its numbers and booleans as text, which is what a form's fields expect."""
     scalars = {name: json.dumps(value) for name, value in answer.items() if isinstance(value, int | float)}
     return {**answer, **scalars}

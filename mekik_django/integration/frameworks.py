@@ -8,10 +8,11 @@ from django.utils.module_loading import import_string
 
 
 def adapter_for(value: Any, adapters: Mapping[tuple[str, str], str]) -> Any:
-    """`adapters` has a dotted path for each module and name of a class. It returns `None` if none fits.
+    """The adapter for the class of `value`, or `None` if none fits.
 
-    Whoever has such a value has imported that module, so the others need not be installed. A project may also
-    have a module of its own by that name, such as `agents.agent`.
+    `adapters` maps a class, as its module and its name, to the dotted path of its adapter. Only modules that
+    are imported already are looked at, since an instance cannot exist without its module. We check that we
+    found a class, because a project may have a module of its own with the same name, such as `agents.agent`.
     """
     for (module, name), path in adapters.items():
         kind = getattr(sys.modules.get(module), name, None)

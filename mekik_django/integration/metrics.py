@@ -42,7 +42,7 @@ def _commit_duration() -> "metrics.Histogram":
 
 @cache
 def register_gauges() -> None:
-    """The project may set its meter provider before this or after it."""
+    """Create the gauges, once. The project may set its meter provider before this or after it."""
     if not IS_INSTALLED:
         return
     for name, unit, read in (
@@ -72,7 +72,7 @@ def _running_turns() -> Readings:
 
 
 def _from_database(read: Callable[[str, list[str]], Readings]) -> Readings:
-    """For the apps that this process serves, so a command such as `migrate` asks nothing."""
+    """Readings for the apps that this process serves. A command such as `migrate` serves none."""
 
     def query(alias: str, names: list[str]) -> Readings:
         with connected(alias):
@@ -81,7 +81,8 @@ def _from_database(read: Callable[[str, list[str]], Readings]) -> Readings:
     readings: list[tuple[float, dict[str, str]]] = []
     for worker in all_workers():
         if worker.apps and (alias := getattr(worker.storage, "alias", None)):
-            # Not on the exporter's thread, where nothing would close the connection or limit the wait.
+            # The query runs on our pool. On the exporter's thread nothing would close its connection or limit
+            # its time.
             reading = threads.submit(partial(query, alias, list(worker.apps)), "engine")
             try:
                 readings += reading.result(mekik_settings().query_seconds)
@@ -92,7 +93,7 @@ def _from_database(read: Callable[[str, list[str]], Readings]) -> Readings:
 
 
 def _waiting(alias: str, names: list[str], figure: Any) -> dict[str, int]:
-    """Of the turns that no worker holds, or whose lease has run out."""
+    """By app, the aggregate `figure` over the turns that no worker holds, or whose lease has run out."""
     conversations = apps.get_model("mekik_django", "Conversation").objects.using(alias)
     waiting = conversations.filter(app__in=names, state="running", due__lte=now_ms())
     return dict(waiting.order_by().values_list("app").annotate(figure))
@@ -109,7 +110,7 @@ def _oldest_waiting_turns(alias: str, names: list[str]) -> Readings:
 
 
 def _oldest_open_pauses(alias: str, names: list[str]) -> Iterator[tuple[float, dict[str, str]]]:
-    """Apart for staff and customers, since some customer has always walked away from a question."""
+    """Staff and customers are measured apart, since some customer has always left a question unanswered."""
     interrupts = apps.get_model("mekik_django", "Interrupt").objects.using(alias)
     still_open = interrupts.filter(state="open", is_wait=False, conversation__app__in=names).order_by()
     rows = still_open.values("conversation__app").annotate(

@@ -31,7 +31,7 @@ LOG_EVERY_SECONDS = 60
 class _Call:
     work: Callable[[], Any]
     future: Future[Any]
-    #: The id of its conversation. A call that belongs to none stands for itself.
+    #: The id of the call's conversation. A call outside any conversation gets a unique object as its owner.
     owner: Hashable
     #: When it began to wait, and later when it began to run.
     since: float
@@ -47,7 +47,8 @@ class Pool(Executor):
     def __init__(self, name: str, size: int, prepare_thread: Callable[[], None] = lambda: None) -> None:
         self.name = name
         self.size = size
-        #: When a few conversations hold every thread, so many more are started for those that hold none.
+        #: When a few conversations hold every thread, up to this many more are started for those that hold
+        #: none.
         self.spare = max(1, size // 8)
         self._prepare_thread = prepare_thread
         self._lock = threading.Lock()
@@ -55,7 +56,8 @@ class Pool(Executor):
         self._waiting: dict[Hashable, deque[_Call]] = {}
         self._running: set[_Call] = set()
         self._holders: Counter[Hashable] = Counter()
-        #: The inboxes of the idle threads. The last is used first, so that few keep a connection warm.
+        #: The inboxes of the idle threads. The last to finish is used first, so that few threads do the work
+        #: and keep a database connection open.
         self._idle: list[SimpleQueue[_Call]] = []
         self._quiet_until = 0.0
 
@@ -68,7 +70,7 @@ class Pool(Executor):
         return call.future
 
     def load(self) -> Load:
-        """It also logs a pool that is full."""
+        """How busy the pool is. If it is full, this also logs an error, at most once a minute."""
         long_ago = monotonic() - FULL_AFTER_SECONDS
         with self._lock:
             queues = self._waiting.values()
@@ -118,7 +120,8 @@ class Pool(Executor):
             report = partial(call.future.set_result, call.work())
         except BaseException as error:
             report = partial(call.future.set_exception, error)
-        # The thread is idle before the caller hears, so that the caller's next call needs no new one.
+        # The thread is marked idle before the caller gets the result, so that the caller's next call can use
+        # it and need not start another.
         with self._lock:
             self._running.remove(call)
             self._holders[call.owner] -= 1
@@ -127,4 +130,5 @@ class Pool(Executor):
             self._idle.append(inbox)
             self._start_what_fits()
         report()
-        del report, call  # An error's traceback holds this frame, and through these the error itself.
+        # An error's traceback refers to this frame, and these two refer to the error. That would be a cycle.
+        del report, call

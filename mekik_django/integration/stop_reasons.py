@@ -12,8 +12,8 @@ from langchain_core.messages import AIMessage
 
 from mekik_django.agent_core.endings import ENDINGS, REFUSED_TEXT, TOKEN_LIMITS, Ending
 
-#: In a reply's `response_metadata`: its model has `require_finish_signal=False`, which is LangChain's
-#: setting for a server that never says why a reply ended.
+#: A key that we set in a reply's `response_metadata` if its model has `require_finish_signal=False`. That is
+#: LangChain's setting for a server that never says why a reply ended.
 NEEDS_NO_REASON = "mekik_needs_no_reason"
 #: What newer versions of LangChain raise when a stream from the provider's own address just ends.
 STREAM_ENDED: Any = getattr(exceptions, "IncompleteStreamError", ())
@@ -32,7 +32,8 @@ def ending_of(reply: AIMessage) -> Ending:
             return ending
     if not reasons and reply.response_metadata.get(NEEDS_NO_REASON):
         return Ending.WHOLE
-    # These two always give a reason, and the table has each normal one.
+    # Anthropic and OpenAI always give a reason, and `ENDINGS` lists each of their normal ones. So a reply of
+    # theirs without a known reason did not end normally.
     is_known = reply.response_metadata.get("model_provider") in ("anthropic", "openai")
     return Ending.CUT_OFF if is_known else Ending.WHOLE
 
@@ -47,7 +48,7 @@ def reasons_of(reply: AIMessage) -> set[str]:
     """Every word that the reply has for why it ended. A stream that just ended has none."""
     metadata = reply.response_metadata
     given = [*map(metadata.get, _FIELDS), (metadata.get("incomplete_details") or {}).get("reason")]
-    # Some servers send the reason in two chunks, and LangChain joins the two.
+    # Some servers repeat the reason in two chunks, which LangChain joins into a word such as "stopstop".
     return {re.sub(r"^(.+)\1$", r"\1", str(reason).lower()) for reason in given if reason}
 
 

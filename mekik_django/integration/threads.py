@@ -31,7 +31,7 @@ MIN_THREADS = 4
 _this_thread = threading.local()
 _in_server_call = contextvars.ContextVar("in_server_call", default=False)
 _holds_a_tools_thread = contextvars.ContextVar("holds_a_tools_thread", default=False)
-#: Those that have been used.
+#: The pools, by name. Each is made when it is first needed.
 pools: dict[PoolName, Pool] = {}
 
 
@@ -55,7 +55,8 @@ def pool(name: PoolName) -> Pool:
 
 def submit(fn: Callable[[], T], name: PoolName) -> Future[T]:
     if name == "tools" and _holds_a_tools_thread.get():
-        # A step waits for this one, in `ctx.wait`. With every thread so held, it would never start.
+        # This call comes from a step that holds a thread of that pool, and waits for it in `ctx.wait`. If all
+        # the pool's threads were waiting like that, the call would never start, so it uses another pool.
         name = "callbacks"
     context = contextvars.copy_context()
     context.run(_holds_a_tools_thread.set, name == "tools")
@@ -77,8 +78,9 @@ async def call(fn: Callable[..., Any], *args: Any, pool: PoolName = "callbacks")
 async def run_server_call(fn: Callable[[], T]) -> T:
     """Run a call such as `app.answer`, with the receivers of its signals."""
     if _in_server_call.get():
-        # An async receiver makes this call. It goes to the thread that waits for that receiver, because
-        # with all of the pool's threads so waiting, it would never get another.
+        # We are in an async signal receiver, for which a thread of the pool "calls" is waiting. The call runs
+        # on that thread. If it asked for another while all of them were waiting like that, it would never get
+        # one.
         return await sync_to_async(fn)()
 
     def marked() -> T:
@@ -112,5 +114,5 @@ def _close_old_connections() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    # A child has none of its parent's threads, and a pool would wait for them for ever.
+    # A forked child has none of its parent's threads, and an inherited pool would wait for them for ever.
     os.register_at_fork(after_in_child=pools.clear)

@@ -155,12 +155,14 @@ def mekik_chat(
 def _translated_strings() -> dict[str, str]:
     """Empty for a language that has no catalog of the widget's strings."""
     strings = {source: translated for source in _STRINGS if (translated := gettext(source)) != source}
-    # Django's own catalogs have a few single words, such as "Cancel", which would stand out among English.
+    # Django's own catalogs translate a few single words, such as "Cancel". If only single words were
+    # translated, the language has no catalog of ours, and those few would stand out in an English widget.
     return strings if any(" " in source for source in strings) else {}
 
 
 def _attributes(values: dict[str, object]) -> str:
-    # A lazy nonce is false until it has been read, and a literal in a template is marked safe although it
-    # may hold a quote. Joining gives a plain string, which flatatt escapes.
+    # Each value is made a plain string, for two reasons. A lazy CSP nonce is false until it has been read. A
+    # literal in a template is marked safe although it may hold a quote, and `join` drops that mark, so that
+    # `flatatt` escapes it.
     texts = {name: "".join([str(value), ""]) for name, value in values.items() if value is not None}
     return flatatt({name: text for name, text in texts.items() if text})

@@ -1,4 +1,4 @@
-"""An attachment as a response in which nothing can run."""
+"""Serves an attachment so that a browser runs nothing in it: a picture is shown, and the rest is saved."""
 
 from collections.abc import AsyncIterator
 from typing import IO
@@ -33,7 +33,8 @@ def download(request: HttpRequest, attachment: Attachment) -> FileResponse:
         headers=HEADERS,
     )
     if isinstance(request, ASGIRequest):
-        # Django would read a blocking file whole before it sent any of it. The response still closes it.
+        # Under ASGI, Django would read the whole file into memory before it sent any of it. The response
+        # still closes the file.
         response.streaming_content = _chunks(file)
     return response
 

@@ -13,9 +13,9 @@ from mekik_django.protocol.attachments import Attachment
 from mekik_django.protocol.errors import BadRequest, RateLimited
 from mekik_django.uploads.file_types import HEAD_BYTES, identify
 
-#: An owner may have the files of so many full messages uploaded and not sent.
+#: An owner's unsent files are limited to this many times `max_files`, the limit for one message.
 UNSENT_MESSAGES = 4
-#: Past that, an unsent file of this age counts as forgotten, and makes room.
+#: When that limit is reached, an unsent file of this age counts as forgotten, and is deleted to make room.
 FORGOTTEN_SECONDS = 3600
 MAX_NAME_LENGTH = 200
 
@@ -63,7 +63,7 @@ def take(app: App, conversation: ConversationRecord, file: "File[Any]") -> Attac
         raise refusal
     file.seek(0)
     attachment = store.add(conversation, *found, file.size, file)
-    # Uploads that ran side by side have each passed the first check.
+    # We check again, because several uploads may have passed the first check at the same time.
     if not _has_at_most(most, store, conversation):
         store.discard(conversation.id, attachment.id)
         raise refusal
@@ -71,7 +71,7 @@ def take(app: App, conversation: ConversationRecord, file: "File[Any]") -> Attac
 
 
 def _has_at_most(count: int, store: AttachmentStore, conversation: ConversationRecord) -> bool:
-    """Whether the owner has no more unsent files than that, once forgotten ones have made room."""
+    """Whether the owner has at most `count` unsent files. It deletes forgotten ones to get down to that."""
     unsent = store.unsent(conversation.usage_key)
     for file in unsent[: max(0, len(unsent) - count)]:
         if file.uploaded > time.time() - FORGOTTEN_SECONDS:
@@ -81,7 +81,7 @@ def _has_at_most(count: int, store: AttachmentStore, conversation: ConversationR
 
 
 def _name(given: str) -> str:
-    """Printable and without folders. A long one loses its middle, so that it keeps its extension."""
+    """The file's name, printable and without folders. A long one loses its middle, to keep its extension."""
     name = one_line(given.replace("\\", "/").rpartition("/")[2], len(given)).strip().rstrip(". ")
     return (
         name if len(name) <= MAX_NAME_LENGTH else f"{name[: MAX_NAME_LENGTH - 21]}…{name[-20:]}"

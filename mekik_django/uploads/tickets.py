@@ -20,12 +20,12 @@ _SALT = "mekik_django.uploads"
 
 
 def app_key(app_name: str) -> str:
-    """An app's name may hold any character, so its routes have this in its place."""
+    """What stands for the app in its URLs and their names, since an app's name may hold any character."""
     return digest(app_name)[:8]
 
 
 def folder_of(conversation_id: str) -> str:
-    """Stands for the conversation in URLs, which are logged. Its id is an anonymous owner's secret."""
+    """What stands for the conversation in URLs, which get logged. Its id is an anonymous owner's secret."""
     return digest(conversation_id)[:16]
 
 
@@ -37,11 +37,15 @@ def url_of(app_name: str, conversation_id: str) -> str:
 @dataclass(frozen=True)
 class Ticket:
     conversation_id: str
-    #: If the socket had a logged-in session, the ticket holds only beside a session of that user.
+    #: The user who was logged in on the socket, if any. The ticket is then valid only with that user's
+    #: session.
     session_user_pk: str | None
 
     def frame(self, app_name: str, scope: Any) -> Frame:
-        """`scope` is the socket's. Django learns where the site is mounted only from an HTTP request."""
+        """The frame that gives this ticket to the socket of this ASGI `scope`.
+
+        The site's path prefix is taken from the scope, because Django learns it only from HTTP requests.
+        """
         path = url_of(app_name, self.conversation_id).removeprefix(get_script_prefix())
         data = {
             "url": f"{prefix_of_scope(scope).rstrip('/')}/{path}",
@@ -52,7 +56,7 @@ class Ticket:
 
     @classmethod
     def read(cls, signed: str, request: HttpRequest, folder: str) -> Self:
-        """Raises `Forbidden` unless it holds for this request."""
+        """The ticket in `signed`. Raises `Forbidden` unless it is valid for this request and this folder."""
         try:
             ticket = cls(*signing.loads(signed, salt=_SALT, max_age=TICKET_SECONDS))
         except signing.BadSignature:

@@ -1,7 +1,7 @@
-"""The owner's way to their files over HTTP (PROTOCOL.md §15).
+"""The views through which a conversation's owner uploads, fetches and removes files (PROTOCOL.md §15).
 
-All that changes something needs the ticket in a header, which another site's page cannot know. So these
-views need no CSRF token.
+Every request that changes something needs the ticket in a header, and another site's page cannot know the
+ticket. So these views need no CSRF token.
 """
 
 import logging
@@ -29,9 +29,9 @@ from mekik_django.uploads.tickets import TICKET_SECONDS, Ticket, app_key
 logger = logging.getLogger("mekik_django")
 
 HEADER, COOKIE = "Mekik-Ticket", "mekik_ticket"
-#: What a multipart body may add to its file.
+#: How much larger than its file a multipart body may be, for the boundaries and headers.
 ENVELOPE_BYTES = 10_000
-#: The first that fits counts.
+#: The HTTP status for each kind of refusal. Subclasses come first, since the first match is used.
 STATUSES = {
     intake.FileTooLarge: 413,
     intake.WrongFileType: 415,
@@ -92,7 +92,10 @@ class Folder(TicketView):
 
 class Cookie(TicketView):
     def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
-        """An `<img>` cannot send a header, and a ticket in its URL would go to whoever got the link."""
+        """Store the ticket in a cookie, so that an `<img>` can fetch a file.
+
+        An `<img>` cannot send a header, and a ticket in its URL would go to whoever was given the link.
+        """
         self.conversation()
         response = HttpResponse(status=204)
         response.set_cookie(
