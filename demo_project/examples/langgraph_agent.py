@@ -30,7 +30,8 @@ def refund_order(order_id: str, amount: Decimal | None = None) -> dict[str, Any]
     """Refund an order. Leave the amount out to refund it in full."""
     ctx = get_context()
     try:
-        # The refund commits with its record, so not even a crash repeats it.
+        # With `atomic=True`, the refund and the record of its step commit together, so not even a crash
+        # repeats it.
         refund = ctx.wait(ctx.step("refund", lambda: shop.refund_order(order_id, amount), atomic=True))
     except mekik.UserError as error:
         raise ToolException(f"Error: {error}") from error
@@ -38,7 +39,7 @@ def refund_order(order_id: str, amount: Decimal | None = None) -> dict[str, Any]
 
 
 def refund_approval(order_id: Any = "", amount: Any = None) -> Approval:
-    """It gets the arguments as the model wrote them. The tool checks them when it runs."""
+    """Who approves a refund. The arguments are as the model wrote them: only the tool validates them."""
     # The total comes from the database, so nothing that the model says can choose an easier approver.
     order = shop.get_order(str(order_id))
     if order is None:

@@ -77,9 +77,9 @@ async def refund(state: Mapping[str, Any], ctx: Context) -> dict[str, Any] | Non
     try:
         await mekik.tool(ctx, "refund_order", {"id": order["id"]}, pay, atomic=True)
     except mekik.UserError as refusal:
-        # Another conversation was quicker.
+        # Another conversation refunded this order while we waited for the decision.
         return {"reply": str(refusal)}
-    # The key makes a second attempt replace the first.
+    # If this step runs twice after a crash, the key makes the second follow-up replace the first.
     question, key = f"Is all well with your refund for {order['id']}?", f"follow-up {order['id']}"
     await ctx.step("follow_up", partial(app.post, ctx.thread_id, question, after=FOLLOW_UP_AFTER, key=key))
     price = f"{amount} {order['currency']}"

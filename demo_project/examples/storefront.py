@@ -170,7 +170,8 @@ async def delivery_day(ctx: mekik.Context, about: Mapping[str, str]) -> date | N
 
 
 async def time_zone(ctx: mekik.Context) -> None:
-    # Journaled: the tab that declared the tool may be gone when the node runs again.
+    # This is a step so that its result is recorded: the tab that declared the tool may be gone when the node
+    # runs again.
     declared = await ctx.step("tools", lambda: [tool["name"] for tool in mekik.client_tools(ctx)])
     if "get_time_zone" in declared:
         zone = await mekik.call_client_tool(ctx, "get_time_zone")

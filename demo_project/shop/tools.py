@@ -10,7 +10,7 @@ from mekik_django import mekik
 #: A refund above this needs someone with the permission below.
 MANAGER_LIMIT = Decimal(500)
 APPROVE_REFUND = "shop.approve_refund"
-#: A refund above this needs two of them.
+#: A refund above this needs two people with that permission.
 TWO_MANAGERS_LIMIT = Decimal(1500)
 
 
@@ -46,7 +46,8 @@ def refund_order(order_id: str, amount: Decimal | None = None) -> dict[str, Any]
         raise mekik.UserError(f"There is no order {order_id}.")
     if amount is not None and not 0 < amount <= order.total:
         raise mekik.UserError(f"A refund for {order.id} is more than nothing, and at most {order.total}.")
-    # The journal keeps one conversation from refunding twice. This update keeps two from doing so.
+    # The journal keeps one conversation from refunding twice. This conditional update keeps two conversations
+    # from each refunding the same order.
     if not orders.exclude(status="refunded").update(status="refunded"):
         raise mekik.UserError(f"{order.id} has been refunded already.")
     refund = Refund.objects.create(order=order, amount=round(amount or order.total, 2))

@@ -52,7 +52,8 @@ def run_query(sql: str, title: str, ctx: mekik.Context) -> dict[str, Any]:
             cursor = connection.execute(sql)
             rows = cursor.fetchmany(MAX_ROWS + 1)
         except sqlite3.Error as error:
-            # Safe to show, as it is about the model's own query. The model needs it to try again.
+            # SQLite's error is safe to show, since it is about the model's own query. The model needs it to
+            # try again.
             is_late = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT
             reason = f"it ran for more than {MAX_SECONDS} s" if is_late else error
             raise mekik.UserError(f"SQLite refused the query: {reason}") from error
@@ -89,7 +90,7 @@ def connect() -> sqlite3.Connection:
 def database() -> Path:
     path = Path(settings.SALES_DATABASE).absolute()
     if not path.exists():
-        # Built beside its place and moved there, so that no query sees half of it.
+        # The file is built in a temporary folder and then moved into place, so that no query sees half of it.
         with TemporaryDirectory(dir=path.parent) as folder:
             with closing(sqlite3.connect(draft := Path(folder, path.name))) as connection:
                 connection.executescript(SAMPLE)

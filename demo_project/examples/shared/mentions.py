@@ -1,7 +1,7 @@
 """What a message says about orders, for the examples that read it with patterns in place of a model.
 
-A pattern cannot understand a sentence. So where a message may mean anything but "refund this one
-order", they ask.
+A pattern cannot understand a sentence. So when a message could mean anything other than "refund this one
+order", these examples ask the customer what they want.
 """
 
 import re
@@ -18,7 +18,7 @@ _ENQUIRY = re.compile(r"\s*(?:did|has|have|how|if|is|was|what|when|where|why)\b"
 
 
 def orders_in(text: str) -> list[str]:
-    """The ids of the orders that it names, each once."""
+    """The ids of the orders that the text names, each once."""
     numbers = re.findall(r"\d+", " ".join(_ORDERS.findall(text)))
     return [f"ORD-{number}" for number in dict.fromkeys(numbers)]
 

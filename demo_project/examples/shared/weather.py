@@ -19,7 +19,8 @@ PROMPT = (
 )
 GEOCODING = "https://geocoding-api.open-meteo.com/v1/search"
 FORECAST = "https://api.open-meteo.com/v1/forecast"
-#: For a whole request. The timeouts of httpx apply to each read, so they never end an answer that trickles.
+#: The limit for a whole request. httpx's own timeouts apply to each read, so they would never end a response
+#: that arrives slowly but steadily.
 TIMEOUT_SECONDS = 10
 #: The licence asks for a link beside the data, a link to the licence, and a word on what was changed.
 CREDIT = (
@@ -149,5 +150,5 @@ def condition(code: int) -> str:
     return next((name for highest, name in CONDITIONS.items() if code <= highest), "Unknown")
 
 
-# They only read, so an abort may cut them off.
+# These tools change nothing, so it is safe for an abort to cancel them halfway.
 TOOLS = [Tool(find_city, Policy(cancellable=True)), Tool(get_forecast, Policy(cancellable=True))]
