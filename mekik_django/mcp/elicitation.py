@@ -47,10 +47,18 @@ def ask(conversation_id: str, result: TurnResult, owner: Owner, problem: str) ->
 
 def asks_for_secret(entry: Json) -> bool:
     """MCP forbids asking for a password, a key or a payment credential in a client's form."""
-    return any(
-        _is_secret(field)
-        for field in entry.get("fields") or ()
-        if isinstance(field, dict) and not field.get("disabled")
+    return any(map(_is_secret, _editable_fields(entry)))
+
+
+def _editable_fields(entry: Json) -> list[Json]:
+    fields = _records(entry.get("fields"), "name")
+    return [field for field in fields if isinstance(field.get("name"), str) and not field.get("disabled")]
+
+
+def _records(items: Any, key: str) -> list[Json]:
+    """A list's items as objects. As in the widget's forms, a bare value stands for `{key: value}`."""
+    return (
+        [each if isinstance(each, dict) else {key: each} for each in items] if isinstance(items, list) else []
     )
 
 
@@ -58,7 +66,7 @@ def _is_secret(field: Json) -> bool:
     kind = field.get("type")
     if kind == "checkbox" or field.get("options"):
         return False
-    spelled = f"{field.get('name', '')}, {field.get('label', '')}"
+    spelled = f"{field['name']}, {field.get('label', '')}"
     words = re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", spelled).lower()
     return kind == "password" or bool(_SECRET.search(words))
 
@@ -124,7 +132,7 @@ def _schema(entry: Json) -> Json:
     answer = without_none(type="string", title="Answer", enum=labels or None)
     if not entry.get("fields"):
         return {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
-    fields = [field for field in entry["fields"] if not field.get("disabled")]
+    fields = _editable_fields(entry)
     properties = {field["name"]: _property(field) for field in fields}
     if entry.get("sendWith"):
         # A rejection needs no field. An approval that lacks one is refused, and asked again.
@@ -147,14 +155,14 @@ def _default(field: Json) -> Any:
     return [str(each) for each in value] if isinstance(value, list) else str(value)
 
 
+def _choice(option: Json) -> Json:
+    value = option.get("value", option.get("label"))
+    return {"const": value, "title": option.get("label", value)}
+
+
 def _property(field: Json) -> Json:
     about = without_none(title=field.get("label"), description=field.get("help"), default=_default(field))
-    choices = [
-        {"const": option["value"], "title": option["label"]}
-        if isinstance(option, dict)
-        else {"const": option, "title": option}
-        for option in field.get("options", ())
-    ]
+    choices = [_choice(option) for option in _records(field.get("options"), "label")]
     if choices and field.get("multiple"):
         return {"type": "array", "items": {"anyOf": choices}, **about}
     if choices:

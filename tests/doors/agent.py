@@ -90,6 +90,10 @@ async def act(state, ctx):
             return {"reply": f"Hello {(await mekik.approve(ctx, 'Log in', form=LoginForm))['name']}"}
         case "form":
             return {"reply": repr(await mekik.approve(ctx, "Why?", form=ReasonForm))}
+        case "sketch":
+            fields = ["city", {"label": "No name"}, {"name": "size", "options": ["S", {"label": "M"}]}]
+            form = {"component": "genui-form", "props": {"fields": [*fields, *rest.split()]}}
+            return {"reply": repr(await mekik.approve(ctx, "Where to?", ui=form))}
         case "decide":
             options = {"permission": "shop.approve_refund"} if rest == "staff" else {}
             initial = {"amount": 60, "why": "late"}

@@ -143,6 +143,17 @@ async def test_a_form_is_elicited_and_asked_again_with_its_errors(caller):
     assert summary(done)[1] == "{'amount': 2, 'why': 'late'}"
 
 
+async def test_a_form_in_the_short_spellings_that_the_widget_draws_is_elicited(caller):
+    asked = await elicit(caller, "sketch")
+    assert asked["inputRequests"][ASK]["params"]["requestedSchema"]["properties"] == {
+        "city": {"type": "string"},
+        "size": {"type": "string", "oneOf": [{"const": "S", "title": "S"}, {"const": "M", "title": "M"}]},
+    }
+    done = await elicit(caller, "sketch", asked, action="accept", content={"city": "Oslo", "size": "M"})
+    assert summary(done)[1] == "{'city': 'Oslo', 'size': 'M'}"
+    assert "do not ask the user for a password" in summary(await elicit(caller, "sketch password"))[1]
+
+
 async def test_a_state_that_was_changed_or_is_anothers_is_refused(caller_at):
     ada, bob = caller_at("token", "ada-token"), caller_at("token", "bob-token")
     asked = await elicit(ada, "ask")
