@@ -62,8 +62,8 @@ NAMES = {
         A2aTaskAdmin ConversationAdmin InterruptAdmin OutboxEntryAdmin
     """,
     "mekik_django.models": """
-        A2aTask Attachment Checkpoint Conversation FrameBatch Interrupt JournalEntry LangGraphCheckpoint
-        LangGraphItem LangGraphWrite MailboxEntry OutboxEntry TokenUsage Turn Vote
+        A2aTask Attachment Checkpoint CheckpointPiece Conversation FrameBatch Interrupt JournalEntry
+        LangGraphCheckpoint LangGraphItem LangGraphWrite MailboxEntry OutboxEntry TokenUsage Turn Vote
     """,
     "mekik_django.stores": """
         InMemoryStorage OrmStorage

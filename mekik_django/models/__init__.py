@@ -11,6 +11,7 @@ from mekik_django.models.boxes import MailboxEntry, OutboxEntry
 from mekik_django.models.conversations import Conversation, FrameBatch, Turn
 from mekik_django.models.graph import (
     Checkpoint,
+    CheckpointPiece,
     JournalEntry,
     LangGraphCheckpoint,
     LangGraphItem,
@@ -23,6 +24,7 @@ __all__ = [
     "A2aTask",
     "Attachment",
     "Checkpoint",
+    "CheckpointPiece",
     "Conversation",
     "FrameBatch",
     "Interrupt",

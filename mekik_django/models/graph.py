@@ -5,7 +5,7 @@ A row of `DjangoSaver` points to its conversation, if its thread is one, and so 
 
 from django.db import models
 
-from mekik_django.models.conversations import Conversation
+from mekik_django.models.conversations import Conversation, cascade_unread
 
 
 class Checkpoint(models.Model):
@@ -19,6 +19,35 @@ class Checkpoint(models.Model):
 
     def __str__(self) -> str:
         return f"{self.conversation_id}, checkpoint {self.pk}"
+
+
+class CheckpointPiece(models.Model):
+    """A few kilobytes of a large checkpoint, which its next versions share. `stores.cutting` explains it.
+
+    The foreign key has no constraint, because release 0.1.0 deletes a conversation without these rows.
+    """
+
+    class Runtime(models.TextChoices):
+        ILMEK = "ilmek", "ilmek"
+        LANGGRAPH = "langgraph", "LangGraph"
+
+    conversation = models.ForeignKey(
+        Conversation, cascade_unread, related_name="+", db_index=False, db_constraint=False
+    )
+    runtime = models.CharField(max_length=16, choices=Runtime.choices)
+    #: A digest of the runtime, the conversation's id and `data`.
+    name = models.CharField(max_length=32)
+    opening = models.BigIntegerField()
+    size = models.IntegerField()
+    data = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["conversation"], name="mekik_piece_conversation")]
+        constraints = [models.UniqueConstraint(fields=["name"], name="mekik_piece_name")]
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class JournalEntry(models.Model):

@@ -3,11 +3,16 @@
 import json
 from collections.abc import Sequence
 
-from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.draft import LARGE_CHECKPOINT, Draft
 from mekik_django.engine.rules.records import digest
 from mekik_django.ilmek.checkpoint import Entry
-from mekik_django.models import Checkpoint, JournalEntry
+from mekik_django.models import Checkpoint, CheckpointPiece, JournalEntry
+from mekik_django.stores.pieces import MissingPiece, Pieces
 from mekik_django.stores.sql import Table
+
+#: A document that begins so goes on with a manifest. Release 0.1.0 takes the words for the name of a type
+#: that it does not know, and raises a `KeyError` with them before it has run or changed anything.
+IN_PIECES = '[{"$ilmek":["this checkpoint is in pieces, and needs mekik-django 0.2 or later",0]},'
 
 
 class OrmCheckpointStore:
@@ -17,12 +22,15 @@ class OrmCheckpointStore:
         self._journal = Table(JournalEntry, alias)
 
     def latest(self, conversation_id: str) -> str | None:
-        rows = self._checkpoints.select(
-            f"SELECT document FROM {self._checkpoints.name} WHERE id ="
-            f" (SELECT MAX(id) FROM {self._checkpoints.name} WHERE conversation_id = %s)",
-            [conversation_id],
-        )
-        return str(rows[0][0]) if rows else None
+        document = self._latest_document(conversation_id)
+        while document and document.startswith(IN_PIECES):
+            try:
+                return self._pieces(conversation_id).join(document[len(IN_PIECES) :].encode()).decode()
+            except MissingPiece:
+                before, document = document, self._latest_document(conversation_id)
+                if document == before:
+                    raise
+        return document
 
     def journal(self, conversation_id: str) -> list[Entry]:
         rows = JournalEntry.objects.using(self._alias).filter(conversation_id=conversation_id).order_by("id")
@@ -34,7 +42,7 @@ class OrmCheckpointStore:
         self._checkpoints.delete("conversation_id", replaced)
         self._checkpoints.insert(
             ("conversation_id", "document"),
-            [(d.conversation.id, text) for d in drafts for text in d.checkpoints],
+            [(d.conversation.id, text) for d in drafts if d.checkpoints for text in self._documents(d)],
         )
         self._journal.delete("conversation_id", [d.conversation.id for d in drafts if d.drop_journal])
         rows = []
@@ -49,3 +57,27 @@ class OrmCheckpointStore:
                 if entry.value is not None
             ]
         self._journal.insert(("conversation_id", "digest", "name", "value"), rows)
+
+    def _latest_document(self, conversation_id: str) -> str | None:
+        rows = self._checkpoints.select(
+            f"SELECT document FROM {self._checkpoints.name} WHERE id ="
+            f" (SELECT MAX(id) FROM {self._checkpoints.name} WHERE conversation_id = %s)",
+            [conversation_id],
+        )
+        return str(rows[0][0]) if rows else None
+
+    def _documents(self, draft: Draft) -> list[str]:
+        """Bring the pieces up to date, and return what the rows of the draft's checkpoints hold."""
+        if not draft.replaces_pieces and max(map(len, draft.checkpoints)) <= LARGE_CHECKPOINT:
+            return draft.checkpoints
+        pieces = self._pieces(draft.conversation.id)
+        documents = [
+            IN_PIECES + pieces.store(text.encode("ascii")).decode() if len(text) > LARGE_CHECKPOINT else text
+            for text in draft.checkpoints
+        ]
+        if not draft.keep_checkpoints:
+            pieces.sweep()
+        return documents
+
+    def _pieces(self, conversation_id: str) -> Pieces:
+        return Pieces(self._alias, conversation_id, CheckpointPiece.Runtime.ILMEK)

@@ -13,7 +13,15 @@ from django.utils import timezone
 from mekik_django import MekikApp, mekik
 from mekik_django.ilmek import START, Graph, channel
 from mekik_django.management.commands import mekik_prune
-from mekik_django.models import A2aTask, Checkpoint, Conversation, JournalEntry, MailboxEntry, OutboxEntry
+from mekik_django.models import (
+    A2aTask,
+    Checkpoint,
+    CheckpointPiece,
+    Conversation,
+    JournalEntry,
+    MailboxEntry,
+    OutboxEntry,
+)
 from mekik_django.testing import Chat
 from tests.desk.graphs import app, broken, graph
 from tests.desk.pages import answer, url
@@ -48,8 +56,9 @@ def test_deleting_removes_every_row_and_closes_the_sockets(chat, customer, admin
     A2aTask.objects.create(id="task", conversation_id=id, updated=0, document="{}")
     app.post(id, "private", after=timedelta(days=1))
     OutboxEntry.objects.create(conversation_id=id, document="{}")
+    CheckpointPiece.objects.create(conversation_id=id, opening=0, size=0)
     assert tables_in_use() >= {"A2aTask", "Checkpoint", "FrameBatch", "Interrupt", "JournalEntry", "Turn"}
-    assert tables_in_use() >= {"MailboxEntry", "OutboxEntry"}
+    assert tables_in_use() >= {"CheckpointPiece", "MailboxEntry", "OutboxEntry"}
     confirmed = {"post": "yes", "action": "delete_selected", "_selected_action": id}
     {
         "conversation": Conversation.objects.get().delete,

@@ -30,6 +30,8 @@ from mekik_django.protocol.wire import encode
 
 #: A batch ends with the frame that takes it past this size. It is always read whole.
 BATCH_CHARACTERS = 64_000
+#: The ORM storage keeps a checkpoint of more bytes than this in pieces, which the next one can share.
+LARGE_CHECKPOINT = 16_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,8 @@ class Draft:
     amended: list[Pause] = field(default_factory=list)
     checkpoints: list[str] = field(default_factory=list)
     keep_checkpoints: bool = False
+    #: The checkpoint before these was large. Without this, a small one would leave its pieces behind.
+    replaces_pieces: bool = False
     #: The stored journal is emptied before `entries` are written.
     drop_journal: bool = False
     entries: list[Entry] = field(default_factory=list)

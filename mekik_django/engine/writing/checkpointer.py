@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 from mekik_django.engine.errors import LeaseLost, ReadOnly, StorageUnavailable
 from mekik_django.engine.ports import Environment, PoolName
 from mekik_django.engine.rules import turns
-from mekik_django.engine.rules.draft import Change, Draft, Grant
+from mekik_django.engine.rules.draft import LARGE_CHECKPOINT, Change, Draft, Grant
 from mekik_django.engine.writing.batching import Batcher
 from mekik_django.engine.writing.writes import PATIENCE_SECONDS, RETRY_SECONDS, WriteQueue
 from mekik_django.ilmek.checkpoint import Checkpoint, Entry
@@ -25,6 +25,7 @@ class TurnCheckpointer(WriteQueue):
         super().__init__(grant.conversation, env, batcher)
         self._begun = grant.conversation.begun
         self._checkpoint = None if grant.checkpoint is None else Checkpoint.loads(grant.checkpoint)
+        self._is_large = len(grant.checkpoint or "") > LARGE_CHECKPOINT
         self._journal: dict[str, dict[str, str]] = {}
         self._remember(grant.journal)
 
@@ -128,6 +129,8 @@ class TurnCheckpointer(WriteQueue):
         self._checkpoint = checkpoint
         progress = self._progress()
         progress.checkpoints.append(text)
+        progress.replaces_pieces |= self._is_large
+        self._is_large = len(text) > LARGE_CHECKPOINT
         if drop_journals and self._journal:
             self._journal.clear()
             progress.drop_journal, progress.entries = True, []

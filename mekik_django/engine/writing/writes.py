@@ -44,6 +44,7 @@ class Progress:
     """What a write carries besides frames."""
 
     checkpoints: list[str] = field(default_factory=list)
+    replaces_pieces: bool = False
     #: The turn has begun, though its runtime keeps its checkpoints elsewhere.
     begins: bool = False
     drop_journal: bool = False
@@ -60,7 +61,7 @@ class Progress:
         draft.conversation.begun |= self.begins or bool(self.checkpoints)
         if self.checkpoints:
             draft.checkpoints = self.checkpoints if keep_checkpoints else self.checkpoints[-1:]
-            draft.keep_checkpoints = keep_checkpoints
+            draft.keep_checkpoints, draft.replaces_pieces = keep_checkpoints, self.replaces_pieces
         draft.drop_journal = self.drop_journal
         draft.entries, draft.replaces_entries = self.entries, self.replaces_entries
         draft.turn_changes.update(self.turn_changes)

@@ -12,6 +12,7 @@ from mekik_django.conf import mekik_settings
 from mekik_django.management.files import prune_files
 from mekik_django.management.selection import days, in_batches
 from mekik_django.models import (
+    CheckpointPiece,
     Conversation,
     Interrupt,
     LangGraphItem,
@@ -96,11 +97,12 @@ class Command(BaseCommand):
                 still = list(doomed.filter(id__in=ids).select_for_update().values_list("id", flat=True))
                 Conversation.objects.using(doomed.db).filter(id__in=still).delete()
             deleted += len(still)
-        # A process of release 0.1.0 deletes a conversation without its votes, mailbox and outbox.
+        # A process of release 0.1.0 deletes a conversation without its votes, mailbox, outbox and pieces.
         for model, parent in (
             (Vote, "interrupt"),
             (MailboxEntry, "conversation"),
             (OutboxEntry, "conversation"),
+            (CheckpointPiece, "conversation"),
         ):
             parents = (Interrupt if model is Vote else Conversation).objects.filter(pk=OuterRef(parent))
             model.objects.using(doomed.db).exclude(Exists(parents)).delete()
