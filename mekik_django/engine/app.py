@@ -95,7 +95,7 @@ class App:
         return await self.storage.read(partial(refusal_under, budget, self.storage.usage, conversation))
 
     def over_budget_now(self, conversation: ConversationRecord) -> str | None:
-        """The same, on the caller's thread and in the caller's transaction."""
+        """Like `over_budget`, but on the caller's thread and in the caller's transaction."""
         if callable(budget := self.options.budget):
             budget = self.env.call_now(budget, ConversationInfo.of(conversation))
         return refusal_under(budget, self.storage.usage, conversation)
@@ -114,7 +114,7 @@ class ConversationInfo:
 
 @dataclass(frozen=True)
 class TurnInfo:
-    #: Empty on a resume or a component event.
+    #: The customer's message. It is empty if an answer or a component's event began the turn.
     text: str
     #: What `accept_client_meta` kept.
     meta: Mapping[str, Any]

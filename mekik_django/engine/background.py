@@ -15,7 +15,8 @@ class Background:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        # The context is a fresh one, because `sync_to_async` fails in that of a request that has ended.
+        # The task gets a fresh context. With a copy of the request's, `sync_to_async` would fail once the
+        # request has ended.
         task = self.loop.create_task(coroutine, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._forget)

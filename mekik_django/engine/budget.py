@@ -1,4 +1,4 @@
-"""How many tokens an owner may use, and whether they have."""
+"""How many tokens an owner may use, and whether they have used them up."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from mekik_django.protocol.ids import now_ms
 
 @dataclass(frozen=True)
 class Budget:
-    """So many tokens, in and out, for each owner of an app's conversations in any period of that length."""
+    """Each owner may use this many `tokens`, input and output together, in any period as long as `per`."""
 
     tokens: int
     per: timedelta

@@ -10,7 +10,7 @@ class BudgetSpent(UserError):
 
 
 class Misfit(Exception):
-    """The stored run needs a node that this process's graph lacks. None of it has run."""
+    """The stored run needs a node that this process's graph lacks. The run was left as it was."""
 
 
 class StorageError(Exception):

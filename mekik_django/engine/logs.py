@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Subject(NamedTuple):
-    """A part that is not known is empty."""
+    """What the current code is working for. A field that is not known is empty."""
 
     app: str = ""
     conversation_id: str = ""

@@ -18,9 +18,10 @@ PoolName = Literal["engine", "nodes", "tools", "callbacks", "logins", "calls", "
 
 
 class Storage(Stores, Protocol):
-    """The stores, and the transaction across them."""
+    """All the stores for reading, and the commits that change them together."""
 
-    async def read(self, fn: Callable[[], T]) -> T: ...
+    async def read(self, fn: Callable[[], T]) -> T:
+        """Call `fn`, which reads from the stores and may block, without blocking the event loop."""
 
     def commit(
         self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
@@ -31,9 +32,10 @@ class Storage(Stores, Protocol):
         """
 
     def append(self, appends: Sequence[Append]) -> asyncio.Future[Sequence[bool]]:
-        """Store those whose holder has the lease and was not asked to abort, and say which they were.
+        """Store each append whose holder has the lease and was not asked to abort. Returns which were stored.
 
-        It renews no lease. It may pass over any of them, as it does for a row that is locked.
+        This renews no lease. It may skip any append, as it does when the row is locked, and the caller then
+        sends that one again through `commit`.
         """
 
     def commit_now(
@@ -106,7 +108,7 @@ class Environment(Protocol):
         """Call a `def` or an `async def` from blocking code."""
 
     def full_pools(self) -> list[PoolName]:
-        """It also logs them."""
+        """The pools whose threads are all stuck, or in which a call has waited too long. It logs them too."""
 
     def default_storage(self) -> Storage: ...
 
@@ -130,7 +132,7 @@ class Environment(Protocol):
         """Raise `Forbidden` if the owner is a user who has been deactivated."""
 
     def read_answer(self, pause: Pause, answer: Any) -> Vote:
-        """What the answer comes to, or `InvalidAnswer`. It does not say who gave it."""
+        """The answer as a vote that names no user yet. Raises `InvalidAnswer` if the rules refuse it."""
 
     def prepare(self, pause: Pause) -> Pause:
         """The pause as it opens, with its form drawn. Raises if its rules name something unusable."""
@@ -139,9 +141,10 @@ class Environment(Protocol):
     def forms(self) -> Forms: ...
 
     def listens(self, notice: Notice) -> bool:
-        """Whether its signal has a receiver."""
+        """Whether the notice's signal has a receiver."""
 
-    def announce(self, notices: Sequence[Notice], storage: Storage) -> None: ...
+    def announce(self, notices: Sequence[Notice], storage: Storage) -> None:
+        """Send the Django signals for these notices."""
 
     async def deliver(self, delivery: Delivery, storage: Storage) -> None:
         """Give an event to its target. If this raises, it is tried again."""

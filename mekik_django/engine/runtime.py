@@ -26,7 +26,7 @@ class Run:
     turn: TurnRecord
     #: Whether `require_budget` may ever refuse a call to a model.
     has_budget: bool
-    #: Whether the app's `reply=` words the turn's reply.
+    #: Whether the app has a `reply=`, which then replaces the runtime's own reply.
     has_reply: bool
     app_name: str
     owner: Owner
@@ -57,7 +57,8 @@ class Paused:
 
 @dataclass(frozen=True, slots=True)
 class Failed:
-    #: Each with the name of the node that raised it. A lone `Misfit` leaves the turn to another process.
+    #: Each error with the name of the node that raised it. If the only one is a `Misfit`, the turn is left
+    #: for a process whose graph has the node.
     errors: Sequence[tuple[str, BaseException]]
 
 
@@ -70,7 +71,8 @@ Outcome = Finished | Paused | Failed | Aborted
 
 
 class Runtime(Protocol):
-    #: If not, the app's `context=` is called on every run, and may return objects that cannot be stored.
+    #: Whether the result of the app's `context=` is stored with the turn. If not, it is called on every run,
+    #: and may return objects that cannot be stored.
     stores_context: bool
 
     @property

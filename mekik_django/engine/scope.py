@@ -49,13 +49,13 @@ class TurnScope(Protocol):
         """
 
     async def turns(self, *, since: int, limit: int) -> list[TurnRecord]:
-        """At most `limit` of the conversation's turns from the number `since` on. This one is the last."""
+        """The latest `limit` turns whose number is at least `since`. The current turn is always the last."""
 
     async def history(self, limit: int) -> list[Said]:
-        """The last that was said before this turn began, with the message that began it."""
+        """The last `limit` things that were said, ending with the message that began this turn."""
 
     async def files(self) -> Sequence[Frame]:
-        """Those of the message that began this run, or of its latest typed answer, as a frame has them."""
+        """The files of the run's latest typed answer, or else of its first message, as frames list them."""
 
     async def attachments(self, ids: Sequence[str]) -> list[Attachment]:
         """This conversation's files of these ids, in that order. An id that it lacks is left out."""
@@ -67,7 +67,7 @@ class TurnScope(Protocol):
         """Raise `BudgetSpent` if the owner has used all the tokens that the app allows."""
 
     def record_usage(self, usage: Usage) -> None:
-        """Store what a call to a model used, from any thread. Without tokens, it reported none."""
+        """Store what a call to a model used, from any thread. Zero tokens mean that it reported no usage."""
 
     def note(self, key: str, value: Any) -> None:
         """Store a value with the turn, off the wire. A later value under the same key replaces it."""

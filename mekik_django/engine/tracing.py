@@ -52,7 +52,7 @@ def caused_by(headers: Mapping[str, str]) -> Iterator[None]:
 
 
 class Span:
-    """It begins when it is made. Its parent is the current span, unless one is given."""
+    """A span, which begins when it is made. Its parent is the current span, unless one is given."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Span:
             self._span.set_attributes(_given(attributes))
 
     def fail(self, error: BaseException | None) -> None:
-        """A pause or a cancellation is no failure."""
+        """Mark the span as failed, unless `error` is only a pause or a cancellation."""
         if self._span and isinstance(error, Exception) and not isinstance(error, Unwind):
             self._span.set_attribute("error.type", type(error).__qualname__)
             self._span.set_status(trace.StatusCode.ERROR)
@@ -135,7 +135,7 @@ def tool_span(name: str, parent: Span | None = None, step: str = "") -> Span:
 
 @contextmanager
 def calling_tool(name: str) -> Iterator[None]:
-    """The step that the block runs is this tool's call, and its span is named for that."""
+    """Give the step that runs inside the block a tool's span, and not a plain step's."""
     token = _tool.set(name)
     try:
         yield
@@ -144,11 +144,13 @@ def calling_tool(name: str) -> Iterator[None]:
 
 
 def observe(kind: str, name: str) -> AbstractContextManager[None]:
-    """ilmek's observer."""
+    """The span around a node or a step. This is the `observer` that ilmek calls."""
     if kind == "node":
         return node_span(name).around()
     if tool := _tool.get():
-        _tool.set("")  # For the steps inside this one. Each step has a context of its own.
+        # Steps inside this one get plain spans. This affects no other step, since each has its own context.
+        _tool.set("")
         return tool_span(tool, step=name).around()
-    # What follows a colon is as a rule an id, and a span's name should be one of few.
+    # In a step's key, what follows a colon is usually an id. It is left out of the span's name, because
+    # tracing tools group spans by name.
     return Span(f"step {name.partition(':')[0]}", {"mekik.step": name}).around()

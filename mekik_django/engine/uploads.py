@@ -11,9 +11,9 @@ _TYPE = re.compile(r"\*/\*|[a-z]+/(\*|[a-z0-9][a-z0-9.+_-]*)")
 class Uploads:
     #: Such as "application/pdf", "image/*" or "*/*". "image/*" leaves out SVG, which can hold a script.
     types: Sequence[str] = ("image/*", "application/pdf")
-    #: Of one file.
+    #: The largest size of one file.
     max_bytes: int = 10_000_000
-    #: In one message.
+    #: The most files in one message.
     max_files: int = 5
 
     def __post_init__(self) -> None:

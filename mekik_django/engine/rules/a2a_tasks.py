@@ -20,11 +20,12 @@ STATES = {
 
 
 def follow(draft: Draft) -> None:
-    """Give the conversation's task the status that this change leaves it in, and push the news."""
+    """Give the conversation's task the status that this change leaves it in, and notify its caller."""
     conversation, status = draft.conversation, draft.turn_status
     if conversation.task_id:
         if draft.unanswered and all(pause.is_wait for pause in draft.unanswered):
-            draft.task_statuses[conversation.task_id] = "running"  # Its caller has nothing to answer.
+            # The caller has nothing to answer, so to them the task is still working.
+            draft.task_statuses[conversation.task_id] = "running"
         elif status:
             is_refused = status == "error" and _was_rejected(draft)
             draft.task_statuses[conversation.task_id] = "refused" if is_refused else status
@@ -38,7 +39,7 @@ def _push(draft: Draft, task_id: str, status: str) -> None:
     task = next((task for task in draft.tasks if task.id == task_id), stored)
     if task and status != (stored or task).status:
         targets = [outbox.push_target(task_id, config_id) for config_id in task.data.get("push", ())]
-        # The notification is drawn up later, and shows the task as it was at this place.
+        # The notification is built later, when it is sent. This lets it show the task as it is now.
         place = {"turn": draft.conversation.turn, "revision": draft.conversation.revision}
         outbox.add(
             draft, targets, STATES[status], {"task": task_id, "status": status, "time": draft.now, **place}
@@ -46,8 +47,10 @@ def _push(draft: Draft, task_id: str, status: str) -> None:
 
 
 def cancel(draft: Draft, task_id: str) -> None:
+    """Cancel an A2A task. A task that has ended is left as it is."""
     task = draft.storage.tasks.get(task_id)
     if task and task.status == "running" and draft.conversation.state == "paused":
+        # A task counts as running while its run waits for an event or a time.
         withdrawal = Vote(None, None, WITHDRAWN, draft.conversation.owner.user_pk, final=False)
         pauses.abandon(draft, pauses.stored(draft), withdrawal)
     elif task and task.status == "running":
@@ -57,7 +60,8 @@ def cancel(draft: Draft, task_id: str) -> None:
         draft.conversation.task_id = ""
         draft.active = True
         draft.task_statuses[task_id] = "aborted"
-        # The conversation is still paused. Saying so again wakes whoever follows the task, in any process.
+        # The conversation is still paused, but whoever follows the task, in any process, waits for a `run`
+        # frame. Repeating the last one makes them read the task's new status.
         draft.append_transient(run_frame("interrupted"))
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 APPROVE = {"approved": True}
 REJECT = {"approved": False}
-#: Beside a form's fields, this key holds the value of a button that is no object to merge them with.
+#: An answer to a form is the form's fields merged with the button's value. If that value is not a JSON
+#: object, it goes under this key instead.
 BUTTON = "$button"
 
 
@@ -27,7 +28,7 @@ def is_approved(answer: object) -> bool:
 
 
 def yes_or_no(answer: Any) -> bool | None:
-    """`None` for an answer that is neither."""
+    """`True` if the answer approves, `False` if it rejects, and `None` if it does neither."""
     if is_approved(answer):
         return True
     if isinstance(answer, Mapping):
@@ -36,7 +37,11 @@ def yes_or_no(answer: Any) -> bool | None:
 
 
 def read_verdict(answer: Any) -> Verdict:
-    """Raises `ValueError`, also for a key too many: its sender may believe that it changed the amount."""
+    """Parse the answer to a decision, or raise `ValueError`.
+
+    An unknown key is an error too. Whoever sends `{"approved": true, "amount": 5}` may believe that they
+    changed the amount, and must not approve the original one by mistake.
+    """
     approved, given = yes_or_no(answer), answer if isinstance(answer, Mapping) else {}
     reason, data = given.get("reason"), given.get("data")
     well_typed = isinstance(reason, str | None) and isinstance(data, Mapping | None)
@@ -53,10 +58,10 @@ def with_fields(button: Any, fields: Mapping[str, Any], *, as_decision: bool) ->
 
 
 def button_in(answer: Any, values: Sequence[Any]) -> tuple[Any, dict[str, Any]] | None:
-    """The one of these buttons' values that the answer holds, and the answer's other keys."""
+    """Find which of these buttons' values the answer holds. Returns it with the answer's other keys."""
     given = dict(answer) if isinstance(answer, Mapping) else {BUTTON: answer}
     candidates = [(value, value if isinstance(value, Mapping) else {BUTTON: value}) for value in values]
-    # Of two that both fit, the one with more keys was meant.
+    # If the answer holds the values of two buttons, the value with more keys is the one that was meant.
     for value, keys in sorted(candidates, key=lambda pair: -len(pair[1])):
         if all(key in given and same_json(given[key], keys[key]) for key in keys):
             return value, {key: item for key, item in given.items() if key not in keys}
@@ -64,5 +69,5 @@ def button_in(answer: Any, values: Sequence[Any]) -> tuple[Any, dict[str, Any]] 
 
 
 def same_json(one: Any, other: Any) -> bool:
-    """Unlike `==`, it does not take 1 for True."""
+    """Whether two values are equal as JSON, in which 1 and `True` differ."""
     return json.dumps(one, sort_keys=True, default=repr) == json.dumps(other, sort_keys=True, default=repr)

@@ -1,4 +1,7 @@
-"""The test client's way past a timer. The real clock is the database's, and nothing can move that."""
+"""Lets the test client skip ahead in time.
+
+The real clock is the database's and cannot be moved, so the stored times are moved back instead.
+"""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -8,7 +11,7 @@ from mekik_django.engine.rules.draft import Draft
 
 
 def pass_time(draft: Draft, time: timedelta) -> None:
-    """Bring every timer, deadline and retry of the conversation nearer by so much."""
+    """Make every timer, deadline and retry of the conversation come due earlier by `time`."""
     conversation, milliseconds = draft.conversation, time // timedelta(milliseconds=1)
     for mail in mailbox.waiting(draft, "post", "send", "event"):
         mailbox.put(draft, mail.key, mail.kind, mail.data, time=mail.time - milliseconds)

@@ -19,7 +19,7 @@ ACCEPTED = "mekik:accepted"
 def pause_for(
     history: HistoryStore, conversation: ConversationRecord, pauses: Sequence[Pause], event: GenuiEvent
 ) -> Pause | None:
-    """The open pause that the event answers, if any. It blocks."""
+    """The open pause that the event answers, if any. This reads the transcript, so it blocks."""
     waiting = [pause for pause in pauses if pause.shown.get("event") == event.event_type]
     if own := [pause for pause in waiting if pause.id == event.stream_id]:
         return own[0]
@@ -29,12 +29,15 @@ def pause_for(
 
 
 def _is_stale(event: GenuiEvent, newest_first: Iterable[Frame]) -> bool:
-    """Whether the event comes from a component that stood for another question than the open one.
+    """Whether the event comes from a component that belonged to an earlier question than the open one.
 
-    That is the `ui` of a closed pause, or a component that has a successor: any component that a later
-    request showed, or a new one of its kind that was shown after a pause for this event.
+    A click on last week's rating card must not answer today's request for a rating. So an event is stale if
+    it comes from the `ui` of a closed pause, or from a component that has a successor. A successor is any
+    component shown after the run had finished, failed or been aborted, or a new component of the same name
+    that was shown after a pause for this event.
     """
     closed: set[str] = set()
+    # The components that were shown after the frame at hand. The transcript is read backwards.
     newer: list[_Shown] = []
     is_of_an_earlier_request = False
     successors: set[_Shown] = set()
@@ -69,7 +72,7 @@ def _is_stale(event: GenuiEvent, newest_first: Iterable[Frame]) -> bool:
 
 class _Shown(NamedTuple):
     name: str
-    #: What tells it from the others of that name: its own id if it has one, or else its props.
+    #: What tells it apart from other components of that name: its own id if it has one, or else its props.
     identity: str
 
 

@@ -11,7 +11,11 @@ from mekik_django.protocol.frames import Frame
 
 
 def send(draft: Draft, frame: Frame) -> None:
-    """Mark the message's files as sent. Each goes with one message, and may have been discarded by now."""
+    """Mark the message's files as sent, or raise `InvalidFiles`.
+
+    The door has checked them, but not under the lock. Since then a file may have been discarded, or sent with
+    another message.
+    """
     if ids := [file["id"] for file in files_in(frame)]:
         unsent = draft.storage.attachments.find(draft.conversation.id, ids, unsent=True)
         if missing := [id for id in ids if id not in unsent]:
@@ -20,11 +24,14 @@ def send(draft: Draft, frame: Frame) -> None:
 
 
 def of_latest_message(storage: Stores, turn: TurnRecord) -> Sequence[Frame]:
-    """Those of the message that began the turn's run, or of the last typed answer that the run has had."""
+    """The files of the latest typed answer in the turn's run, or else of the message that began the run.
+
+    A run spans several turns if it has paused.
+    """
     first = turn
     while first.request.answers is not None:
         first = storage.conversations.turn(turn.conversation_id, first.number - 1)
-    # The commit that began this turn may hold the answer.
+    # The commit that began this turn is read too, because a typed answer is stored in it.
     frames = () if first is turn else frames_since(storage.history, first, turn.start.revision + 1)
     answers = [frame for frame in frames if frame.get("handling") == "answer"]
     return files_in(answers[-1]) if answers else first.request.files or ()

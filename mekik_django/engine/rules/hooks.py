@@ -5,7 +5,8 @@ from collections.abc import Collection
 from mekik_django.engine.rules import a2a_tasks, inputs, outbox, takeover
 from mekik_django.engine.rules.draft import Change, Draft
 
-#: Each is called with every draft. A hand-off holds the queue back, so it comes first.
+#: Each is called with every draft. The order matters: once `takeover.follow` has passed the conversation to
+#: staff, `inputs.follow` must not release a queued message.
 HOOKS = (takeover.follow, inputs.follow, a2a_tasks.follow)
 
 

@@ -38,8 +38,9 @@ def receive(
 ) -> None:
     """Take a message from the customer, unless its client id was accepted before.
 
-    Without `queues`, it is refused while a turn runs or a pause is open. With `over_budget`, the sentence
-    that says so, it is refused unless it answers an `ask` or goes to staff.
+    Without `queues`, the message is refused while a turn runs or a pause is open. `over_budget` is the
+    sentence for an owner whose budget is spent. If it is given, the message is refused with it, unless the
+    message answers an `ask` or goes to staff.
     """
     conversation, text = draft.conversation, frame["data"]["text"]
     client_key = digest(client_id) if client_id else None
@@ -65,13 +66,17 @@ def receive(
 
 
 def owners_meta(draft: Draft) -> dict[str, Any]:
-    """For a turn that the server starts. It runs as the owner, with the claims that they last showed."""
+    """The `meta` of a turn that the server starts. It holds the `auth` claims of the owner's latest turn."""
     meta = draft.latest_turn().request.meta if draft.conversation.turn else {}
     return {"auth": meta["auth"]} if "auth" in meta else {}
 
 
 def post(draft: Draft, frames: Sequence[Frame], *, remember: bool, once: str | None = None) -> None:
-    """Add posted frames. With `remember`, the agent is told of them, and `once` guards against a repeat."""
+    """Add posted frames to the transcript.
+
+    With `remember`, the agent is told of them in its next turn. `once` is then an id for a single frame, and
+    posting under the same id again raises `AlreadyPosted`.
+    """
     for frame in frames if remember else ():
         key = mail_key(draft.conversation.id, "post", once or mint("post"))
         if once and draft.storage.mailbox.get(key):
@@ -97,7 +102,7 @@ def deliver(draft: Draft, name: str, data: Any, event_id: str) -> None:
 def set_timer(
     draft: Draft, kind: Literal["post", "send"], data: Mapping[str, Any], after: When, name: str | None
 ) -> None:
-    """A timer of the same name is replaced, whichever its kind."""
+    """Schedule a post or a message. It replaces any timer of the same name, of either kind."""
     if isinstance(after, timedelta):
         due = draft.now + after // timedelta(milliseconds=1)
     else:
@@ -112,16 +117,21 @@ def set_timer(
 def cancel_timer(draft: Draft, name: str) -> None:
     if draft.storage.mailbox.get(key := mail_key(draft.conversation.id, "timer", name)):
         mailbox.remove(draft, key)
-        # The look puts `mailbox_due` right, which would otherwise keep the conversation from being pruned.
+        # A worker that looks into the mailbox works out `mailbox_due` anew. The cancelled timer's time would
+        # otherwise stay there, and keep the conversation from being pruned.
         mailbox.look_at(draft, draft.now)
 
 
 def catch_up(draft: Draft) -> None:
-    """Do all that has come due. An event that came in time goes before its wait's deadline."""
+    """Act on all that has come due.
+
+    The mailbox goes first, so that an event which came in time wins over the deadline of its wait.
+    """
     due = draft.conversation.mailbox_due
     if due is not None and due <= draft.now:
         _open_mailbox(draft)
-    # A draft reads the pauses as they were stored, so it can settle them only once. A poll finds the rest.
+    # `pauses.stored` does not see this draft's own changes, so one draft can settle pauses only once. If an
+    # event has just settled one, the next poll deals with the deadlines.
     if not draft.decided:
         pauses.expire(draft)
 
@@ -141,7 +151,11 @@ def _open_mailbox(draft: Draft) -> None:
 
 
 def follow(draft: Draft) -> None:
-    """Call a worker if this change leaves a queued message free to go, or opens a wait for an early event."""
+    """Have a worker look into the mailbox if something in it may now be acted on.
+
+    That is so when the conversation is free for a queued message, and when a wait opens, since its event may
+    have come early.
+    """
     conversation = draft.conversation
     if (conversation.queued and conversation.is_free) or any(pause.rules.event for pause in draft.opened):
         mailbox.look_at(draft, draft.now)
@@ -185,7 +199,8 @@ def _fire(draft: Draft, timer: Mail) -> None:
         frames = [{**frame, "timestamp": draft.now} for frame in timer.data["frames"]]
         post(draft, frames, remember=timer.data["remember"])
     else:
-        # It was accepted long ago and nobody is there to be refused, so it queues in any app, past any limit.
+        # The message was accepted when its timer was set, and no caller is left to hear a refusal. So it is
+        # queued even if the app does not queue, and even if the queue is full.
         frame = text_frame(mint("msg"), "user", timer.data["text"], draft.now)
         key = mail_key(draft.conversation.id, "message", frame["id"])
         draft.cause = timer.data.get("cause")

@@ -23,7 +23,7 @@ def entry(conversation: ConversationRecord, updated: int, pauses: Sequence[Pause
 
 
 def mark_read(draft: Draft, seq: int) -> None:
-    """It never moves back, since another tab may have seen more."""
+    """Note that the owner has read up to `seq`. The mark never moves back: another tab may have seen more."""
     conversation = draft.conversation
     conversation.read_seq = max(conversation.read_seq or 0, min(seq, conversation.last_seq))
 
@@ -31,6 +31,7 @@ def mark_read(draft: Draft, seq: int) -> None:
 def waits_for(
     conversation: ConversationRecord, pauses: Sequence[Pause]
 ) -> Literal["customer", "staff", "event"] | None:
+    """Who or what must act before the conversation can go on, or `None` if it waits for nothing."""
     unanswered = [pause for pause in pauses if pause.decision is None]
     if conversation.is_with_staff:
         return "staff"

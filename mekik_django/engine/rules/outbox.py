@@ -1,7 +1,8 @@
 """A conversation's outbox: events that are written in the commit that causes them, and delivered later.
 
 Each target gets a conversation's events in order, so only the oldest for a target is ever tried. An attempt
-holds a lease, as a turn does, and a delivery is removed only after it has succeeded: at least once.
+holds a lease, as a turn does. A delivery is removed only after it has succeeded, so each event arrives at
+least once.
 """
 
 from collections.abc import Collection, Mapping
@@ -16,7 +17,8 @@ from mekik_django.protocol.ids import mint
 #: The wait after a failure doubles from one second up to an hour, so these attempts span about a day.
 MAX_ATTEMPTS = 36
 LONGEST_WAIT_SECONDS = 3600
-#: How the target of an A2A push notification begins. No dotted path can.
+#: The prefix of an A2A push notification's target. A handler's dotted path has no colon, so the two never
+#: clash.
 PUSH = "push:"
 
 
@@ -37,7 +39,10 @@ def report(draft: Draft, handlers: Collection[str], notice: Notice) -> None:
 
 
 def claim(draft: Draft, lease_seconds: float) -> None:
-    """Take the lease on each delivery that is next for its target and due. They are `draft.deliveries`."""
+    """Lease each delivery that is due and next for its target.
+
+    The caller finds them in `draft.deliveries`.
+    """
     times = []
     for delivery in draft.storage.outbox.next_up(draft.conversation.id):
         if delivery.due is not None and delivery.due <= draft.now:
@@ -62,7 +67,7 @@ def renew(draft: Draft, claimed: Delivery, lease_seconds: float) -> None:
 
 
 def finish(draft: Draft, claimed: Delivery, error: str) -> None:
-    """Record how an attempt ended, unless its lease has passed to another."""
+    """Record how an attempt ended, unless its lease has passed to another worker. No `error` is a success."""
     if not _is_held(draft, claimed):
         return
     wait = min(2 ** (claimed.attempts - 1), LONGEST_WAIT_SECONDS)
@@ -81,7 +86,10 @@ def discard(draft: Draft, key: str) -> None:
 
 
 def _at_rest(draft: Draft, key: str) -> Delivery:
-    """A delivery that staff may act on. The outbox is looked into afterwards."""
+    """The delivery that staff want to retry or discard. Raises `BadRequest` if it is gone or being tried.
+
+    It also has a worker look into the outbox, since either action may let a delivery go.
+    """
     delivery = draft.storage.outbox.get(key)
     if delivery is None:
         raise BadRequest("it has been delivered or discarded meanwhile")

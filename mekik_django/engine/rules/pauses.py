@@ -21,7 +21,7 @@ from mekik_django.protocol.wire import encode, to_wire
 
 
 def open_all(draft: Draft, pauses: Sequence[Pause]) -> None:
-    """End the turn as interrupted."""
+    """Store and announce these pauses, and end the turn as interrupted."""
     conversation = draft.conversation
     for pause in pauses:
         timeout = pause.rules.timeout
@@ -49,7 +49,8 @@ def _next_occurrence(draft: Draft, pause: Pause) -> int:
     id = draft.conversation.id
     latest = draft.storage.conversations.occurrences(id, pause.source_id)
     if not latest and id.startswith(NAMED_PREFIX):
-        # A tab that shows the questions of a deleted conversation with this id must not answer these.
+        # This id may have belonged to a conversation that was deleted, whose questions an old tab still
+        # shows. Counting from a random number gives the new pauses other ids, so that tab cannot answer them.
         latest = secrets.randbelow(10**8)
     return latest + 1
 
@@ -62,7 +63,7 @@ def require_paused(conversation: ConversationRecord) -> None:
 
 
 def stored(draft: Draft) -> list[Pause]:
-    """Those not yet closed, as they were before this draft. It takes no query unless the run is paused."""
+    """The open pauses as they were before this draft. This makes no query unless the run is paused."""
     conversation = draft.conversation
     return draft.storage.conversations.pauses(conversation.id) if conversation.state == "paused" else []
 
@@ -79,9 +80,10 @@ def answer(
     door: str,
     typed: Frame | None = None,
 ) -> None:
-    """Keep these answers, and resume once all are in. With no `meta`, the paused turn's carries over.
+    """Keep these answers, and resume the run once every pause has one.
 
-    `typed` is the `text` frame that answers an `ask`, if the answer came as one.
+    If `meta` is `None`, the new turn keeps that of the paused turn. `typed` is the `text` frame that answers
+    an `ask`, if the answer came as one.
     """
     require_paused(draft.conversation)
     pauses = {pause.id: pause for pause in stored(draft)}
@@ -100,18 +102,21 @@ def answer(
             pauses[interrupt_id] = _count(pause, vote)
             draft.decided.append(pauses[interrupt_id])
     # A customer's client answers every pause that it shows, and may not know that a deadline has settled one.
-    # So their late answer is only skipped if another of theirs counts. Anyone else's is refused.
+    # So a customer's late answer is skipped in silence, as long as another of their answers counts. A late
+    # answer from anyone else is always refused.
     if too_late and (not draft.decided or any(vote.final for vote in votes.values())):
         raise too_late
     _resume_if_all_answered(draft, list(pauses.values()), meta, door)
 
 
 def _count(pause: Pause, vote: Vote) -> Pause:
-    """The pause with one more vote. That decides it, unless it approves and the quorum is not yet met."""
+    """The pause with one more vote. The vote decides it, unless it is an approval short of the quorum."""
+    # A customer's new answer replaces their earlier one.
     earlier = pause.votes if vote.final else ()
     if not (pause.rules.quorum and vote.approved):
         return replace(pause, votes=(*earlier, vote), decision=vote)
     if any(other.data != vote.data for other in earlier if not other.void):
+        # The earlier approvals were given for other data, so the count starts again.
         earlier = tuple(replace(other, void=True) for other in earlier)
     elif any(other.user_pk == vote.user_pk for other in pause.approvals):
         raise AlreadyApproved(f"you have approved {pause.id} already, and it waits for someone else")
@@ -200,7 +205,10 @@ def _close(draft: Draft, decided: Sequence[tuple[Pause, Vote]], *, aborted: bool
 
 
 def _shown_answer(pause: Pause, decision: Vote) -> Any:
-    """The customer may see which button staff pressed, but not what they typed, nor an event's data."""
+    """What the `interrupt_resolved` frame shows of the answer.
+
+    The customer may see which button staff pressed, but not what they typed, nor an event's data.
+    """
     rules, given = pause.rules, decision.answer
     if pause.is_wait:
         return None

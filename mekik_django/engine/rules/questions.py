@@ -11,15 +11,18 @@ from mekik_django.engine.rules.answers import APPROVE, REJECT, button_in, same_j
 from mekik_django.protocol.frames import STAFF_EVENT, Frame, interrupt_data
 from mekik_django.protocol.wire import to_wire
 
-#: The `check` of a pause that `mekik.decide` opened, `mekik.ask`, and `mekik.wait_for` or `mekik.sleep`.
+#: Values of `PauseRules.check`: DECIDE for `mekik.decide`, ASK for `mekik.ask`, and WAIT for `mekik.wait_for`
+#: and `mekik.sleep`.
 DECIDE, ASK, WAIT = "decide", "ask", "wait"
 #: The `door` of an answer that a deadline gave, and of one that stands for a withdrawal.
 TIMEOUT, WITHDRAWN = "timeout", "withdrawn"
-#: Our helpers put this beside the rules in a payload. It is bytes, so no JSON from outside can hold it.
+#: The `mekik.*` helpers put this beside the rules in a payload, to show that the rules are theirs. It is
+#: bytes, so JSON from a client or a model cannot imitate it.
 SEAL = b"mekik"
 
-#: What became of an answer. "changed" is one that the node took, though it asked otherwise on some pass.
-#: "dropped" is one that no node saw, because its run was withdrawn.
+#: What the node did with an answer. "not_used": it asked something else, and passed the answer over.
+#: "changed": it took the answer, but asked a different question on some pass. "dropped": no node saw the
+#: answer, because its run was withdrawn.
 Use = Literal["", "used", "not_used", "changed", "dropped"]
 
 
@@ -33,7 +36,7 @@ class PauseRules:
     obj: Sequence[str] | None = None
     #: How many of them must approve, if more than one must.
     quorum: int | None = None
-    #: After so many seconds, the answer is `default`.
+    #: After this many seconds, the answer is `default`.
     timeout: float | None = None
     default: Any = None
     #: The dotted path of a Django form that the answer must pass.
@@ -44,19 +47,23 @@ class PauseRules:
     prefill: Mapping[str, Any] | None = None
     #: The arguments of a held tool call that has no form. An approval that tries to set one is refused.
     arguments: Sequence[str] | None = None
-    #: The kind of pause, by which `integration.answers.read_answer` reads its answer, with the fields below.
+    #: The kind of pause, which tells `integration.answers.read_answer` how to read its answer.
     check: str | None = None
     #: The name of the event that a wait is for. A sleep has none.
     event: str | None = None
+    #: For a call that LangGraph's middleware holds: the kinds of decision that it allows.
     decisions: Sequence[str] | None = None
+    #: For a LangGraph interrupt: a JSON Schema that the answer must fit.
     schema: Mapping[str, Any] | None = None
+    #: For a call that LangGraph's middleware holds: what the model is told if it is rejected.
     declined: str | None = None
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         known = {name: value for name, value in stored.items() if name in cls.__dataclass_fields__}
         if "permission" in known:
-            # A misshapen permission must keep the customer out, so it is never taken for a missing one.
+            # A stored permission that is not a string, even `None`, must still keep the customer out. As text
+            # it names a permission that does not exist.
             known["permission"] = str(known["permission"])
         return cls(**known)
 
@@ -90,18 +97,23 @@ class PauseRules:
 
     @property
     def mark(self) -> bytes | None:
-        """It is bytes, so that no client can forge it: JSON cannot hold bytes."""
+        """What `bind` stores beside an answer, or `None` if any answer will do.
+
+        It is bytes, which JSON cannot hold, so no client can forge it.
+        """
         if self.check == DECIDE:
-            # A process of release 0.1.0 counts no votes. It never makes this mark, so its answers are void.
+            # A process of release 0.1.0 does not count votes, so it could pass a single approval off as a
+            # quorum. It never makes this mark, so a node does not accept the answers that it stores.
             return DECIDE.encode()
         if self.check == WAIT:
             return json.dumps({WAIT: self.event}).encode()
-        # Anyone may answer an `ask`. The other checks are for LangGraph, whose stored question cannot change.
+        # The remaining checks need no mark. An `ask` is open to the customer anyway, and the others are
+        # LangGraph's, whose question is stored and cannot change.
         marked = (self.permission or self.form) and not self.check
         return json.dumps([self.permission, self.form]).encode() if marked else None
 
 
-#: Its longest fits the column.
+#: The lengths are bounded so that any match fits the `permission` column.
 _PERMISSION = re.compile(r"\w{1,100}\.\S{1,154}")
 
 
@@ -114,7 +126,7 @@ def unbind(answer: Any) -> tuple[bytes | None, Any]:
 
 @dataclass(frozen=True, slots=True)
 class Vote:
-    """One answer to a pause. Short of a quorum, the first one decides it."""
+    """One answer to a pause. Unless the pause needs a quorum, the first one decides it."""
 
     #: As it was given.
     answer: Any
@@ -142,6 +154,7 @@ class Pause:
     conversation_id: str
     #: The runtime's id, which a later turn may use again.
     source_id: str
+    #: Counts the conversation's pauses that have had this `source_id`, to make `id` unique.
     occurrence: int
     turn: int
     #: `payload`, `ui`, `actions`, `event` and `tool`, as the author gave them.
@@ -156,7 +169,10 @@ class Pause:
 
     @classmethod
     def from_runtime(cls, conversation_id: str, source_id: str, payload: Any) -> Self:
-        """A runtime's open interrupt. `pauses.open_all` gives it its place in the conversation."""
+        """The pause for a runtime's open interrupt.
+
+        `pauses.open_all` fills in its occurrence and its turn.
+        """
         return cls(conversation_id, source_id, 0, 0, to_wire(interrupt_data(payload)), _rules_in(payload))
 
     @property
@@ -189,14 +205,15 @@ class Pause:
 
     @property
     def approvals(self) -> list[Vote]:
-        """Those that count towards the quorum. A user who has been deleted since counts no longer."""
+        """The votes that count towards the quorum. That of a user who has since been deleted does not."""
         return [vote for vote in self.votes if vote.approved and not vote.void and vote.user_pk is not None]
 
     def asked(self, question: "Pause") -> bool:
         """Whether an answer to this pause answers `question`. A deadline is no part of what is asked."""
         data = dict(self.data)
         if question.rules.form and "ui" not in question.data:
-            data.pop("ui", None)  # It was drawn from the form when the pause opened.
+            # The engine, not the node, made this `ui` from the form when the pause opened.
+            data.pop("ui", None)
         bound = ("permission", "obj", "quorum", "form", "initial", "check", "event")
         same_rules = all(getattr(self.rules, each) == getattr(question.rules, each) for each in bound)
         return same_rules and same_json(data, question.data)
@@ -213,7 +230,10 @@ def buttons_in(data: Frame) -> list[tuple[str, Any]]:
 
 
 def _rules_in(payload: Any) -> PauseRules:
-    """Only a helper's rules count, since a payload given to `ctx.interrupt` may hold anyone's data."""
+    """The rules that a `mekik.*` helper put into the payload.
+
+    Rules without the `SEAL` do not count, since a payload given to `ctx.interrupt` may hold anyone's data.
+    """
     envelope = payload.get("$mekik") if isinstance(payload, Mapping) else None
     if not isinstance(envelope, Mapping):
         return PauseRules()
@@ -221,6 +241,7 @@ def _rules_in(payload: Any) -> PauseRules:
     if envelope.get("seal") == SEAL:
         return PauseRules.from_stored(rules).validated()
     if not isinstance(rules, Mapping) or "permission" in rules:
-        # Its author may have meant it for staff, so it must not go to the customer.
+        # The graph's author may have meant this question for staff. Ignoring the rules would let the customer
+        # answer it, so the turn fails instead.
         raise ValueError("a payload cannot bring its own rules: pass permission= to mekik.decide or approve")
     return PauseRules()

@@ -26,16 +26,23 @@ from mekik_django.ilmek.checkpoint import Entry
 from mekik_django.protocol.attachments import Attachment
 from mekik_django.protocol.frames import Frame
 
-#: How many batches are read at a time. A page also ends with the batch that takes it past so many characters.
+#: The transcript is read in pages of at most PAGE batches. A page ends early with the batch that takes it
+#: past PAGE_CHARACTERS.
 PAGE, PAGE_CHARACTERS = 200, 1_000_000
 
 
 class HistoryStore(Protocol):
     def after(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
-        """A page of the first batches with a later revision, and a `last_seq` of at least the cursor's."""
+        """The page of batches that follows the cursor.
+
+        These have a later revision than the cursor, and a `last_seq` of at least its `seq`.
+        """
 
     def up_to(self, conversation_id: str, cursor: Cursor, limit: int) -> list[Batch]:
-        """A page of the last whose revision and `last_seq` are not past the cursor's, the oldest first."""
+        """The page of batches that ends at the cursor, the oldest first.
+
+        Neither their revision nor their `last_seq` is past the cursor's.
+        """
 
 
 class ConversationStore(Protocol):
@@ -44,19 +51,26 @@ class ConversationStore(Protocol):
     def listed(
         self, app: str, owner: Owner, among: Collection[str] | None, limit: int
     ) -> list[tuple[ConversationRecord, int]]:
-        """The owner's that are not empty, each with the time of its last activity. `among` names the ids.
+        """The owner's conversations that are not empty, each with the time of its last activity.
 
-        Those that are paused or with staff come first, and then the latest.
+        If `among` is given, only those ids are looked at. Conversations that are paused or with staff come
+        first, and then the most recent.
         """
 
     def heads(self, conversation_ids: Collection[str]) -> dict[str, Head]:
-        """One query, however many ids. A deleted conversation is left out."""
+        """The head of each conversation that still exists, by id. It takes one query, however many ids."""
 
     def moved(self, revisions: Revisions) -> dict[str, int | None]:
-        """The revision of each conversation that is past the given one, or `None` if deleted. One query."""
+        """The new revision of each conversation that is past the given one, in one query.
+
+        A conversation that has been deleted gets `None`.
+        """
 
     def due(self, apps: Collection[str], limit: int) -> list[Due]:
-        """For each reason, at most `limit` whose time has come, the longest overdue. One query."""
+        """The conversations of these apps that need a worker now, in one query.
+
+        It gives at most `limit` for each of the `DUE_FIELDS`, and prefers those that have waited longest.
+        """
 
     def turn(self, conversation_id: str, number: int) -> TurnRecord: ...
 
@@ -64,13 +78,13 @@ class ConversationStore(Protocol):
         """Whether a `text` with this client id has started a turn, or is in the mailbox. One query."""
 
     def pauses(self, conversation_id: str) -> list[Pause]:
-        """Those not yet closed, in the order that they opened."""
+        """The pauses that have not closed, in the order that they opened."""
 
     def last_pause(self, conversation_id: str, source_id: str) -> Pause | None:
-        """The latest that had this id of the runtime's, open or closed."""
+        """The latest pause, open or closed, to which the runtime gave this id."""
 
     def occurrences(self, conversation_id: str, source_id: str) -> int:
-        """How many pauses have had this id of the runtime's."""
+        """The `occurrence` of the latest pause to which the runtime gave this id, or 0 if there is none."""
 
 
 class CheckpointStore(Protocol):
@@ -85,26 +99,29 @@ class TaskStore(Protocol):
     def page(
         self, wanted: TaskFilter, before: tuple[int, str] | None, limit: int
     ) -> tuple[list[TaskRecord], int]:
-        """The matches below an `(updated, id)`, the newest first, and the number of all matches."""
+        """A page of the matching tasks, the newest first, and the number of all matches.
+
+        `before` is the `(updated, id)` of the last task on the previous page.
+        """
 
 
 class MailboxStore(Protocol):
     def get(self, key: str) -> Mail | None: ...
 
     def waiting(self, conversation_id: str, kinds: Collection[MailKind]) -> list[Mail]:
-        """In the order that they came."""
+        """The conversation's mail of these kinds, in the order that it came."""
 
 
 class OutboxStore(Protocol):
     def get(self, key: str) -> Delivery | None: ...
 
     def next_up(self, conversation_id: str) -> list[Delivery]:
-        """The oldest for each target."""
+        """The conversation's oldest delivery for each target."""
 
 
 class UsageStore(Protocol):
     def spent(self, usage_key: str, since: int) -> int:
-        """The tokens, in and out, from that time on."""
+        """The input and output tokens used under this key since that time."""
 
 
 class AttachmentStore(Protocol):
@@ -113,17 +130,17 @@ class AttachmentStore(Protocol):
     def find(
         self, conversation_id: str, ids: Collection[str], *, unsent: bool = False
     ) -> dict[str, Attachment]:
-        """By id, those of them that the conversation has. With `unsent`, only if they are in no message."""
+        """The conversation's files that have these ids. With `unsent`, only those that are in no message."""
 
     def unsent(self, usage_key: str) -> list[Unsent]:
-        """Of all of one owner's conversations, the oldest first."""
+        """The unsent files in all of one owner's conversations, the oldest first."""
 
     def add(
         self, conversation: ConversationRecord, name: str, content_type: str, size: int, content: IO[bytes]
     ) -> Attachment: ...
 
     def discard(self, conversation_id: str, id: str) -> bool:
-        """Delete it if it is unsent, and say whether it was."""
+        """Delete the file unless it has been sent, and return whether it was deleted."""
 
 
 class Stores(Protocol):
@@ -166,7 +183,11 @@ def is_full(page: Sequence[Batch], limit: int) -> bool:
 
 
 def next_limit(page: Sequence[Batch]) -> int:
-    """Where the batches are large, it asks for few, since most databases read a row to tell its size."""
+    """How many batches to ask for after this page.
+
+    If its batches were large, the next ones probably are too. Asking for few then saves work, because most
+    databases read a whole row to tell its size, even one that will not fit the page.
+    """
     return min(PAGE, 2 * len(page)) if sum(batch.characters for batch in page) > PAGE_CHARACTERS else PAGE
 
 

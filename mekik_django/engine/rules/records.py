@@ -15,7 +15,8 @@ Takeover = Literal["", "asked", "wanted", "held"]
 
 #: How many messages may wait for a turn in one conversation.
 MAX_QUEUED = 20
-#: It begins an id that is derived from a client's name for the conversation, and so recurs after a deletion.
+#: The prefix of a conversation's id that is derived from a client's own name for it. Unlike a random id, such
+#: an id comes back if the conversation is deleted and begun again.
 NAMED_PREFIX = "conv-named-"
 
 
@@ -45,12 +46,15 @@ class Owner:
 
     @property
     def key(self) -> str:
-        """Equal for the same id only, in whichever tenant. Ids of different kinds never collide."""
+        """Identifies the owner, whatever the tenant. Equal ids of different kinds have different keys."""
         return digest(self.kind, self.id if self.user_pk is None else self.user_pk)
 
     @property
     def tenants(self) -> tuple[str, ...]:
-        """Those whose conversations this caller may open. One without a tenant becomes the caller's."""
+        """The tenants whose conversations this caller may open.
+
+        The empty one is included, because a conversation without a tenant gets its owner's when they open it.
+        """
         return "", self.tenant
 
     def owns(self, conversation: "ConversationRecord") -> bool:
@@ -87,7 +91,8 @@ class ConversationRecord:
     attempts: int = 0
     #: The number of the holder's last committed write, so that a write which is sent twice counts once.
     writes: int = 0
-    #: The runtime has stored the turn's input or answers, so a takeover continues instead of starting.
+    #: The runtime has stored the turn's input or answers, so a worker that takes the turn over continues it,
+    #: and does not start it again.
     begun: bool = False
     abort: bool = field(default=False, metadata={"column": "abort_requested"})
 
@@ -105,12 +110,13 @@ class ConversationRecord:
     takeover: Takeover = ""
     #: What the node gave to `hand_off`.
     takeover_reason: str = ""
-    #: Since when it is "wanted" or "held".
+    #: When `takeover` became "wanted" or "held".
     takeover_since: int | None = None
-    #: The primary key of the Django user who holds it.
+    #: The primary key of the member of staff who holds the conversation.
     staff_pk: str = ""
 
-    #: The `seq` up to which the owner has seen it. `None` if an earlier release made it and nobody has said.
+    #: The `seq` up to which the owner has read. It is `None` in a conversation from an earlier release, until
+    #: a client reports one.
     read_seq: int | None = None
     #: The `seq` of the latest post.
     posted_seq: int | None = None
@@ -126,7 +132,7 @@ class ConversationRecord:
 
     @property
     def next_attempt(self) -> int:
-        """See `Due.attempt`. An aborted turn is not run again."""
+        """What `attempts` will be once a worker claims the turn, or 0 if no turn is going to run."""
         return self.attempts + bool(self.holder) if self.state == "running" and not self.abort else 0
 
     @property
@@ -155,7 +161,7 @@ class Due(NamedTuple):
     app: str
     #: The field of the conversation whose time has come.
     reason: DueField
-    #: If it is a turn that waits: the conversation's `attempts` once that turn is claimed.
+    #: For a turn that waits for a worker: what the conversation's `attempts` will be once it is claimed.
     attempt: int = 0
 
 
@@ -206,7 +212,7 @@ class Batch(NamedTuple):
 
     @property
     def characters(self) -> int:
-        """As it is stored, with a line end between two frames."""
+        """The batch's length as it is stored, with a line end between each two frames."""
         return sum(map(len, self.lines)) + len(self.lines) - 1
 
     def persistent_after(self, seq: int) -> list[str]:
@@ -224,7 +230,8 @@ def has_seq(line: str) -> bool:
     return line.startswith('{"seq":')
 
 
-#: The admin's search looks for `text` as the first key.
+#: The keys of a stored request, in the order that they are written. `text` must stay first, because the
+#: admin's search looks for it there.
 _REQUEST_KEYS = ("text", "input", "answers", "meta", "missed", "files", "cause")
 
 
@@ -242,7 +249,7 @@ class TurnRequest:
     #: What was said before `text` without the agent hearing it. Each has `id`, `role`, `text` and `author`,
     #: and `files` if it had any.
     missed: Sequence[Mapping[str, Any]] | None = None
-    #: What came with `text`, as its frame describes them.
+    #: The files that came with `text`, as its frame describes them.
     files: Sequence[dict[str, Any]] | None = None
     #: The place in a trace of the request that caused the turn.
     cause: Mapping[str, str] | None = None
@@ -279,12 +286,12 @@ class TurnRecord:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Of one call to a model."""
+    """The tokens that one call to a model used."""
 
     model: str
     input_tokens: int
     output_tokens: int
-    #: It was cut off before the model reported any.
+    #: The call was cut off before the model reported its usage, so the counts are guessed from the text.
     is_estimate: bool = False
 
 
@@ -300,8 +307,9 @@ class TaskRecord:
     #: A key of `a2a_tasks.STATES`. Every commit keeps it in step with the task's latest turn.
     status: str
     updated: int
-    #: The caller's `messages`, each with the `turn` that it precedes, and the `first_turn` or the `refusal`.
-    #: Under `push` are the caller's push configurations, by id.
+    #: `messages` has what the caller sent, each with the `turn` that it precedes. `first_turn` is the number
+    #: of the task's first turn, or else `refusal` says why it had none. `push` has the caller's push
+    #: configurations, by id.
     data: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -323,7 +331,8 @@ class Notice:
 
 
 #: A "message" waits for a turn, and an "event" for a `wait_for`. A "post" or a "send" is a timer. "missed" is
-#: something that the agent has yet to be told. Of "spent" mail only the key is left, to know a repeat by.
+#: something that the agent has yet to be told. "spent" mail has been acted on, and only its key is kept, so
+#: that a repeat is recognised.
 MailKind = Literal["message", "event", "post", "send", "missed", "spent"]
 
 
@@ -340,7 +349,7 @@ class Mail:
 
 
 def mail_key(conversation_id: str, space: Literal["message", "event", "timer", "post"], name: str) -> str:
-    """Unique among all conversations. A caller's id for an event cannot collide with one for a timer."""
+    """A key that is unique across conversations. `space` keeps an event's id apart from a timer's name."""
     return digest(conversation_id, space, name)
 
 

@@ -21,6 +21,7 @@ def ask_for_staff(draft: Draft, reason: str) -> None:
 
 
 def follow(draft: Draft) -> None:
+    """Once the turn that called `hand_off` has ended, make the conversation wait for staff."""
     conversation = draft.conversation
     if conversation.takeover == "asked" and conversation.state != "running":
         conversation.takeover, conversation.takeover_since = "wanted", draft.now
@@ -39,7 +40,7 @@ def take_over(draft: Draft, user_pk: str) -> None:
 
 
 def hand_back(draft: Draft, user_pk: str | None) -> None:
-    """Without a user, it is handed back whoever holds it."""
+    """Give the conversation back to the agent. With `user_pk`, it is refused if someone else holds it."""
     conversation = draft.conversation
     if user_pk is not None and conversation.staff_pk not in ("", user_pk):
         raise Forbidden("someone else holds the conversation")

@@ -102,7 +102,7 @@ def _require_free(conversation: ConversationRecord) -> None:
 def begin_afresh(
     draft: Draft, request: TurnRequest, *, task_id: str = "", overtaken: bool = False, **details: Any
 ) -> None:
-    """Begin a turn that continues no earlier one. `details` are for `begin`."""
+    """Begin a turn that does not continue a paused or failed one. `details` are passed on to `begin`."""
     conversation = draft.conversation
     draft.drop_journal = conversation.state == "failed"
     conversation.task_id = task_id
@@ -120,6 +120,7 @@ def begin(
     client_key: str | None = None,
     message_id: str | None = None,
 ) -> None:
+    """Add the turn, and leave it waiting for a worker. `message_id` names its message if that was queued."""
     conversation = draft.conversation
     conversation.turn += 1
     conversation.state = "running"
@@ -165,12 +166,12 @@ def claim(draft: Draft, lease_seconds: float) -> None:
 
 
 def fence(draft: Draft, holder: str, lease_seconds: float) -> None:
-    """Let only the holder write, and renew its lease once a fifth is used up."""
+    """Raise `LeaseLost` unless `holder` has the lease, and renew the lease once a fifth of it is used up."""
     conversation = draft.conversation
     if conversation.holder != holder:
         raise LeaseLost(f"the turn of {conversation.id} is no longer this worker's")
     lease = int(lease_seconds * 1000)
-    # `due` is indexed, so a write that leaves it alone is cheaper.
+    # Not every write renews the lease, because `due` is indexed, which makes changing it costly.
     if conversation.due is None or conversation.due - draft.now < lease * 0.8:
         conversation.due = draft.now + lease
 
@@ -196,7 +197,11 @@ def abort(draft: Draft, only: int | None = None) -> None:
 
 
 def end(draft: Draft, status: Status, *, error: str = "") -> None:
-    """The lease ends in the commit that carries the last `run` frame, so a client that saw it may go on."""
+    """End the turn and its lease.
+
+    Both are in the commit that carries the last `run` frame, so a client that has seen that frame is never
+    told that the turn is still running.
+    """
     conversation = draft.conversation
     conversation.state = _STATE_AFTER[status]
     conversation.holder = ""
@@ -210,7 +215,7 @@ def end(draft: Draft, status: Status, *, error: str = "") -> None:
 
 
 def post(draft: Draft, frames: Iterable[Frame]) -> None:
-    """Add frames, in any state."""
+    """Add frames to the transcript, whatever state the conversation is in."""
     draft.append(encode(frame) for frame in frames)
     draft.active = True
 

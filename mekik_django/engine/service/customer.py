@@ -50,7 +50,7 @@ class CustomerCommands(Commands):
         if found.conversation.owner.tenant == owner.tenant:
             return found
         await self._commit(found.conversation.id, partial(_give_tenant, tenant=owner.tenant))
-        # It is read again, because a caller from another tenant may have been first.
+        # The conversation is read again, because a caller from another tenant may have given it theirs first.
         return await self.find(owner, conversation_id)
 
     async def listed(self, owner: Owner, known_ids: Collection[str]) -> list[Frame]:
@@ -81,7 +81,7 @@ class CustomerCommands(Commands):
         return [described(found[id]) for id in ids]
 
     async def has_accepted(self, conversation_id: str, client_id: str) -> bool:
-        """Whether `receive` has taken a message with this id of its client's."""
+        """Whether `receive` has already taken a message to which the client gave this id."""
         storage = self.app.storage
         return await storage.read(partial(storage.conversations.accepted, conversation_id, digest(client_id)))
 
@@ -94,7 +94,7 @@ class CustomerCommands(Commands):
     async def next_change(self, conversation: ConversationRecord) -> None:
         """Wait until a turn starts or ends. If the record shows one running, that is its end."""
         with self.follow(conversation) as next_line:
-            # A `run` frame reports that, and no other frame is stored without a `seq`.
+            # A `run` frame reports each start and end, and it is the only stored frame that has no `seq`.
             while has_seq(await next_line()):
                 pass
 
@@ -119,7 +119,10 @@ class CustomerCommands(Commands):
         return Snapshot((await self._commit(record.id, change, create=record)).conversation, created=True)
 
     async def create_once(self, owner: Owner, id: str) -> Snapshot:
-        """For an id that the door derived from the owner, which another request may be creating too."""
+        """Create the conversation, or return it if another request has just done so.
+
+        This is for an id that the door derived from the owner, since two requests can derive the same one.
+        """
         try:
             return await self.create(owner, id)
         except Exception:  # Each storage has its own error for an id that is taken.
@@ -128,7 +131,10 @@ class CustomerCommands(Commands):
             raise
 
     async def greet(self, conversation: ConversationRecord) -> None:
-        """Greet a conversation that was left empty before the app had a greeting."""
+        """Greet a conversation that is still empty.
+
+        It may be one that the server started, or one from before the app had a greeting.
+        """
         if conversation.last_seq == 0 and (greeting := await self._greeting(conversation)):
 
             def change(draft: Draft) -> None:
@@ -155,7 +161,10 @@ class CustomerCommands(Commands):
     async def receive(
         self, conversation_id: str, frame: Frame, meta: Mapping[str, Any], client_id: str | None
     ) -> Draft:
-        """As `say`, for a caller that stays: the message may also wait, answer an `ask`, or go to staff."""
+        """Like `say`, but the message may also be queued, answer an `ask`, or go to staff.
+
+        Such a message starts no turn of its own, so this suits a caller who follows the whole conversation.
+        """
         receive = partial(inputs.receive, door=self.door, client_id=client_id, queues=self.app.queues)
         over_budget = await self._over_budget(conversation_id)
         change = partial(receive, frame=frame, meta=meta, over_budget=over_budget)
@@ -170,7 +179,7 @@ class CustomerCommands(Commands):
         return await self._commit_and_run(conversation_id, within_budget, wrapper)
 
     async def record_event(self, conversation_id: str, event: GenuiEvent) -> None:
-        """For a component's event that the app took without starting a turn."""
+        """Store that the app accepted a component's event, where that started no turn."""
         if event.keep is not None:
             await self._commit(conversation_id, partial(component_events.record, event=event))
 
@@ -183,7 +192,11 @@ class CustomerCommands(Commands):
         has_ui: bool = False,
         wrapper: Wrapper | None = None,
     ) -> Draft:
-        """Answer as the customer, who `has_ui` on a socket. The draft names any pause left `unanswered`."""
+        """Answer pauses as the customer. The draft's `unanswered` has those that are still open.
+
+        `has_ui` says that the answers come from the conversation's own UI, which alone can answer a call of a
+        client's tool.
+        """
         check = partial(self._check_answers, found, answers, as_customer=True, has_ui=has_ui)
         may_block = any(pause.rules != PauseRules() for pause in found.pauses)
         votes = await self.app.env.run_sync(check) if may_block else check()
@@ -204,17 +217,20 @@ class CustomerCommands(Commands):
         await self._commit(conversation_id, partial(listing.mark_read, seq=seq))
 
     async def report_survey(self, conversation_id: str, survey: Notice) -> None:
-        """A survey is not stored, so its event has no commit to share."""
+        """Pass a survey to the event handlers.
+
+        The survey itself is not stored, so this needs its own commit.
+        """
         if handlers := self.app.env.settings.event_handlers:
             await self._commit(conversation_id, partial(outbox.report, handlers=handlers, notice=survey))
 
     async def pass_time(self, conversation_id: str, time: timedelta) -> None:
-        """For the test client."""
+        """For the test client: let time pass for the conversation's timers, and act on what comes due."""
         await self._commit(conversation_id, partial(clock.pass_time, time=time))
         await self._commit_and_run(conversation_id, inputs.catch_up)
 
     async def change_task(self, conversation_id: str, change: Change) -> None:
-        """For the A2A door's own part of a task's record."""
+        """Commit a change to the `data` of a task, which the A2A door manages."""
         await self._commit(conversation_id, change)
 
     async def cancel_task(self, conversation_id: str, task_id: str) -> None:
@@ -233,13 +249,17 @@ class CustomerCommands(Commands):
         if self.app.options.budget is None:
             return None
         found = await self.app.storage.read(partial(self._get, conversation_id))
-        # A budget function that fails must not block an answer. A new turn calls it again, and reports that.
+        # If the app's budget function raises, the message is let through, since it may be an answer that
+        # needs no model. A turn calls the function again before it asks a model, and reports the error then.
         with suppress(Exception):
             return await self.app.over_budget(found) if found else None
         return None
 
     async def _in_budget(self, conversation_id: str, begin: Change) -> Change:
-        """The change that begins a turn, or one that refuses to. A door's wrapper may record the refusal."""
+        """Return `begin`, or if the budget is spent, a change that raises `OverBudget`.
+
+        The refusal is raised inside the commit, so that a door's wrapper can record it.
+        """
         sentence = await self._over_budget(conversation_id)
 
         def refuse(draft: Draft) -> None:

@@ -21,9 +21,9 @@ class ServerCommands(Commands):
     def answer(
         self, conversation_id: str, answers: Mapping[str, Any], user: Any = None, *, reason: str = ""
     ) -> bool:
-        """Returns whether the run resumes. If not, the answers are kept until the others are in.
+        """Answer pauses, and return whether the run resumes. If not, the answers wait for the others.
 
-        `reason` goes on the record of an answer that has no place for one.
+        `reason` is recorded with each answer that does not hold a reason of its own.
         """
         if not isinstance(answers, Mapping) or not answers:
             raise BadRequest("answers must map at least one interrupt id to its answer")
@@ -55,7 +55,11 @@ class ServerCommands(Commands):
         user: Any = None,
         once: str | None = None,
     ) -> None:
-        """`user` is the author, if that is a Django user. `once` names a form that may be sent twice."""
+        """Add a message from outside the graph, now or `after` some time.
+
+        `user` is the author, if that is a Django user. `once` is the id of the admin's form, so that a double
+        click posts one message.
+        """
         message, conversation = _as_sent(message), self._existing(conversation_id)
         frames = [posted_frame(frame, author) for frame in bot_messages(message)]
         if not frames or (isinstance(message, list) and len(frames) < len(message)):
@@ -102,13 +106,16 @@ class ServerCommands(Commands):
         self._commit_now(conversation, change)
 
     def take_over(self, conversation_id: str, user: Any) -> bool:
-        """Returns whether anything changed, as `hand_back` does."""
+        """Put `user` in the agent's place, and return whether that changed anything."""
         conversation = self._existing(conversation_id)
         self.app.env.require_staff(user, conversation.owner)
         return self._commit_now(conversation, partial(takeover.take_over, user_pk=str(user.pk))).active
 
     def hand_back(self, conversation_id: str, user: Any = None, *, holder: str | None = None) -> bool:
-        """`holder` is the primary key of the only one whose hold this may end: by default, the user."""
+        """Give the conversation back to the agent, and return whether that changed anything.
+
+        It is refused if it is held by anyone but `holder`, a primary key that defaults to that of `user`.
+        """
         conversation = self._existing(conversation_id)
         if user is not None:
             self.app.env.require_staff(user, conversation.owner)
@@ -122,7 +129,7 @@ class ServerCommands(Commands):
         self._commit_now(self._existing(conversation_id), partial(outbox.discard, key=key))
 
     def abort(self, conversation_id: str, turn: int | None = None) -> None:
-        """With `turn`, it is refused unless that very turn is running."""
+        """Abort the running turn. If `turn` is given, this is refused unless that very turn is running."""
         self._commit_now(self._existing(conversation_id), partial(turns.abort, only=turn))
 
     def retry(self, conversation_id: str, turn: int) -> None:
@@ -160,7 +167,10 @@ def _now_or_later(
 
 
 def _name(given: Any, what: str) -> str:
-    """A number or a UUID counts as its text, since an id from outside is often one."""
+    """Check a key, an id or a name.
+
+    A number or a UUID is taken as its text, since ids often come as those.
+    """
     name = _as_sent(given)
     if type(name) not in (str, int) or name == "":
         raise BadRequest(f"{what} must be a string that is not empty, not {given!r}")

@@ -31,7 +31,7 @@ class Commands:
     app: App
     #: Where the commands come from. It is stored with each turn and each answer.
     door: str
-    #: On the turns that the caller may have under way.
+    #: The limit on how many turns the caller may have under way at once.
     cap: Cap | None = None
 
     def _check_answers(
@@ -43,7 +43,7 @@ class Commands:
         has_ui: bool = True,
         user: Any = None,
     ) -> dict[str, Vote]:
-        """The votes to commit. It blocks if a pause has rules.
+        """Check who answers and with what, and return the votes to commit. This blocks if a pause has rules.
 
         It runs before the row is locked. That is safe because a pause's id never repeats: the pause that is
         checked here is the one that the commit answers, or else it has closed and the commit is refused.
@@ -81,7 +81,10 @@ class Commands:
 
 
 def traced(change: Change) -> Change:
-    """The change, for the trace of the request that is being served now. It may run on another thread."""
+    """Wrap a change so that a turn which it begins joins the trace of the current request.
+
+    The trace is looked up now, because the change may run on another thread.
+    """
     if (cause := tracing.here()) is None:
         return change
 
