@@ -48,7 +48,7 @@ def wire_object(value: object, what: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class ComponentType(Generic[Props]):
-    """A component that clients know by `name`. A type checker holds its props to `Props`."""
+    """A component that clients know by `name`. `Props` is the type of its props, for type checkers."""
 
     name: str
 

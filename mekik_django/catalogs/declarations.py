@@ -14,7 +14,7 @@ from mekik_django.protocol.errors import BadRequest
 
 MAX_TOOLS = 128
 MAX_SKILLS = 64
-#: Of one cleaned declaration, as compact JSON in UTF-8.
+#: The largest size of one cleaned declaration, as compact JSON in UTF-8.
 MAX_BYTES = 256 * 1024
 
 Entry = dict[str, Any]
@@ -28,7 +28,7 @@ class Declarations:
     __slots__ = ("latest",)
 
     def __init__(self) -> None:
-        #: Each with a number that orders it among the declarations of all sockets.
+        #: The latest declaration of each kind, with a number that orders it among those of all sockets.
         self.latest: dict[str, tuple[int, list[Entry]]] = {}
 
     def replace(self, kind: str, entries: list[Entry]) -> None:

@@ -15,7 +15,9 @@ class SkillError(ValueError):
 
 
 def find_skill_files(root: Path, roots: Collection[Path], skip: Callable[[Path, str], None]) -> list[Path]:
-    """The `SKILL.md` of each direct subfolder of one of the `roots`. `skip` is told where some may be missed.
+    """The `SKILL.md` of each direct subfolder of `root`, which is one of the app's `roots`.
+
+    `skip` is called for each folder in which skills may have been missed.
 
     Raises `SkillError` if `root` is the wrong kind of thing, which is a mistake in the app's code.
     """

@@ -1,4 +1,4 @@
-"""Makes a skill's fields of the text of a `SKILL.md`.
+"""Parses the text of a `SKILL.md` into a skill's fields.
 
 Skills are written for many programs, and each forgives different things. So, as the Agent Skills guide for
 clients advises, whatever can be understood is accepted. `note` is told what had to be forgiven.
@@ -60,7 +60,10 @@ def skill_fields(text: str, folder: str, note: Note) -> dict[str, Any]:
 
 
 def _split(text: str) -> tuple[list[str], str]:
-    """The frontmatter's lines and the instructions. Empty lines in front keep the file's line numbers."""
+    """The frontmatter's lines, and the instructions.
+
+    The lines are padded with empty ones in front, so that a YAML error names the line of the file.
+    """
     # Not splitlines(), which also breaks at characters that are ordinary text here.
     lines = text.split("\n")
     start = next((n for n, line in enumerate(lines) if line.strip()), 0)
@@ -80,7 +83,8 @@ def _header(lines: list[str], note: Note) -> dict[str, Any]:
     except SkillError:
         if not (entries := _entries(lines)):
             raise
-    # One key at a time, so that an unquoted colon in one value does not cost the others.
+    # The whole is not YAML, so each key is parsed alone. An unquoted colon in one value then does not spoil
+    # the others.
     header: dict[str, Any] = {}
     for key, value in entries.items():
         try:
@@ -109,7 +113,8 @@ def _mapping(text: str) -> dict[str, Any]:
 def _entries(lines: list[str]) -> dict[str, str]:
     """The unparsed text after each unindented `key:`, or nothing at all if some line belongs to no key.
 
-    Such a line may be one of the instructions, with the closing `---` forgotten, and must not be dropped.
+    If the author forgot the closing `---`, such a line is one of the instructions, and must not be dropped in
+    silence.
     """
     entries: dict[str, str] = {}
     key = None

@@ -111,7 +111,11 @@ class SkillProblem:
 
 
 class _Folders(_Listed):
-    """Reads every `SKILL.md` at start-up. A bad one costs only itself. A later root wins a name."""
+    """The skills in some folders, read at start-up.
+
+    A bad `SKILL.md` is skipped, and the others are served. If two roots have a skill of the same name, the
+    later root's is used.
+    """
 
     def __init__(self, folders: Iterable[Folder]) -> None:
         self.problems: list[SkillProblem] = []

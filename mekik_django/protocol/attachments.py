@@ -13,7 +13,7 @@ PICTURE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 @dataclass(frozen=True)
 class Attachment:
-    """It holds none of the file's bytes. In a graph's state it becomes a dict of its first four fields."""
+    """A file's description, without its bytes. In a graph's state it becomes a dict of its four fields."""
 
     id: str
     #: As the customer named it.
@@ -34,10 +34,13 @@ def _without_the_file(file: Attachment) -> dict[str, Any]:
 
 
 def described(file: Attachment) -> Frame:
-    """As an entry of a `text` frame's `data.files`."""
+    """The file as an entry of a `text` frame's `data.files`."""
     return {"id": file.id, "name": file.name, "contentType": file.content_type, "size": file.size}
 
 
 def files_in(frame: Frame) -> list[Frame]:
-    """The entries of a user's `text` frame. In a bot's message, `files` is its author's own field."""
+    """The files attached to a user's `text` frame.
+
+    A bot's message has none: a `files` key in its data is whatever the graph's author put there.
+    """
     return list(frame["data"].get("files", ())) if frame.get("from") == "user" else []

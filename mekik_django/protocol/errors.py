@@ -42,7 +42,7 @@ class AlreadyPosted(BadRequest):
 
 
 class InvalidFiles(Refusal):
-    """A message names files that it cannot have. `ids` are those that are no unsent upload of its own."""
+    """A message's files cannot be sent. `ids` has those that are not unsent uploads of its conversation."""
 
     code = "invalid_files"
 

@@ -113,6 +113,7 @@ class Streamed:
 
     @property
     def whole(self) -> str:
+        """The text with each paragraph in one piece, and without what a later stream repeated."""
         return _joined(map("".join, paragraphs.values()) for paragraphs in self._streams.values())
 
 
@@ -132,7 +133,10 @@ def _joined(streams: Iterable[Iterable[str]]) -> str:
 
 
 def _continued(before: str, after: str) -> str:
-    """After a takeover, the graph streams again all that no step had recorded. Show such a repeat once."""
+    """Join two streams, and show once any text that the second repeats from the end of the first.
+
+    When another worker takes a turn over, the graph streams again whatever no step had recorded.
+    """
     for start in (0, *(found.end() for found in re.finditer(BREAK, before))):
         if after.startswith(before[start:]):
             return before[:start] + after

@@ -18,7 +18,7 @@ _CLIENT_TYPES = frozenset({"hello", "resume", "genui_event", "client_tools", "cl
 #: The protocol's own frame types. Of these, only `text` may be the type of a message.
 RESERVED_TYPES = _PERSISTENT_TYPES | _TRANSIENT_TYPES | _CLIENT_TYPES
 
-#: The `data.event` of a pause that staff decide, that a typed message answers, and that nobody answers.
+#: A pause's `data.event`: if staff decide it, if a typed message answers it, and if it is a wait.
 STAFF_EVENT, ASK_EVENT, WAIT_EVENT = "staff_decision", "typed_answer", "waiting"
 
 #: What a client may ask for in `hello.extensions`.
@@ -31,7 +31,7 @@ _PAUSE_HINTS = ("ui", "actions", "event", "tool")
 
 
 def is_persistent(frame: Mapping[str, Any]) -> bool:
-    """Whether the frame takes a `seq` and is replayed. Every rich message is."""
+    """Whether the frame takes a `seq` and is replayed. A message of a type of the app's own always does."""
     kind = frame["type"]
     return kind in _PERSISTENT_TYPES or kind not in RESERVED_TYPES
 

@@ -1,4 +1,4 @@
-"""Frames as what was said, in the order in which the agent came to it."""
+"""A transcript's frames as a list of what was said, in the order in which the agent heard it."""
 
 import json
 from collections.abc import Sequence
@@ -18,14 +18,17 @@ class Said:
     text: str
     #: The name under which a member of staff wrote it.
     author: str = ""
-    #: It was queued, and staff and the customer said some of what stands above it only afterwards.
+    #: The message was queued. Some of what staff and the customer say above it was written after it.
     overtaken: bool = False
     #: What the customer attached. `mekik.history` turns the frame's entries into `Attachment`s.
     files: list[Any] = field(default_factory=list)
 
 
 def said_in(frames: Sequence[Frame]) -> list[Said]:
-    """`frames` has the `run` frames too. A queued message stands where its turn began, if it has."""
+    """What was said in these frames, which must include the `run` frames.
+
+    A queued message is placed where its turn began, and is left out while it is still waiting.
+    """
     queued = {frame["id"]: frame for frame in frames if frame.get("handling") == "queued"}
     ordered = []
     for frame in frames:
@@ -40,11 +43,13 @@ def said_in(frames: Sequence[Frame]) -> list[Said]:
             last_with_staff = first["seq"]
         if message.kind == "user":
             found.append(Said("user", text, overtaken=first["seq"] < last_with_staff, files=files_in(first)))
+            # Unlike an answer or a message to staff, this message began a new run.
             if first.get("handling", "queued") == "queued":
                 in_this_turn.clear()
         elif message.is_posted:
             found.append(Said("staff" if message.author else "assistant", text, message.author))
-        # A node that resumes says again what it said before its pause, and a reply may repeat a stream.
+        # A text is listed once in a run, because a node that resumes says again what it said before its
+        # pause, and a reply may repeat what was streamed.
         elif text.strip() and (message.kind == "question" or text.strip() not in in_this_turn):
             found.append(Said("assistant", text))
             in_this_turn.add(text.strip())
@@ -52,7 +57,7 @@ def said_in(frames: Sequence[Frame]) -> list[Said]:
 
 
 def lacks_a_message(frames: Sequence[Frame]) -> bool:
-    """Whether a turn in these frames is for a queued message that came before them."""
+    """Whether one of these frames starts the turn of a queued message that is not among them."""
     named = {frame["data"].get("messageId") for frame in frames if frame["type"] == "run"}
     return bool(named - {None} - {frame["id"] for frame in frames if frame.get("handling") == "queued"})
 

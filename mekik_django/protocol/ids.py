@@ -1,4 +1,4 @@
-"""The real id source and clock. Code that needs either takes it as an argument, so tests can fix it."""
+"""Random ids, and this process's clock."""
 
 import secrets
 import time

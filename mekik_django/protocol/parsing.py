@@ -79,8 +79,9 @@ class GenuiEvent:
     scope: str | None = None
     component: str | None = None
     payload: Any = None
-    #: With an id, its client is told if it is refused. With `keep` too, its acceptance is stored with that.
+    #: If the event has an id, the client is told when it is refused.
     id: str | None = None
+    #: Any JSON. If the event has an id and is accepted, this is stored in the transcript with that fact.
     keep: Any = None
 
 
@@ -143,7 +144,8 @@ class UploadTicket:
     """Asks for the means to upload and fetch this conversation's files."""
 
 
-#: What a client sends by itself, between the user's frames. It would take an `error` for a refusal of those.
+#: Frames that a client sends on its own, without the user doing anything. A failure to serve one is not
+#: reported, because the client would take the `error` for a refusal of what the user last sent.
 Chore = ListConversations | Read | Ping | UploadTicket
 ClientFrame = (
     Hello | Text | Resume | GenuiEvent | ClientTools | ClientSkills | Abort | Withdraw | Survey | Chore

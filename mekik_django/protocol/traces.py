@@ -1,6 +1,7 @@
 """How the trace of a tool call ends when the call was cut off (PROTOCOL.md §3).
 
-mekik/1 has no status for that, so the status is `error`, and `stopped` says that the call did not fail.
+mekik/1 has no status for a stopped call. So the status is `error`, and the extra key `stopped` tells clients
+that the call itself did not fail.
 """
 
 #: The call began, or may have, so it may have taken effect.
