@@ -44,7 +44,7 @@ class Approval:
     timeout: timedelta | None = None
     #: The buttons, as for `mekik.approve`. One approves if `mekik.is_approved` holds for its value.
     actions: Sequence[str | Mapping[str, Any]] = APPROVE_OR_REJECT
-    #: What the model is told if the call is not approved. `{reason}` in it stands for the approver's.
+    #: What the model is told if the call is not approved. `{reason}` becomes the approver's reason.
     declined: str = DECLINED
 
     def __post_init__(self) -> None:
@@ -64,7 +64,11 @@ def depends_on_arguments(rule: Rule | bool) -> bool:
 
 
 def is_plain(approval: Approval) -> bool:
-    """Whether a process of release 0.1.0 could enforce it, as it may have to during a deploy."""
+    """Whether the approval has no object, quorum or form.
+
+    Only such an approval can be enforced by a process of release 0.1.0, which may still be serving during a
+    deploy.
+    """
     return approval.obj is None and approval.quorum == 1 and approval.form is None
 
 
@@ -92,7 +96,10 @@ async def approval_for(
 
 
 async def rules_for(approval: Approval, arguments: Arguments, parameters: Collection[str]) -> PauseRules:
-    """For an approval from `approval_for`. `parameters` are the tool's, if they are known."""
+    """The rules of the pause for an approval that `approval_for` returned.
+
+    `parameters` are the names of the tool's parameters, or empty if they are not known.
+    """
     assert not callable(approval.permission)
     fields = getattr(approval.form, "base_fields", {})
     if parameters and (unknown := [name for name in fields if name not in parameters]):
@@ -105,12 +112,15 @@ async def rules_for(approval: Approval, arguments: Arguments, parameters: Collec
 
 
 def verdict_buttons(approval: Approval) -> list[dict[str, Any]]:
-    """Its buttons, each answering with a plain yes or no."""
+    """The approval's buttons, with each value reduced to a plain yes or no."""
     return buttons({"label": label, "value": {"approved": is_approved(v)}} for label, v in _buttons(approval))
 
 
 def is_given_by(approval: Approval, answer: Any) -> bool:
-    """For a plain approval, which any answer ends. An attempt to edit does not approve the call as it is."""
+    """Whether this answer approves. It is for a plain approval, whose pause takes any answer unchecked.
+
+    An answer with `data` tries to edit the call, so it does not approve the call as it is.
+    """
     if not isinstance(answer, str):
         return is_approved(answer) and not (isinstance(answer, Mapping) and answer.get("data"))
     meant = [value for label, value in _buttons(approval) if answer in (label, value)]
@@ -132,7 +142,11 @@ def edited(arguments: Arguments, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def declined_text(template: str, reason: str, *, by_staff: bool) -> str:
-    """The model may repeat what it is told, so it hears the reason of staff only through `{reason}`."""
+    """What the model is told of a call that was not approved.
+
+    The model may repeat it to the customer, so a reason from staff is included only where the template asks
+    for it with `{reason}`.
+    """
     if "{reason}" in template:
         return template.replace("{reason}", reason or "none was given")
     return template if by_staff or not reason else f"{template} The user says: {reason}".strip()

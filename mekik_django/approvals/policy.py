@@ -41,7 +41,8 @@ class Policies:
     """What `with_approvals` was given for an agent's tools: by name, and under `"*"` for the others."""
 
     by_name: Mapping[str, Policy] = field(default_factory=dict)
-    #: The names that no tool had yet, in an agent that finds some of its tools only as it runs.
+    #: The names in `by_name` that matched no tool. They are allowed only for an agent that finds more tools
+    #: as it runs.
     unseen: frozenset[str] = frozenset()
 
     @classmethod
@@ -54,7 +55,7 @@ class Policies:
                     f"the rule for {name!r} must be an Approval, a function or a Policy, not {rule!r}"
                 )
         unseen = frozenset(given) - {"*", *tools}
-        # A misspelt name would leave the decision to the customer.
+        # With a misspelt name the real tool would have no rule, and the customer could approve its calls.
         if unseen and not may_find_more:
             raise ImproperlyConfigured(
                 f"the agent has no tool {min(unseen)!r}, only {sorted(tools)}; '*' means any"
@@ -74,7 +75,11 @@ class Policies:
         return self.by_name.get(tool) or self.by_name.get("*") or Policy()
 
     def rule_for(self, tool: str, *, is_marked: bool) -> Rule | bool:
-        """`"*"` holds no call by itself. It is for those that the framework's own marker holds."""
+        """The approval rule for a call of `tool`, or `False` if it has none.
+
+        A call `is_marked` if the framework's own marker, such as `requires_approval=True`, holds it. The rule
+        under `"*"` applies only to such calls.
+        """
         for name in (tool, "*") if is_marked else (tool,):
             if name in self.by_name and self.by_name[name].approve is not False:
                 return self.by_name[name].approve
@@ -100,7 +105,11 @@ def _hide(value: Any, names: Collection[str]) -> Any:
 
 
 def _hide_in_text(text: str, names: Collection[str]) -> str:
-    """Many tools return their JSON as text, and a remote answer's parts each start a line of one text."""
+    """Hide the keys in JSON that is inside a text.
+
+    Many tools return their JSON as text. The parts of a remote answer are joined into one text, each on a new
+    line, so JSON is also looked for at the start of every line.
+    """
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.dumps(_hide(json.loads(text), names), ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""What the helpers that pause have in common: wording a question, and getting an answer to that very one.
+"""What the helpers that pause share: building a question, and making sure that an answer is for it.
 
 A pause's options travel under the payload's `$mekik` key, and the engine enforces the `rules` among them.
 Only arguments fill that key: the payload may hold a model's or a user's data, so its `$mekik` is dropped.
@@ -54,9 +54,10 @@ def question(
 
 
 async def answer_to(ctx: Context, payload: Data, key: str) -> tuple[Any, Pause | None]:
-    """Pause until this `question` has its answer. Outside a turn there is no record of the pause to return.
+    """Pause until this `question` is answered. Returns the answer and its pause, or `None` outside a turn.
 
-    A node finds an answer by key alone, so the one in its journal may be for what an earlier pass asked.
+    A node finds an answer in its journal by key alone, so the answer may be for a different question that an
+    earlier pass asked under that key. If it does not count for this one, the node pauses again.
     """
     scope = current_turn.get()
     if scope is None:
@@ -82,7 +83,8 @@ def pause_rules(
         path = scope.forms.path_of(form)
     if timeout is None:
         return PauseRules(permission=permission, form=path).validated()
-    # Not an error: `deadline - now()` is negative when the node runs again after the deadline.
+    # A negative timeout counts as zero and is no error, because one written as `deadline - now()` is negative
+    # when the node runs again after the deadline.
     seconds = max(timeout.total_seconds(), 0.0)
     return PauseRules(permission=permission, form=path, timeout=seconds, default=default).validated()
 

@@ -60,7 +60,7 @@ async def off_loop(fn: Callable[..., T], *args: Any, pool: PoolName = "callbacks
 
 
 async def drain() -> None:
-    """Wait while much that the turn has shown is not stored yet."""
+    """Wait until the storage has caught up, if many of the turn's frames are still to be stored."""
     if scope := current_turn.get():
         await scope.drain()
 

@@ -10,7 +10,7 @@ from mekik_django.protocol.history import Said
 
 
 async def history(ctx: Context, limit: int = 50) -> list[Said]:
-    """The last `limit` things that were said, the oldest first, up to and with this turn's own message.
+    """The last `limit` things that were said, the oldest first, ending with this turn's own message.
 
     It is a step, so a node that runs again gets the same list. Outside a turn it is empty.
     """

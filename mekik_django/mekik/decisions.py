@@ -20,7 +20,7 @@ class Decision:
     """What `decide` returns. It is true only when approved."""
 
     outcome: Literal["approved", "rejected", "timed_out", "withdrawn"]
-    #: What the last to decide typed.
+    #: The reason that the last person to decide gave, if any.
     reason: str = ""
     #: The form's `cleaned_data`, if it was approved.
     data: dict[str, Any] = field(default_factory=dict)
@@ -62,6 +62,7 @@ async def decision_rules(
     initial: Data | None,
     timeout: timedelta | None,
 ) -> PauseRules:
+    """The rules of a pause for these arguments of `decide`."""
     rules = pause_rules(permission, timeout, UNSET if timeout is None else REJECT, form)
     rules = replace(rules, check=DECIDE, quorum=None if quorum == 1 else quorum, initial=initial or None)
     scope = current_turn.get()
@@ -75,6 +76,7 @@ async def decision_rules(
 async def decide_under(
     ctx: Context, payload: str | Data, rules: PauseRules, *, ui: Data | None, actions: Iterable[Any], key: str
 ) -> Decision:
+    """Like `decide`, with rules that `decision_rules` has made, perhaps on an earlier pass."""
     asked, scope = question(payload, rules, ui=ui, actions=actions), current_turn.get()
     answer, pause = await answer_to(ctx, asked, key)
     if scope is None or pause is None or pause.decision is None:
@@ -93,7 +95,10 @@ async def decide_under(
 
 
 async def _unchecked(ctx: Context, asked: Data, answer: Any, key: str) -> Decision:
-    """Outside a turn nothing has refused a bad answer, so the question is asked until a good one comes."""
+    """Read the answer of a graph that runs outside a turn.
+
+    No engine has checked the answer there, so the question is asked again until a valid one comes.
+    """
     while True:
         with suppress(ValueError):
             verdict = read_verdict(answer)

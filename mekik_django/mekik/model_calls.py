@@ -20,10 +20,10 @@ async def require_budget() -> None:
 
 
 class ModelCall:
-    """Make it just before the call. `end` may be called from any thread."""
+    """The span and the usage of one call. Create it just before the call, and `end` it from any thread."""
 
     def __init__(self, model: str, parent: Span | None = None, *, prompt: Iterable[str] = ()) -> None:
-        """`prompt` has the text of each message, and is read only for an estimate."""
+        """`prompt` has the text of each message. It is read only if the usage has to be estimated."""
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model}
         self.span = Span(f"chat {model}".strip(), attributes, parent=parent, is_client=True)
         self._model = model
@@ -42,7 +42,7 @@ class ModelCall:
         provider: str | None = None,
         error: BaseException | None = None,
     ) -> None:
-        """With what the model reported. `tokens` has `input_tokens` and `output_tokens`."""
+        """End the span and record the usage. `tokens` has the model's `input_tokens` and `output_tokens`."""
         given, got = (int((tokens or {}).get(kind) or 0) for kind in ("input_tokens", "output_tokens"))
         self.span.set({"gen_ai.response.model": model, "gen_ai.provider.name": provider})
         if given or got:
@@ -54,7 +54,8 @@ class ModelCall:
         if given or got or error is None:
             self._scope.record_usage(Usage(name, given, got))
         elif self._characters:
-            # Providers report usage last, so a customer who stopped each reply near its end would use none.
+            # Providers report usage at the end of a reply, and this one was cut off. Without an estimate, a
+            # customer who stopped each reply just before its end would never spend their budget.
             sizes = sum(map(len, self._prompt)), self._characters
             given, got = (ceil(size / CHARACTERS_PER_TOKEN) for size in sizes)
             self._scope.record_usage(Usage(name, given, got, is_estimate=True))

@@ -30,7 +30,8 @@ async def stream_text(ctx: Context, deltas: str | Iterable[str] | AsyncIterable[
     """Show each delta as it arrives, no faster than it can be stored, and return the whole text."""
     scope = current_turn.get()
     parts = []
-    # After an abort, a model's response would otherwise stay open until it is collected.
+    # The generator is closed here, or after an abort the connection to a model would stay open until the
+    # garbage collector found it.
     async with aclosing(deltas if isinstance(deltas, AsyncGenerator) else _pull(deltas)) as stream:
         async for delta in stream:
             parts.append(_show(ctx, delta))
@@ -88,7 +89,7 @@ def event(ctx: Context, name: str, payload: Any = None, *, id: str | int | None 
 
 @dataclass(frozen=True)
 class MessageType(Generic[Data]):
-    """A kind of message that clients know by `name`. A type checker holds its data to `Data`."""
+    """A kind of message that clients know by `name`. `Data` is the type of its data, for type checkers."""
 
     name: str
 
@@ -97,7 +98,7 @@ class MessageType(Generic[Data]):
             raise ValueError(f"the message type {self.name!r} belongs to the protocol; choose another")
 
     def __call__(self, ctx: Context, data: Data, *, id: str | None = None) -> None:
-        """Add the message to the transcript. Clients show one message of an `id`."""
+        """Add the message to the transcript. Of several messages with the same `id`, clients show one."""
         spec = self.spec(data, id=id)
         ctx.emit({"$mekik": "message", "messageType": spec.pop("type"), **spec})
 

@@ -1,7 +1,7 @@
 """Skills as a node sees them (PROTOCOL.md §12): the app's, then those that clients declared.
 
-A client's skill never stands in for the app's, even where a filter hides the latter. As in Django, each
-function has an `a…` twin, for a source that queries or blocks.
+A client's skill is ignored if the app has one of that name, even where a filter hides the app's. As in
+Django, each function has an `a…` twin, for a source that queries or blocks.
 """
 
 import json
@@ -55,7 +55,10 @@ def skills_prompt(
 
 
 def load_skill(ctx: Context, name: str, *, tags: Tags = None, source: Origin = None) -> Skill:
-    """Return the whole skill, and show that it was loaded. Raises `SkillError` if the filter leaves none."""
+    """Return the whole skill, and show that it was loaded.
+
+    Raises `SkillError` if there is no such skill, or if `tags` or `source` rule it out.
+    """
     use = {"id": next_id(ctx, "skill"), "name": str(name)}
     try:
         skill, origin = _find(ctx, name, tags, source)

@@ -45,13 +45,13 @@ class Trace:
         try:
             yield
         except asyncio.CancelledError:
-            # If it was stopped while its result waited for the writer, the call has taken effect.
+            # The call may have returned already, with only its result still waiting to be shown.
             if self._has_returned:
                 self._emit("completed")
             else:
                 self._emit("error", **self._if_stopped)
             raise
-        except Pause:  # In a LangGraph node, it is an `Exception` too.
+        except Pause:  # In a LangGraph node a pause is also an `Exception`, but it is no failure.
             raise
         except Exception as error:
             self._emit("error", error=describe(error))
@@ -59,7 +59,7 @@ class Trace:
 
     @contextmanager
     def around_step(self) -> Iterator[None]:
-        """The block awaits the step that makes the call. If it is stopped before that begins, nothing ran."""
+        """Wrap the call's step, to learn whether it began. A call stopped before then is shown as not run."""
         observe = observer.get()
 
         def note(kind: Literal["node", "step"], name: str) -> AbstractContextManager[object]:
@@ -159,7 +159,8 @@ async def call_client_tool(
 
     async with trace.running(params):
         result = None
-        # Journaled, since the declaring tab may be gone on resume: the node would then wait for it for ever.
+        # This is journaled because the tab that declared the tool may be gone when the node runs again. The
+        # node would then take the notification for a call, and wait for ever for its answer.
         if await ctx.step(f"{key}:notify", is_notification):
             emit_chunk(ctx, {"type": "event", "name": "client_tool", "payload": call}, trace.id)
         else:

@@ -23,7 +23,7 @@ async def wait_for(
 
 
 async def sleep(ctx: Context, duration: timedelta, *, key: str = "sleep") -> None:
-    """Pause for so long. The node then runs again from its first line."""
+    """Pause for `duration`. The node then runs again from its first line."""
     if not isinstance(duration, timedelta):
         raise TypeError(f"sleep takes a timedelta, not {duration!r}")
     await _wait(ctx, None, duration, None, key)
