@@ -28,21 +28,24 @@ from mekik_django.protocol.attachments import Attachment
 
 logger = logging.getLogger("mekik_django")
 
-#: The files of so many of the customer's latest messages are sent, up to so many bytes in all.
+#: A request has the files of at most this many of the customer's latest messages, and this many bytes in all.
 MAX_MESSAGES, MAX_BYTES = 20, 10_000_000
-#: In base64, this is the largest image that Anthropic takes.
+#: An image of this size is, once in base64, the largest that Anthropic takes.
 MAX_IMAGE_BYTES = MAX_FILES * 3 // 4
-#: More turns than those messages and their pauses are likely to take.
+#: How many turns are searched for failures. It allows for MAX_MESSAGES messages and their pauses.
 _TURNS_OF_THOSE_MESSAGES = 100
 
-#: With a file's id, the key of a turn's note which says that the turn gave that file to a model.
+#: A turn notes each file that it gives to a model, under this prefix and the file's id.
 _GIVEN = "given:"
 
 _LABEL = re.compile(r"^\[Attached (file-[0-9a-f]{32}): ", re.MULTILINE)
 
 
 def labelled(content: Content, files: Iterable[Mapping[str, Any]]) -> Content:
-    """`files` are as a frame describes them. The labels come first, since a long text is cut at its end."""
+    """The content with a label for each of `files`, which are entries of a frame's `data.files`.
+
+    The labels come first, because a long text is cut at its end.
+    """
     labels = "\n".join(f"[Attached {file['id']}: {file['name']}]" for file in files)
     if not labels:
         return content
@@ -50,10 +53,10 @@ def labelled(content: Content, files: Iterable[Mapping[str, Any]]) -> Content:
 
 
 class Attached:
-    """Reads each file once, for as long as it lives."""
+    """Adds attachments to messages. One instance reads each file from the storage only once."""
 
     def __init__(self) -> None:
-        #: All that it has added to messages.
+        #: Every block that has been added to a message.
         self.blocks: list[Block] = []
         self._by_id: dict[str, Block] = {}
 
@@ -70,7 +73,7 @@ class Attached:
         return [*said[:-MAX_MESSAGES], *with_files]
 
     def taken_from(self, content: Content) -> Content:
-        """Without what was added, even if that has since been redacted or put into a provider's form."""
+        """The content without the added blocks, even if they have since been redacted or converted."""
         headings = tuple(map(_heading, self._by_id))
         if isinstance(content, str):
             # The blocks were all text, and were joined.
@@ -102,7 +105,7 @@ class Attached:
 
 
 def _ids_in(content: Content) -> list[str]:
-    """Each of them once, since a customer can type a label any number of times."""
+    """The ids that the content's labels name, each once, since a customer can type a label many times."""
     words = in_words([block for block in as_blocks(content) if "text" in block])
     return list(dict.fromkeys(_LABEL.findall(words)))
 
@@ -119,7 +122,7 @@ async def _of_failed_turns(scope: TurnScope) -> set[str]:
         return {key.removeprefix(_GIVEN) for key in keys if key.startswith(_GIVEN)}
 
     failed = given_in("error") - given_in("finished")
-    # A retry has the files of the run that failed, and tries them again.
+    # The current message's own files are always given, or a retry of the failed turn would go without them.
     return failed and failed - {file["id"] for file in await scope.files()}
 
 

@@ -18,7 +18,7 @@ Content = str | list[str | Block]
 #: What an agent is asked: a text, or a list of blocks.
 Input = str | Sequence[str | Mapping[str, Any]]
 
-#: Of the files in one tool result together, in characters of base64. Anthropic takes no larger image.
+#: The limit on all files of one tool result, in characters of base64. Anthropic takes no larger image.
 MAX_FILES = 5_000_000
 #: What both Anthropic and OpenAI take. Any other file would fail the request, after its tool has run.
 READABLE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
@@ -80,7 +80,7 @@ def file_block(base64: str, mime_type: str | None, name: str = "") -> Block:
 
 
 def link_block(url: str, *details: str | None) -> Block:
-    """A file that a remote peer only pointed to. As text, so that no provider fetches it."""
+    """A file that a remote peer gave only as a URL. It becomes text, so that no provider fetches it."""
     return text_block(f"[Link: {', '.join(filter(None, [url, *details]))}]")
 
 
@@ -107,7 +107,10 @@ def bare_file(item: Any) -> File | None:
 
 
 def _is_a_list_of_texts(value: Any) -> bool:
-    """Text blocks, with or without strings among them. Among records, they are records too."""
+    """Whether the value is a list of blocks, perhaps with strings among them.
+
+    If any item is a record, such as a row from a database, the others are taken for records too.
+    """
     dicts = [item for item in value if not isinstance(item, str)] if isinstance(value, list | tuple) else []
     return bool(dicts) and all(map(apis_that_take, dicts))
 
@@ -120,7 +123,8 @@ def _input_blocks(item: Any) -> list[Block]:
     if has_a_blocks_type(item) and not _files_in(item):
         return [item]
     file = bare_file(item)
-    # The clients fail on a text file's base64, and on `data` without a `source_type`.
+    # LangChain's provider clients fail on a text file in base64, and on `data` without a `source_type`. Such
+    # blocks are rebuilt.
     return [item] if file and not file.is_text and "data" not in item else _text_and_files(item)
 
 
@@ -141,7 +145,7 @@ def _text_and_files(item: Any) -> list[Block]:
 
 
 def _sendable(blocks: Iterable[Block], limit: int | None) -> Content:
-    """No text that is blank or invalid, and no more of it in all than `limit`."""
+    """The blocks without blank or invalid text, and with at most `limit` characters of text in all."""
     content: list[str | Block] = []
     for block in blocks:
         if not isinstance(block.get("text"), str):
@@ -153,6 +157,7 @@ def _sendable(blocks: Iterable[Block], limit: int | None) -> Content:
 
 
 def readable(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks, with a few words in place of each file that a model cannot read or that is too large."""
     room = MAX_FILES
     for block in blocks:
         if (file := bare_file(block)) is None:

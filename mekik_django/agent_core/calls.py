@@ -33,7 +33,7 @@ IN_DOUBT = "It may have taken effect all the same. Check before you try it again
 
 
 class BadArguments(Exception):
-    """The text is for the model, and repeats none of its values."""
+    """A call's arguments are invalid. The message is for the model, and quotes no argument's value."""
 
     @classmethod
     def from_pydantic(cls, faults: Iterable[Mapping[str, Any]]) -> Self:
@@ -56,14 +56,17 @@ class Request:
     given: Arguments
     #: The names of the tool's parameters, if they are known.
     parameters: Collection[str]
-    #: Raises `BadArguments`.
+    #: Validates and converts the arguments, or raises `BadArguments`.
     check: Callable[[Arguments], Awaitable[Checked]]
-    #: Whether its framework keeps it from front ends, whatever its policy says.
+    #: The framework hides this tool from front ends, so it gets no trace, whatever its policy says.
     is_hidden: bool = False
 
 
 class Call:
-    """`key` is the same on every pass, and tells the call from the others in its node."""
+    """One tool call, on one pass of its node.
+
+    `key` is the same on every pass, and tells the call apart from the others in its node.
+    """
 
     def __init__(self, ctx: Context, request: Request, policy: Policy, key: str) -> None:
         self.name = request.name
@@ -71,7 +74,7 @@ class Call:
         self.policy = policy
         #: As the model wrote them, or as an approver edited them.
         self.given = request.given
-        #: After `check`: the arguments as the tool gets them, as JSON data, and as clients see that.
+        #: Set by `check`: the arguments as the tool gets them, the same as JSON data, and that data redacted.
         self.arguments: dict[str, Any] = {}
         self.data: dict[str, Any] = {}
         self.shown: dict[str, Any] = {}
@@ -81,6 +84,7 @@ class Call:
         self._around_step: Callable[[], AbstractContextManager[None]] = nullcontext
 
     async def check(self, whose: str = "its") -> None:
+        """Check the arguments, or raise `CallFailed`. `whose` names their author in its message."""
         try:
             self.arguments, self.data = await self._request.check(self.given)
         except BadArguments as error:
@@ -97,7 +101,8 @@ class Call:
                 return None
             return await journaled(found, self.arguments, self._request.parameters, always_decides)
 
-        # Journaled, or a rule that reads the database could ask another question than the one answered.
+        # The rule's result is journaled. A rule that reads the database could otherwise ask, after the pause,
+        # a different question than the one that was answered.
         if (entry := await self._consult("rule", question)) is None:
             return False
         review = Review(self._ctx, self.name, self.shown, self.policy.redact, entry)
@@ -109,6 +114,7 @@ class Call:
         return True
 
     async def traced(self, trace: Trace, work: Callable[[], Awaitable[Any]]) -> Any:
+        """Await `work`, and show it as a trace unless the call is hidden."""
         if self._request.is_hidden or not self.policy.show:
             return await work()
         self._around_step = trace.around_step
@@ -124,6 +130,7 @@ class Call:
         return result_of(outcome)
 
     async def attempt(self, work: Callable[[], Awaitable[Any]]) -> Outcome:
+        """Await `work`. The outcome of a failure warns the model if the call may have taken effect."""
         outcome = await _attempt(work)
         if "result" in outcome:
             return outcome
@@ -132,7 +139,7 @@ class Call:
 
     @property
     def edit_notice(self) -> str:
-        """Without it, the model would report the amount that it asked for."""
+        """Tells the model of an edit. It would otherwise report the amount that it had asked for."""
         return f"The approver changed the arguments to {as_text(self.shown)}."
 
     async def _edit(
@@ -143,7 +150,8 @@ class Call:
     ) -> None:
         """Take the approver's arguments. They pass the tool's own check, and the rule, as the model's did."""
         before = self.arguments
-        # The form starts from the checked arguments, and a check that converts one must not do so twice.
+        # Only changed values are taken. The form started from the checked arguments, so an unchanged value
+        # would pass the check again, and a check that converts it, say to cents, would do so twice.
         changed = {
             name: value for name, value in values.items() if name not in before or before[name] != value
         }
@@ -165,6 +173,7 @@ class Call:
             raise CallFailed(NEEDS_ANOTHER_APPROVER)
 
     async def _consult(self, kind: str, rule: Callable[[], Awaitable[Any]]) -> Any:
+        """Call an approval rule as a step. If the rule raises, the call fails and does not run."""
         outcome = await self._ctx.step(f"{kind}:{self.key}", partial(_attempt, rule))
         if "error" in outcome:
             raise CallFailed(f"The call did not run: {outcome['error']}")
@@ -177,9 +186,10 @@ def _is_another_number(one: Any, other: Any) -> bool:
 
 
 def whole_object(text: str | None) -> dict[str, Any] | None:
+    """A call's arguments from their JSON text, or `None` unless that is a complete and valid object."""
     try:
         value = json.loads(text or "{}", strict=False)
-        # NaN or half a character could not be sent back, in this turn or any that remembers it.
+        # NaN or half a surrogate pair could not be sent back to the provider, in this turn or a later one.
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except ValueError:
         return None
@@ -203,10 +213,13 @@ async def from_the_turn(ctx: Context, wanted: Collection[str]) -> dict[str, Any]
 
 
 async def _attempt(work: Callable[[], Awaitable[Any]]) -> Outcome:
-    """The model gets the same text as a client, because it may repeat whatever it reads."""
+    """Await `work`, and return its result or its error.
+
+    The error's text is the one that a client may see, because the model may repeat whatever it reads.
+    """
     try:
         return {"result": await work()}
-    except Pause:  # In a LangGraph node, it is an `Exception` too.
+    except Pause:  # In a LangGraph node a pause is also an `Exception`, but it is no failure.
         raise
     except UserError as error:
         return {"error": str(error) or type(error).__name__, "deliberate": True}

@@ -22,15 +22,15 @@ class IncompleteReply(UserError):
 
 class Ending(Enum):
     WHOLE = "whole"
-    #: By a limit, by a fault at the provider, or by a stream that just ended.
+    #: It was cut off by a limit, by a fault at the provider, or by a stream that just ended.
     CUT_OFF = "cut off"
-    #: By the model or by a content filter.
+    #: The model or a content filter refused it.
     REFUSED = "refused"
     #: The provider goes on when it is sent the reply back as it is.
     PAUSED = "paused"
 
 
-#: By the provider's word, in lower case.
+#: What each reason that a provider gives means. The keys are in lower case.
 ENDINGS = {
     # Anthropic's `stop_reason`.
     "end_turn": Ending.WHOLE,

@@ -5,10 +5,10 @@ from base64 import b64decode
 from dataclasses import dataclass
 from typing import Any
 
-#: LangChain's word, Anthropic's, MCP's and A2A's.
+#: The key for a file's type in LangChain, Anthropic's API, MCP and A2A.
 _MIME_KEYS = ("mime_type", "media_type", "mimeType", "mediaType")
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,([\w+/=\r\n-]*)")
-#: Too long to be a word or a number.
+#: A run of base64's characters that is too long to be a word or a number.
 _SURELY_BASE64 = re.compile(r"[\w+/\r\n-]{40,}[=\r\n]*", re.ASCII)
 
 
@@ -81,13 +81,13 @@ def _base64_key(item: dict[str, Any]) -> str | None:
             return "base64"
         case {"data": str(), "type": "base64"} | {"data": str(), "source_type": "base64"}:
             return "data"
-    # These keys may as well hold plain text.
+    # These keys may also hold plain text, so their value must look like base64.
     keys = (key for key in ("data", "blob", "raw") if isinstance(item.get(key), str))
     return next((key for key in keys if _SURELY_BASE64.fullmatch(item[key])), None)
 
 
 def _mime_type(item: dict[str, Any]) -> str | None:
-    """`None` if nothing says that the dict is a file."""
+    """The file's type, `""` if it is not given, or `None` if nothing says that the dict is a file."""
     if given := [item[key] for key in _MIME_KEYS if isinstance(item.get(key), str)]:
         return str(given[0])
     match item:

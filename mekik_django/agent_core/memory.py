@@ -1,12 +1,13 @@
 """What an agent remembers between turns.
 
 The history is a list of exchanges, `{task, turn, messages}`, in a state channel. It grows and shrinks by
-whole exchanges, so every tool call in it has its result. It holds only text: of a file, its label, and none
-of a model's thinking, which is bound to a system prompt and to earlier exchanges that the next turn may not
-have.
+whole exchanges, so every tool call in it has its result. It holds only text, so a file is kept as its label.
+A model's thinking is left out, because it is valid only with the same system prompt and earlier exchanges,
+which the next turn may not have.
 
-A turn that fails or is aborted writes no state, though its tools may have moved money. So each question and
-call is also noted with its turn as it happens, and `look_back` adds the notes that state lacks.
+A turn that fails or is aborted writes no state, though its tools may have moved money. This module calls such
+a turn *lost*. So that the agent still knows of it, each input and each call is also stored as a *note* of its
+turn as it happens, and `look_back` adds the notes of lost turns to the history.
 """
 
 import re
@@ -33,7 +34,7 @@ History = Sequence[Exchange] | Sequence[Said]
 
 MAX_EXCHANGES = 20
 MAX_CHARACTERS = 60_000
-#: Of one remembered message, of one remembered tool result, and of one value in a note.
+#: The most characters in one remembered message, in one remembered tool result, and in one value of a note.
 MAX_TEXT, MAX_REMEMBERED_RESULT, MAX_NOTED = 8_000, 2_000, 500
 #: How far `look_back` looks for turns that were cut off.
 MAX_TURNS = 50
@@ -43,7 +44,7 @@ CUT_OFF = "[This turn was cut off here, so the user may not know how any calls a
 #: Some providers refuse a conversation in which the assistant speaks first, as it does after a post.
 OPENING = "(The conversation begins.)"
 DECLINED = "[A message is left out here, because the model declined to go on.]"
-#: In place of a call's result, by its status.
+#: What stands in for a call's result after a refusal, by the call's status.
 WITHHELD = {
     "success": "The call ran and succeeded: do not repeat it. Its result and some arguments are left out.",
     "error": "The call failed, but may have taken effect. Its error and some arguments are left out.",
@@ -53,7 +54,7 @@ _NUMBER_OR_ID = re.compile(r"(?=.*\d)[\w.-]{1,40}")
 
 @dataclass(frozen=True)
 class Past:
-    """The conversation up to and with a new input."""
+    """The conversation so far, and the new input."""
 
     earlier: list[Exchange]
     task: str
@@ -62,7 +63,7 @@ class Past:
 
     @property
     def messages(self) -> list[Message]:
-        """Those before the input."""
+        """The messages before the input."""
         earlier = [message for exchange in self.earlier for message in exchange["messages"]]
         return [from_user(OPENING), *earlier] if earlier and earlier[0]["role"] == "assistant" else earlier
 
@@ -94,7 +95,8 @@ async def look_back(
                 found = await _beside_what_was_said(scope, ctx.task_id, key)
             else:
                 found = await _since(stored, scope, ctx.task_id, key)
-        # A replay must give the model the same text. Blocks may be large, or hold an address that expires.
+        # A text is recorded, because a replay must give the model the same one. Blocks are not, since they
+        # may be large, or hold an address that expires.
         if isinstance(content, str):
             return {**found, "input": labelled(content, attached)}
         return {**found, "files": attached} if attached else found
@@ -108,7 +110,11 @@ async def look_back(
 
 
 def exchanges_in(history: History, input: Input, refused: Collection[str] = ()) -> list[Exchange]:
-    """Without the turn's own message, which ends what `mekik.history` gives, and without `refused` ones."""
+    """The history as exchanges, whichever of its two forms it has.
+
+    What `mekik.history` gives ends with the turn's own message, which is left out here. A message whose text
+    is in `refused` is replaced by a note that says so.
+    """
     stored = [each for each in history if isinstance(each, Mapping) and "task" in each]
     said = [each for each in history if isinstance(each, Said)]
     if len(history) not in (len(stored), len(said)):
@@ -145,12 +151,15 @@ def from_tool(call: Mapping[str, Any], text: str, status: str) -> Message:
 
 
 def text_of(said: Mapping[str, Any]) -> str:
-    """Of a message that the agent missed, with the labels of its files."""
+    """The text of a message that the agent missed, with the labels of its files."""
     return in_words(labelled(said["text"], said.get("files", ())))
 
 
 def words_of(author: str, text: str) -> str:
-    """Staff speak in the assistant's role, because a customer can type anything in the user's."""
+    """The text, marked with its author if a member of staff wrote it.
+
+    It is sent in the assistant's role. In the user's role, a customer could type the same mark.
+    """
     return f"[{author}, a member of staff, wrote:] {text}" if author else text
 
 
@@ -167,7 +176,10 @@ def note_call(
 
 
 def note_refusal(ctx: Context) -> None:
-    """From inside a step. Later turns must not recall what a provider or a guardrail has refused."""
+    """Note that a provider or a guardrail refused, so that later turns do not recall the cause.
+
+    Call it inside a step.
+    """
     _note(ctx, refused=True)
 
 
@@ -178,6 +190,7 @@ def _note(ctx: Context, id: str = "", **fields: Any) -> None:
 
 
 async def _since(history: Sequence[Exchange], scope: TurnScope, task: str, key: str) -> dict[str, Any]:
+    """What a stored history lacks: the lost turns since its last exchange, and what the agent missed."""
     last_turn = history[-1]["turn"] if history else 0
     turns = await scope.turns(since=last_turn, limit=MAX_TURNS)
     remembered = {task, *(exchange["task"] for exchange in history)}
@@ -186,7 +199,10 @@ async def _since(history: Sequence[Exchange], scope: TurnScope, task: str, key: 
 
 
 async def _beside_what_was_said(scope: TurnScope, task: str, key: str) -> dict[str, Any]:
-    """What was said has all the words, even refused ones, but not the calls of a turn that was cut off."""
+    """What a history from `mekik.history` needs: the calls of lost turns, and which inputs to leave out.
+
+    That history comes from the transcript, so it has every message, even refused ones, but no tool call.
+    """
     turns = await scope.turns(since=1, limit=MAX_TURNS)
     notes = _notes_of_lost(turns)
     refused_tasks = {note["task"] for note in notes if "refused" in note}
@@ -212,6 +228,7 @@ def _notes_of_lost(turns: Sequence[TurnRecord]) -> list[dict[str, Any]]:
 
 
 def _lost_in(turns: Sequence[TurnRecord], remembered: set[str], key: str) -> list[Exchange]:
+    """An exchange for each task of the lost turns that is not `remembered`, if it was the agent `key`'s."""
     notes = _notes_of_lost(turns)
     # Whatever a refused request held may be the cause, and would get every later request refused too.
     refused_at = max((note["at"] for note in notes if "refused" in note), default=0)
@@ -237,7 +254,7 @@ async def _turns_of_this_run(scope: TurnScope) -> list[TurnRecord]:
 
 
 def _missed_in(turns: Sequence[TurnRecord], task: str) -> list[Exchange]:
-    """What was said past the agent before these turns, as an exchange if there is anything."""
+    """What was said before these turns without the agent hearing it, as one exchange or none."""
     # A retry has the request of the turn that failed, so the same entry may come twice.
     missed = {said["id"]: said for turn in turns for said in turn.request.missed or ()}
     messages = [
@@ -254,7 +271,10 @@ def _heard(role: str, author: str, text: str) -> list[Message]:
 
 
 def _without_words(note: dict[str, Any]) -> dict[str, Any]:
-    """Of a call, only what keeps the model from repeating it: its name, numbers and ids, and how it ended."""
+    """The note without any text that may have caused a refusal.
+
+    A call keeps only what stops the model from repeating it: its name, its numbers and ids, and its status.
+    """
     if "input" in note:
         return {**note, "input": DECLINED}
     args = {key: each for key, each in note.get("args", {}).items() if _NUMBER_OR_ID.fullmatch(as_text(each))}
@@ -263,6 +283,7 @@ def _without_words(note: dict[str, Any]) -> dict[str, Any]:
 
 
 def _retold(notes: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
+    """The notes of one task as the messages that the agent would have remembered."""
     yield from_user(next((note["input"] for note in notes if "input" in note), "(continue)"))
     for note in notes:
         if "name" in note:

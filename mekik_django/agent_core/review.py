@@ -1,4 +1,4 @@
-"""Asking for the approval of one tool call, in the words that its rule left in the journal."""
+"""Asking for the approval of one tool call, with the question that its rule left in the journal."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -26,7 +26,11 @@ _PLAIN_FIELDS = ("title", "ui", "permission", "timeout", "actions", "declined")
 async def journaled(
     approval: Approval, arguments: Mapping[str, Any], parameters: Collection[str], always_decides: bool
 ) -> dict[str, Any]:
-    """Without `always_decides`, a plain approval is asked as in release 0.1.0, and takes any answer."""
+    """The approval as an entry for the journal, from which `Review` asks it.
+
+    An entry with `rules` is asked as a decision. Unless `always_decides`, a plain approval gets none. It is
+    then asked as release 0.1.0 asked it, with a pause that takes any answer.
+    """
     entry = {name: getattr(approval, name) for name in _PLAIN_FIELDS}
     if always_decides or not is_plain(approval):
         entry["rules"] = (await rules_for(approval, arguments, parameters)).as_stored()
@@ -52,7 +56,7 @@ class Review:
             self.rules = PauseRules.from_stored(entry["rules"])
 
     async def decide(self, key: str, *, asker: str | None) -> Decision:
-        """`asker` tells apart the calls that share a `key`."""
+        """Pause until the call is decided. `asker` tells apart the calls that share a `key`."""
         ctx, approval = self._ctx, self._approval
         actions = approval.actions if self._is_plain else verdict_buttons(approval)
         asked = question(self._payload, self.rules, ui=self._ui, actions=actions)
@@ -60,8 +64,9 @@ class Review:
         async def this_call() -> str | None:
             return asker
 
-        # Answers go by their order, and a replay may refuse a call that was asked about: its skill failed to
-        # load, say. So each question records whose it is, and another call's answer is passed over.
+        # The answers under one key are matched to its questions by their order. A replay may skip a call that
+        # was asked about earlier, say because its skill fails to load, and the next call would then get that
+        # answer. So each question records which call asked it, and another call's answer is passed over.
         while asker and await ctx.step(f"asker:{key}", this_call) != asker:
             await ctx.interrupt(asked, key=key)
         if not self._is_plain:

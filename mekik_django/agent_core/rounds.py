@@ -22,7 +22,7 @@ class Round:
         self._reported: dict[str, Any] = {"tokens": None}
 
     def keep_quiet(self) -> None:
-        """For text that is JSON, or that a guardrail has yet to see."""
+        """Do not show this round's text, because it is JSON or a guardrail has yet to see it."""
         self._speech = None
 
     async def received(self, text: str) -> None:
@@ -33,7 +33,7 @@ class Round:
 
     @contextmanager
     def accounted(self, model: str, prompt: Iterable[str]) -> Iterator[None]:
-        """Around the request. One that is cut off is paid for all the same."""
+        """Wrap the request, to record its span and its usage, even if it is cut off."""
         call, error = ModelCall(model, prompt=prompt), None
         try:
             with call.span.current():
@@ -49,7 +49,11 @@ class Round:
         self._reported = {"tokens": tokens, "model": model, "provider": provider}
 
     def require_whole(self, ending: Ending, *, too_long: Sequence[str] = (), refusal: str = "") -> None:
-        """`too_long` has the ids of the calls in a reply that hit the token limit, which may be retried."""
+        """Raise `IncompleteReply` if the reply was refused or cut off.
+
+        A reply that hit the token limit while making calls is let through if `too_long` has their ids. Those
+        calls do not run, and the model is told to try shorter ones.
+        """
         if refusal or ending is Ending.REFUSED:
             note_refusal(self._ctx)
             raise IncompleteReply(refusal or REFUSED_TEXT)

@@ -1,7 +1,8 @@
 """The rounds and tool calls of an agent whose loop belongs to another framework.
 
-That loop starts again on every pass of the node, and finds its rounds and calls in the journal. It also
-decides which asyncio task makes each, and may decide otherwise after an upgrade. So their keys are `FREE`.
+That loop starts again on every pass of the node, and finds its rounds and calls in the journal. The journal
+normally ties a key to the asyncio task that uses it, but here the framework chooses the tasks, and may choose
+differently after an upgrade. So these keys are marked `FREE`, which ties them to no task.
 """
 
 import asyncio
@@ -43,17 +44,20 @@ _of_nodes: WeakKeyDictionary[Context, "AgentRun"] = WeakKeyDictionary()
 
 
 def in_a_turn() -> bool:
-    """Outside one, the adapters leave their frameworks alone."""
+    """Whether a turn is running. Outside one, the adapters leave their frameworks alone."""
     return current_turn.get() is not None
 
 
 def _is_recorded(ctx: Context, key: str) -> bool:
-    """A LangGraph node's context does not say."""
+    """Whether the next step under `key` has a record. A LangGraph node cannot tell, and gets `False`."""
     return isinstance(ctx, ilmek.Context) and ctx._would_replay(key)  # noqa: SLF001
 
 
 def require_calls_replayed(ctx: ilmek.Context) -> None:
-    """For the served agent. Its framework would tell the model that a call which did run was refused."""
+    """Raise `JournalMismatch` if the served agent has skipped a tool call that an earlier pass ran.
+
+    Its framework would otherwise tell the model that the call was refused, though it took effect.
+    """
     for key in ctx._own_journal().not_asked():  # noqa: SLF001
         if key.startswith(prefix := f"tool:{FREE}") and "/" not in key:
             raise JournalMismatch(
@@ -63,7 +67,11 @@ def require_calls_replayed(ctx: ilmek.Context) -> None:
 
 
 class AgentRun:
-    """Only the served agent's has a `speech`. An agent inside a node, a tool or a guardrail is quiet."""
+    """The rounds and calls of one agent, on one pass.
+
+    Only the agent that the app serves has a `speech`, which shows its text. An agent that runs inside a node,
+    a tool or a guardrail shows none.
+    """
 
     def __init__(self, speech: Speech | None = None, policies: Policies | None = None) -> None:
         #: What later turns remember of it.
@@ -89,7 +97,10 @@ class AgentRun:
         _current.reset(self._token)
 
     async def round(self, agent: str, ask: Callable[[Round], Awaitable[Any]]) -> Any:
-        """The storable reply that `ask` got from a model. An abort cuts it off."""
+        """Run `ask` as a step, and return the storable reply that it got from a model.
+
+        An abort cuts it off.
+        """
         ctx = get_context()
 
         async def asked() -> dict[str, Any]:
@@ -98,7 +109,8 @@ class AgentRun:
             reply = await ask(round)
             return {"reply": reply, "text": round.text, "shown": round.shown, "cut_off": round.cut_off_calls}
 
-        # The served agent may be renamed during a pause. Others are told apart by their names.
+        # The served agent's name is not in the key, so that a deploy may rename it during a pause. Other
+        # agents need their names to be told apart.
         key = f"{FREE}model:{'' if self._speech else agent}"
         if self._speech and isinstance(ctx, ilmek.Context) and not _is_recorded(ctx, key):
             require_calls_replayed(ctx)
@@ -120,15 +132,16 @@ class AgentRun:
     ) -> Any:
         """Hold the call if it needs approval, and trace `work`, which runs it by `call.run`.
 
-        `id` is the model's own for the call, or if its rounds are not recorded, the number from `Places`. It
-        raises `CallFailed` for a call that the model must be told did not run, or failed.
+        `id` is the id that the model gave the call. If the model's rounds are not recorded, it is the number
+        from `Places` instead. Raises `CallFailed` if the model must be told that the call failed or did not
+        run.
         """
         if isinstance(id, str) and id in self._cut_off_calls:
             self._cut_off_calls.remove(id)
             raise CallFailed(f"The call did not run. {TOO_LONG}")
         call = FrameworkCall(request, self._policies | policies, id, marker)
-        # A framework cancels the other calls when one pauses, though their steps go on. In a task of its
-        # own, each gets to close its trace truthfully.
+        # When one call pauses, a framework cancels the others, though their steps run on to the end. Each
+        # call therefore has a shielded task of its own, so that its trace shows how it really ended.
         task = asyncio.create_task(call.carry_out(work, self.messages))
         self._calls.add(task)
         task.add_done_callback(self._forget)
@@ -146,7 +159,8 @@ class AgentRun:
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._calls.discard(task)
         with suppress(asyncio.CancelledError):
-            task.exception()  # Its caller may have been cancelled, and asyncio would log it as lost.
+            # The caller may have been cancelled, and asyncio logs an exception that nobody has retrieved.
+            task.exception()
 
 
 class FrameworkCall(Call):
@@ -158,7 +172,8 @@ class FrameworkCall(Call):
         self.is_approved = False
         self._policies = policies
         self._marker = marker
-        # A model that is asked again may name other arguments. Under one key, that voids the earlier answer.
+        # If `id` is a place, the model is asked again on every pass, and may name other arguments. The
+        # approval's key then leaves the arguments out, so that the changed question voids the earlier answer.
         self._approval_key = f"approve:{key}" if isinstance(id, str) else f"approve:{FREE}{request.name}:{id}"
         self._id = digest(self._ctx.task_id, key, str(self._ctx.count(key)))[:24]
 
@@ -180,7 +195,7 @@ class FrameworkCall(Call):
         try:
             await self.check()
         except CallFailed as failure:
-            # If it ran on an earlier pass, the note of that stays.
+            # If the call ran on an earlier pass, the note that says so must not be replaced by this failure.
             if not _is_recorded(self._ctx, f"tool:{self.key}"):
                 remember(failure.for_model, "error")
             raise
@@ -218,7 +233,7 @@ class FrameworkCall(Call):
             await self._hold()
 
     async def run(self, fn: Callable[[], Awaitable[Any]]) -> Any:
-        """`fn` calls the tool, and returns something storable."""
+        """Run `fn`, which calls the tool and returns something storable, as the call's step."""
         if self.policy.at_most_once:
             fn = partial(self._ctx.step, "run", fn, at_most_once=True, cancellable=self.policy.cancellable)
         return await self.step(partial(self.attempt, fn))
@@ -235,7 +250,7 @@ class FrameworkCall(Call):
 
 
 def _is_finite(value: Any) -> bool:
-    """Whether every float in it is, at any depth."""
+    """Whether every float in the value is finite, at any depth."""
     if isinstance(value, Mapping):
         value = list(value.values())
     elif is_dataclass(value):

@@ -21,7 +21,7 @@ from mekik_django.engine.scope import current_turn
 @dataclass(frozen=True)
 class Sent:
     text: str
-    #: Each with its name.
+    #: Each file with its name.
     files: list[tuple[str, File]]
 
     @classmethod
@@ -38,7 +38,7 @@ async def what_was_sent(input: Any) -> Content:
 
 
 async def _files_of_the_task() -> list[Block]:
-    """Those of the message that started the turn's A2A task."""
+    """The files of the message that started the turn's A2A task, if it has one."""
     scope = current_turn.get()
     task = scope and await scope.task()
     parts = task.data["messages"][0]["message"]["parts"] if task else ()

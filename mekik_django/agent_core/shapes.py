@@ -20,13 +20,14 @@ class Api(Flag):
 
 _URL = re.compile(r"https?://")
 _IMAGE_URL = re.compile(r"https?://|data:image/\w+;base64,[\w+/=]+$")
-#: The id that `create_image_block` and its kin give. Any other id is a record's.
+#: How the ids begin that LangChain's `create_image_block` and the like give. Any other id marks a record.
 _LANGCHAINS_ID = re.compile(r"lc_")
 _TEXT = {"type": "text", "text": str}
 _DOCUMENT = {"type": "document", "title": str | None, "context": str | None}
 _FILE_BY_LANGCHAIN = {"id": _LANGCHAINS_ID, "mime_type": str | None}
 
-#: In a shape, a string stands for itself, a pattern for how a string begins, and a list for its items.
+#: Each shape of block, and the APIs that take it. In a shape, a string must match exactly, a pattern must
+#: match the start of a string, a type must fit the value, and a list gives the shape of every item.
 _SHAPES: list[tuple[dict[str, Any], Api]] = [
     (_TEXT, Api.ALL),
     # LangChain's own.
@@ -63,7 +64,7 @@ _FILE_KEYS = {
 
 
 def apis_that_take(item: Any) -> Api | None:
-    """`None` unless `item` has the shape of a block."""
+    """The APIs that take this block, or `None` if `item` does not have the shape of one."""
     return next((apis for shape, apis in _SHAPES if _fits(item, shape)), None)
 
 
@@ -88,6 +89,6 @@ def _fits(value: Any, shape: Any) -> bool:
 
 
 def _telling_keys(item: dict[str, Any]) -> set[str]:
-    """The keys that may have something to tell the model."""
+    """The keys that may carry content: all but a block's options, and an id that LangChain made up."""
     has_own_id = item.get("id") is not None and not _fits(item["id"], _LANGCHAINS_ID)
     return item.keys() - _OPTIONS - (set() if has_own_id else {"id"})

@@ -6,7 +6,7 @@ from typing import Any
 
 from mekik_django.protocol.wire import to_wire
 
-#: Of one tool result, as the model reads it.
+#: The most characters of one tool result that the model is given.
 MAX_RESULT = 50_000
 
 

@@ -120,7 +120,8 @@ def _summary(task: Task) -> dict[str, Any]:
     if state == "completed":
         content = made if made["text"] else _content(status)
     else:
-        # The data of an unfinished task is for a program, like the list of pauses below.
+        # An unfinished task's data parts, such as its list of pauses, are for programs, so the text omits
+        # them.
         said = _content(part for part in status if not part.HasField("data"))
         content = {"text": said["text"] or made["text"]}
     lists = (data.get("pending") for data in get_data_parts(status) if isinstance(data, dict))

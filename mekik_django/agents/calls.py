@@ -70,7 +70,10 @@ class LoopCall:
         return None
 
     def start(self) -> Awaitable[ToolMessage]:
-        """Take the trace id now, so that concurrent calls get the same ids on every pass."""
+        """Begin the call. It is no `async def`, so that the trace's id is taken before anything is awaited.
+
+        Concurrent calls then get the same ids on every pass.
+        """
         return self._traced(Trace(self._ctx, self._tool.name))
 
     async def _approval(self) -> Approval | None:

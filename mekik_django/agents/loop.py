@@ -25,13 +25,13 @@ from mekik_django.integration.stop_reasons import hit_token_limit
 class AgentResult:
     #: The model's last words.
     text: str
-    #: The same, or `""` if they were streamed: the value for the `reply` channel.
+    #: The value for the `reply` channel: `text`, or `""` if that was streamed already.
     reply: str
     #: The value for the history's channel.
     history: list[Exchange]
     #: This turn's replies and tool results, in order.
     messages: list[BaseMessage]
-    #: It ran out of rounds, calls or tokens.
+    #: Whether the agent ran out of rounds, calls or tokens.
     gave_up: bool
 
     @property
@@ -61,8 +61,9 @@ async def run_agent(
 ) -> AgentResult:
     """Let the model answer `input`, calling tools as it sees fit.
 
-    Each round and each call is a step, so after a pause or a crash the loop replays to where it was. A
-    tool's failure goes back to the model, and the model's own is raised, as is `IncompleteReply`.
+    Each round and each call is a step, so after a pause or a crash the loop replays to where it was. If a
+    tool fails, the model is told. If the model's request fails, that error is raised, and a reply that is cut
+    off or refused raises `IncompleteReply`.
     """
     if max_rounds < 1:
         raise ValueError(f"max_rounds must be at least 1, not {max_rounds}")
@@ -80,7 +81,8 @@ async def run_agent(
         if not reply.tool_calls:
             gave_up = OVER_BUDGET in reply.response_metadata
             break
-        # The last round's calls are over the limit too: no round would be left to report what they did.
+        # The calls of the last allowed round do not run, since no round would be left to report what they
+        # did.
         if gave_up := rounds >= max_rounds or calls > max_tool_calls:
             for call in reply.tool_calls:
                 prompt.add(refusal(call, "The call did not run: the budget is spent."))
@@ -95,5 +97,8 @@ async def run_agent(
 
 
 def _has_calls_to_repeat(reply: AIMessage) -> bool:
-    """The toolbox runs none of a cut-off reply's calls and says why, so the model can try shorter ones."""
+    """Whether the reply hit the token limit while it made calls, which need not fail the turn.
+
+    The toolbox runs none of those calls and tells the model why, so that it can try shorter ones.
+    """
     return hit_token_limit(reply) and bool(calls_of(reply))

@@ -134,7 +134,10 @@ def _block(part: ContentBlock) -> Block:
 
 
 def _repeats_its_data(result: CallToolResult) -> bool:
-    """A server should give its structured content as text too, but many give only a summary."""
+    """Whether the result's text already says all that its structured content does.
+
+    A server should give that content as text too, but many give only a summary.
+    """
     texts = [part.text for part in result.content if isinstance(part, TextContent)]
     values = [_parsed(text) for text in texts]
     data = result.structured_content

@@ -43,7 +43,7 @@ async def recall(
 
 
 async def with_files(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """The messages, with the attachments that the customer's ones name."""
+    """The messages, with the files that their labels name added to each of the customer's."""
     said = [message.content for message in messages if isinstance(message, HumanMessage)]
     contents = iter(await Attached().added_to(said))
     return [
@@ -55,7 +55,10 @@ async def with_files(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 
 
 def calls_as_text(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
-    """For a request that offers no tools, in which some providers refuse calls and results."""
+    """The messages with their calls and results as text.
+
+    Some providers refuse those if no tool is offered.
+    """
     for message in messages:
         if isinstance(message, ToolMessage):
             yield AIMessage(f"[{message.name} returned: {message.text}]")
@@ -67,7 +70,7 @@ def calls_as_text(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
 
 
 def _stored(messages: Sequence[BaseMessage]) -> Iterator[Message]:
-    """Each call's result comes right behind it."""
+    """The messages in the form that is remembered, with each call's result right after the call."""
     unclaimed = [message for message in messages if isinstance(message, ToolMessage)]
     for message in messages:
         if isinstance(message, HumanMessage):

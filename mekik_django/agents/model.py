@@ -32,7 +32,7 @@ from mekik_django.mekik.model_calls import ModelCall, require_budget
 
 #: In a reply's `response_metadata`: the ids of the calls that must not run.
 MALFORMED = "mekik_malformed_calls"
-#: There too: no model was asked, and the text is the budget's message.
+#: In a reply's `response_metadata`: no model was asked, and the text is the budget's message.
 OVER_BUDGET = "mekik_over_budget"
 #: How often one round goes on after the provider has paused it.
 MAX_CONTINUATIONS = 10
@@ -56,7 +56,10 @@ async def ask_model(
 
 
 def require_ilmek(ctx: object) -> None:
-    """LangGraph would stream and trace everything a second time, and its pauses would pass for failures."""
+    """Raise `TypeError` in a LangGraph node.
+
+    LangGraph would stream and trace everything a second time, and its pauses would be taken for failures.
+    """
     if not isinstance(ctx, Context):
         raise TypeError("mekik_django.agents needs an ilmek node's ctx: in LangGraph, use create_agent")
 
@@ -100,14 +103,16 @@ class Speaker:
                 except BudgetSpent as spent:
                     if not self._reports_budget:
                         raise
-                    # Recorded as the round's reply, or a replay could go on from here and take another path.
+                    # This is recorded as the round's reply. Otherwise a replay, with the budget renewed,
+                    # could ask the model and take another path.
                     await self._show(str(spent), begins=True)
                     return {"content": str(spent), "response_metadata": {OVER_BUDGET: True}}
                 parts.append(await self._request(model, messages, tools, parts))
             return _recorded(_joined(parts), metadata or {})
 
         reply = AIMessage(**await self._ctx.step(key, round, cancellable=True))
-        # Earlier releases recorded no digest, so what their replies' thinking is bound to is not known.
+        # A reply that an earlier release recorded has no digest of its prefix. "unknown" matches none, so its
+        # thinking is not sent back.
         reply.response_metadata.setdefault(PREFIX, "unknown")
         return reply
 
@@ -145,7 +150,8 @@ class Speaker:
 
     def _require_whole(self, reply: AIMessage, *, may_pause: bool) -> None:
         ending = ending_of(reply)
-        # A paused reply is sent back, and a call cannot be sent back without its result.
+        # To continue a paused reply, it is sent back as it is. That cannot be done if it has a call, because
+        # a provider refuses a call without its result.
         if ending is Ending.WHOLE or (ending is Ending.PAUSED and may_pause and not calls_of(reply)):
             return
         if ending is Ending.REFUSED:
@@ -204,7 +210,7 @@ def fault_of(call: ToolCall, reply: AIMessage) -> str | None:
 def _checked(reply: AIMessage, prefix: str, usage: UsageMetadata | None) -> AIMessage:
     """The reply with calls that can be sent back, and a list of those that must not run."""
     calls = [{**call, "id": call["id"] or f"call_{uuid4().hex}"} for call in calls_of(reply)]
-    # A call that was cut off before its first argument looks whole, so none of such a reply is trusted.
+    # A call that was cut off before its first argument looks whole, so no call of a cut-off reply may run.
     is_whole = ending_of(reply) is Ending.WHOLE
     malformed = [call["id"] for call in calls if call["args"] is None or not is_whole]
     return AIMessage(
@@ -227,7 +233,7 @@ def _recorded(reply: AIMessage, metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def usage_of(messages: Iterable[BaseMessage]) -> UsageMetadata | None:
-    """The sum, or `None` if none of them reports any."""
+    """The messages' usage added up, or `None` if none of them reports any."""
     usages = [each.usage_metadata for each in messages if isinstance(each, AIMessage) and each.usage_metadata]
     return reduce(add_usage, usages) if usages else None
 
@@ -236,7 +242,7 @@ def usage_of(messages: Iterable[BaseMessage]) -> UsageMetadata | None:
 def _accounted(
     model: BaseChatModel, prompt: Sequence[BaseMessage], chunks: Sequence[AIMessage]
 ) -> Iterator[None]:
-    """Around a call, during which `chunks` fills. One that is cut off is paid for all the same."""
+    """Wrap a request whose reply is collected in `chunks`, to record its usage even if it is cut off."""
     names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
     name = next((name for name in names if isinstance(name, str)), type(model).__name__)
     call = ModelCall(name, prompt=(each.text for each in prompt))

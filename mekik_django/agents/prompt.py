@@ -1,8 +1,9 @@
 """What `run_agent` sends to the model, kept the same when the node is replayed.
 
-A model's thinking is bound to all that came before it, yet a clock or a deploy may change the system prompt,
-the tools or a skill. So each round records those that it is the first to read, and a replay takes them back.
-They are not a step of their own, because an earlier release fails a node whose journal has an unknown step.
+A provider accepts a model's earlier thinking only if all that came before it is unchanged. Yet a clock or a
+deploy may change the system prompt, the tools or a skill. So each round records whichever of these it is the
+first to send, and a replay restores them. They go into the round's own record, because an earlier release
+would fail a node whose journal has a step that it does not know.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolM
 from mekik_django.agents.memory import Memory, calls_as_text
 from mekik_django.agents.skills import LOAD, READ
 
-#: In a recorded reply's `response_metadata`.
+#: The key for those records in a reply's `response_metadata`.
 _AS_SENT = "mekik_as_sent"
 
 
@@ -45,7 +46,7 @@ class Prompt:
         return {_AS_SENT: {"skills": {each.tool_call_id: each.content for each in self._skills_just_read()}}}
 
     def restore_from(self, reply: AIMessage) -> None:
-        """Take back what `to_record` left in the reply, which on a replay may differ from what we have."""
+        """Restore what `to_record` left in the reply. On a replay, that may differ from today's values."""
         as_sent = reply.response_metadata.pop(_AS_SENT, {})
         self._system, self.tools = as_sent.get("system", self._system), as_sent.get("tools", self.tools)
         for result in self._skills_just_read():

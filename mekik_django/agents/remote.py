@@ -1,4 +1,4 @@
-"""One request to another agent or server. We cannot know whether it would recognise a repeat."""
+"""One request to another agent or server. It is sent at most once, since a repeat might act twice."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -17,5 +17,6 @@ async def call_once(ctx: Context, name: str, timeout: float, request: Callable[[
         except TimeoutError:
             raise mekik.UserError(f"{name} did not answer within {timeout:g} s. {IN_DOUBT}") from None
 
-    # Cancellable only if the tool's policy is: a step inside a protected one is protected too.
+    # This makes the step cancellable only if the tool's policy does too, because an abort never cuts off a
+    # step inside one that it must let finish.
     return await ctx.step("request", timed, at_most_once=True, cancellable=True)

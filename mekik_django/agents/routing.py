@@ -43,7 +43,8 @@ async def route(
         for message in exchange["messages"]
         if message["role"] != "tool" and message["content"]
     ]
-    # As the user's words, not the system's, and without tool calls, which need their tools on offer.
+    # The history goes in as a user's message, so that a customer's words never get the system prompt's
+    # weight. Its tool calls are left out, because a provider refuses those unless their tools are offered.
     messages = (
         [HumanMessage("\n".join(["The conversation before the message:", *earlier]))] if earlier else []
     )

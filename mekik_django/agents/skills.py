@@ -1,4 +1,4 @@
-"""The turn's skills as a model uses them: two tools, and the tools that each skill holds back."""
+"""The turn's skills as a model uses them: two tools to read them, and the tools that they unlock."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,7 @@ class Shelf:
     def __init__(self, ctx: Context, tags: Tags) -> None:
         self.prompt = ""
         self.schemas: dict[str, dict[str, Any]] = {}
-        #: By skill.
+        #: The tools that each skill unlocks, by the skill's name.
         self.tools: dict[str, list[Tool]] = {}
         self.loaded: set[str] = set()
         self._ctx = ctx

@@ -40,7 +40,8 @@ def _without_thinking(reply: BaseMessage) -> BaseMessage:
     if isinstance(reply.content, str):
         return reply
     kinds = ["thinking", "redacted_thinking"]
-    # LangChain's own word for it. OpenAI's reasoning has the same, and must stay with its calls.
+    # LangChain may call a thinking block "reasoning". It calls OpenAI's the same, and those must stay with
+    # their tool calls.
     if reply.response_metadata.get("model_provider") == "anthropic":
         kinds.append("reasoning")
     # LangChain wraps a block for which it has no word, such as redacted thinking, as a `value`.
@@ -49,7 +50,7 @@ def _without_thinking(reply: BaseMessage) -> BaseMessage:
 
 
 def _uncached(block: Mapping[str, Any]) -> dict[str, Any]:
-    """Moving a cache marker does not change the prefix."""
+    """The block without its cache marker, since moving one does not change the prefix."""
     return {key: value for key, value in block.items() if key != "cache_control"}
 
 

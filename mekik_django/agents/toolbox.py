@@ -53,14 +53,15 @@ class Toolbox:
         self._prefix = prefix
         self._rounds = 0
         self._tools: dict[str, Tool] = {}
-        #: The skills that hold a tool, by its name.
+        #: For each tool that must be unlocked, the skills that unlock it.
         self._holders: dict[str, list[str]] = {}
         for tool in tools:
             self._add(tool, None)
         for skill, held in shelf.tools.items():
             for tool in held:
                 self._add(tool, skill)
-        # A client's tool never stands in for the server's, and a bad name would fail every request.
+        # A client's tool is left out if the server has one of that name, or if providers would refuse its
+        # name, which would fail every request.
         self._declared = {
             entry["name"]: function_schema(
                 entry["name"], entry.get("description"), entry.get("parameters", {})
@@ -71,7 +72,10 @@ class Toolbox:
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
-        """The tools to offer. They are the same in every round, since a model's thinking is bound to them."""
+        """The tools to offer, including those that a skill has yet to unlock.
+
+        They are the same in every round, because a change would make the model's earlier thinking invalid.
+        """
         own = [self._schema(tool) for tool in self._tools.values()]
         return [*own, *self._shelf.schemas.values(), *self._declared.values()]
 
@@ -80,7 +84,8 @@ class Toolbox:
         requests = reply.tool_calls
         keys = [f"{self._prefix}{self._rounds}.{position}" for position in range(len(requests))]
         self._rounds += 1
-        # Judged before any load: the model made these calls without having read the skill.
+        # All calls are checked before any skill is loaded. A call in the same reply that loads its skill is
+        # refused, because the model made it without having read the skill.
         results = [self._refuse(request, reply) for request in requests]
         calls: dict[int, LoopCall] = {}
         for position, (request, key) in enumerate(zip(requests, keys, strict=True)):

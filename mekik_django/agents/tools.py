@@ -93,7 +93,8 @@ class Tool:
                 for name, field in visible.model_fields.items()
                 if name not in FROM_THE_TURN
             }
-        # Under aliases, since a parameter may be called `schema` or `json`, which pydantic's models use.
+        # The fields get neutral names and aliases, since a parameter may be called `schema` or `json`, which
+        # would clash with the attributes of a pydantic model.
         aliased: dict[str, Any] = {
             f"field_{index}": _aliased(name, *field) for index, (name, field) in enumerate(fields.items())
         }
@@ -117,7 +118,7 @@ class Tool:
         arguments = {**arguments, **await from_the_turn(ctx, self._injected)}
         if not isinstance(self.source, BaseTool):
             return partial(self.source, **arguments)
-        # Not `ainvoke` for a plain function: it would leave the step's transaction, and our pool.
+        # `ainvoke` would run a plain function on another thread, outside our pool and the step's transaction.
         return partial(self.source.ainvoke if _is_async(self.source) else self.source.invoke, arguments)
 
 
