@@ -34,13 +34,14 @@ Next = Callable[[Any], Awaitable[None]]
 
 #: The parameters that the kernel fills itself.
 _SUPPLIED = ("kernel", "service", "execution_settings", "arguments")
-#: Those of an agent that is used as a plugin.
+#: The parameters of an agent that is used as a plugin.
 _OF_AN_AGENT = ["messages", "instructions_override"]
-#: What `invoke_prompt` calls a prompt that was given no name.
+#: The name that `invoke_prompt` makes up for a prompt that was given none.
 _RANDOM_NAME = re.compile("[A-Za-z]{16}")
-#: What a `HandoffOrchestration` adds. These change only its memory, so they must run on every pass.
+#: The functions that a `HandoffOrchestration` adds. They change only its state in memory, so they must run on
+#: every pass.
 _HANDOFF = re.compile("Handoff-(transfer_to_.+|complete_task)")
-#: In a result's metadata.
+#: The key in a result's metadata for what the model is told of an approver's edit.
 _EDIT_NOTICE = "mekik_edit_notice"
 
 
@@ -72,7 +73,7 @@ class _Filter:
     policies: Policies
 
     def __deepcopy__(self, memo: object) -> Self:
-        """`Kernel.clone` copies its filters, and a rule may hold what cannot be copied."""
+        """Share the filter. `Kernel.clone` copies its filters, and a rule may hold what cannot be copied."""
         return self
 
     async def __call__(self, context: FunctionInvocationContext, next: Next) -> None:
@@ -81,13 +82,15 @@ class _Filter:
         try:
             await _carry_out(context, next, policy)
         except CallFailed as failure:
-            # Not a result, which the caller of `kernel.invoke` would take for a success.
+            # This is raised, because the caller of `kernel.invoke` would take any result for a success.
             raise CallFailed(failure.for_model) from None
 
     def _policy_for(self, context: FunctionInvocationContext) -> Policy | None:
         function, given = context.function, self.policies.by_name
         names = [function.fully_qualified_name, function.name]
-        if not function.plugin_name:  # A plugin holds a copy, and the original does not learn its name.
+        # A plugin holds a copy of each function. The original does not know the plugin's name, so every
+        # plugin's is tried.
+        if not function.plugin_name:
             names += [f"{plugin}-{function.name}" for plugin in context.kernel.plugins]
         if not _is_built_in(context):
             names.append("*")
@@ -103,11 +106,11 @@ async def _carry_out(context: FunctionInvocationContext, next: Next, policy: Pol
             f"{name} did not run, because Semantic Kernel would take a pause in a LangGraph node for an "
             "error: use this kernel in a function given to graph=, or in an ilmek node"
         )
-    # The caller may share its own with other calls, and change them while this one waits.
+    # The caller may share its arguments with other calls, and change them while this one waits.
     context.arguments = copy(context.arguments)
-    # After parsing, 10 and "10" are the same call.
+    # The arguments are parsed first, so that 10 and "10" make the same call.
     given = _as_data(arguments := _arguments_of(context))
-    # What the application passes behind the model's back may be a secret.
+    # An argument that is hidden from the model may be a secret, so it is redacted too.
     hidden = given.keys() - {each.name for each in function.parameters if each.include_in_function_choices}
     places = Places.of(ctx, name) if policy else None
     policy = replace(policy or Policy(), redact={*(policy.redact if policy else ()), *hidden})
@@ -168,14 +171,18 @@ def _is_built_in(context: FunctionInvocationContext) -> bool:
 
 
 def _is_left_alone(context: FunctionInvocationContext, policy: Policy | None) -> bool:
-    """A step would hold back a stream, or tie the calls inside it to words that each pass changes."""
+    """Whether the function runs as it is, and not as a step. One that has a policy never does.
+
+    As a step, a streamed prompt would show nothing until it had ended. The calls inside an agent would be
+    recorded under the message to that agent, which the model may word differently on each pass.
+    """
     is_an_agent = [each.name for each in context.function.parameters] == _OF_AN_AGENT
     is_streamed_prompt = context.function.is_prompt and context.is_streaming
     return policy is None and (is_an_agent or is_streamed_prompt or _is_built_in(context))
 
 
 def _arguments_of(context: FunctionInvocationContext) -> dict[str, Any]:
-    """As the function gets them: parsed, and with its defaults."""
+    """The arguments as the function gets them: parsed, and with its defaults."""
     function = context.function
     defaults = {each.name: each.default_value for each in function.parameters}
     if function.is_prompt:
@@ -185,7 +192,7 @@ def _arguments_of(context: FunctionInvocationContext) -> dict[str, Any]:
 
 
 def _as_data(value: Any) -> Any:
-    """JSON that is the same on every pass."""
+    """The value as JSON data that is the same on every pass, so without any memory address."""
     if isinstance(value, dict):
         return {str(key): _as_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

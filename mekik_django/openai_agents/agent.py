@@ -37,18 +37,18 @@ from mekik_django.openai_agents.tools import awaited, durable_tool
 Guardrail = TypeVar("Guardrail", InputGuardrail[Any], OutputGuardrail[Any])
 Switched = TypeVar("Switched", FunctionTool, Handoff[Any, Any])
 
-#: The SDK runs these here, by ways of their own that a replay would take again.
+#: The SDK runs these tools in this process, but not as function tools, so their calls cannot be recorded.
 _NOT_RECORDED = (ApplyPatchTool, ComputerTool, CustomTool, LocalShellTool, ShellTool)
 
 
 class _Durable(Agent[Any]):
-    """It is mixed into the agent's own class, and so survives `clone`."""
+    """Makes an agent's tools durable. It is mixed into the agent's own class, so that `clone` keeps it."""
 
     own_class: type[Agent[Any]]
     policies: Policies
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
-        """These include those of its MCP servers."""
+        """The agent's tools, including those of its MCP servers, each made durable inside a turn."""
         tools = await super().get_all_tools(run_context)
         if not in_a_turn():
             return tools
@@ -58,7 +58,10 @@ class _Durable(Agent[Any]):
 
 
 def durable(agent: Agent[Any], policies: Policies) -> Agent[Any]:
-    """The agents that it hands off to become so too, when it does. It may be such a copy already."""
+    """A copy of the agent that uses the journal inside a turn. `agent` may be such a copy already.
+
+    An agent that it hands off to is copied in the same way, at the time of the handoff.
+    """
     _require_recordable(agent)
     own_class, model = type(agent), agent.model
     if isinstance(agent, _Durable):
@@ -69,13 +72,14 @@ def durable(agent: Agent[Any], policies: Policies) -> Agent[Any]:
             agent.name,
             is_guarded=bool(agent.output_guardrails),
         ),
-        # Given by name, they keep the defaults that the SDK chose for the model's own name.
+        # Passing the settings explicitly keeps the defaults that the SDK chose for the real model. `clone`
+        # would otherwise choose them anew for the wrapper.
         model_settings=replace(agent.model_settings),
         tools=[
             _with_recorded_switch(tool) if isinstance(tool, FunctionTool) else tool for tool in agent.tools
         ],
         handoffs=[_HandingOff(each, policies).as_handoff() for each in _own_handoffs(agent)],
-        # Beside the model, a guardrail would trip only after text was shown, or a tool had run.
+        # A guardrail that ran in parallel with the model could trip after text was shown or a tool had run.
         input_guardrails=[replace(_recorded(each), run_in_parallel=False) for each in agent.input_guardrails],
         output_guardrails=[_recorded(each) for each in agent.output_guardrails],
     )
@@ -140,7 +144,10 @@ class _HandingOff:
         return durable(target, self._policies)
 
     def _require_no_clash(self, target: object) -> None:
-        """Whichever of two rules gave way might be the one that asks staff."""
+        """Refuse two different rules for one tool.
+
+        If either won, it might replace the one that asks staff.
+        """
         for name, own in target.policies.by_name.items() if isinstance(target, _Durable) else ():
             if self._policies.by_name.get(name, own) != own:
                 raise ImproperlyConfigured(
@@ -157,7 +164,10 @@ def _own_handoffs(agent: Agent[Any]) -> Iterator[Agent[Any] | Handoff[Any, Any]]
 
 @dataclass(frozen=True)
 class _RecordedSwitch:
-    """An `is_enabled` function. A tool's own call may turn it off, and a replay must still find that call."""
+    """An `is_enabled` function whose results are journaled.
+
+    A tool's own call may disable the tool, and a replay must still find the tool to replay that call.
+    """
 
     key: str
     is_enabled: Callable[..., Any]
@@ -180,7 +190,10 @@ def _with_recorded_switch(given: Switched) -> Switched:
 
 @dataclass(frozen=True)
 class _RecordedCheck:
-    """A guardrail often asks a model, which might judge the same message otherwise after a pause."""
+    """A guardrail function whose verdicts are journaled.
+
+    A guardrail often asks a model, which might judge the same message differently after a pause.
+    """
 
     key: str
     check: Callable[..., Any]

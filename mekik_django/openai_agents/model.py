@@ -75,12 +75,16 @@ class DurableModel(Model):
                 mode="json", include={"id", "output", "usage"}, exclude_unset=True, warnings=False
             )
 
-        # As the client does, it takes what a server that imitates OpenAI sent without validating it.
+        # Like OpenAI's own client, this skips validation, since a server that imitates OpenAI may not pass
+        # it.
         return Response.model_construct(**await AgentRun.current().round(self._agent, ask))
 
 
 class DurableProvider(ModelProvider):
-    """For an agent inside `as_tool`, which inherits it, and names its model."""
+    """Gives a durable model to an agent inside `as_tool`, which inherits the run's provider.
+
+    That works for an agent whose `model` is a name, and not a `Model`.
+    """
 
     def get_model(self, model_name: str | None) -> Model:
         return DurableModel(model_name)
@@ -109,7 +113,8 @@ def _require_whole(reply: Response | None, round: Round, max_tokens: int | None)
         return round.require_whole(Ending.CUT_OFF)
     reason = str(reply.incomplete_details and reply.incomplete_details.reason)
     calls = [item for item in reply.output if item.type == "function_call"]
-    # The SDK does not pass on that a chat completion hit the token limit. These are the signs of it.
+    # The SDK does not report that a chat completion hit the token limit, so that is inferred: the reply used
+    # all of `max_tokens`, or its last call's arguments are cut off.
     is_at_limit = reply.status is None and bool(
         (max_tokens and reply.usage and reply.usage.output_tokens >= max_tokens)
         or (calls and whole_object(calls[-1].arguments) is None)

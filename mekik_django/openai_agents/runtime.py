@@ -26,7 +26,7 @@ from mekik_django.runtimes.agent import AgentRuntime, OutOfRounds, Prompt
 class OpenAiAgentsRuntime(AgentRuntime):
     def __init__(self, agent: Agent[Any]) -> None:
         super().__init__(agent.name)
-        durable(agent, Policies())  # It raises for an agent that cannot be served.
+        durable(agent, Policies())  # This raises at start-up for an agent that cannot be served.
         self._agent = agent
 
     async def answer(self, prompt: Prompt) -> Any:

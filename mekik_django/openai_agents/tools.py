@@ -62,7 +62,8 @@ class _Invocation:
     def __init__(self, tool: FunctionTool, context: ToolContext[Any]) -> None:
         self._tool = tool
         self._context = context
-        #: A tool that `function_tool` did not make has none, and checks its own arguments.
+        #: The function behind the tool. A tool that `function_tool` did not make has none, and checks its own
+        #: arguments.
         self._function: Callable[..., Any] | None = getattr(tool, "__wrapped__", None)
         self._notice = ""
 
@@ -102,7 +103,8 @@ class _Invocation:
 
     async def _is_marked(self, call: FrameworkCall) -> bool:
         assert callable(self._tool.needs_approval)
-        # The function reads what the model wrote. As in the SDK, it has no say if the tool gets other values.
+        # `needs_approval` is given the arguments as the model wrote them. If validation changed them, it
+        # would judge other values than the tool gets, so the call is held without asking it, as the SDK does.
         if call.given not in (call.arguments, call.data):
             return True
         context = self._context
@@ -127,7 +129,7 @@ class _Invocation:
         try:
             return codec.copy(result)
         except Unstorable:
-            return str(result)  # The SDK gives the model no more than this.
+            return str(result)  # The SDK would give the model only this text anyway.
 
     async def _invoke(self, call: FrameworkCall) -> Any:
         tool, context = copy.copy(self._tool), self._context
@@ -136,7 +138,8 @@ class _Invocation:
             call.require_plain(is_plain)
         if self._function and is_plain:
             tool = _on_our_threads(self._function, tool, atomic=call.policy.atomic)
-        tool.timeout_behavior = "raise_exception"  # As a result, it would be shown as a success.
+        # A timeout that came back as a result would be traced as a success.
+        tool.timeout_behavior = "raise_exception"
         try:
             raising = set_function_tool_failure_error_function(tool, None)
             return await invoke_function_tool(
@@ -154,7 +157,10 @@ class _Invocation:
 
 
 def _on_our_threads(function: Callable[..., Any], like: FunctionTool, *, atomic: bool) -> FunctionTool:
-    """The SDK would run a `def` on asyncio's few threads, whose database connections nobody closes."""
+    """A tool that runs the plain `def` on our pool for tools, or with `atomic` in the step's transaction.
+
+    The SDK would run it on asyncio's few threads, whose database connections nobody closes.
+    """
 
     @wraps(function)
     async def run(*args: Any, **kwargs: Any) -> Any:

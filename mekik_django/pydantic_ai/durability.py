@@ -1,4 +1,4 @@
-"""The journal as one of Pydantic AI's durable engines: its units are steps, and its container is a node."""
+"""The journal as one of Pydantic AI's durable engines. What Pydantic AI calls a unit is a step here."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -43,7 +43,7 @@ class Durability(BaseDurabilityCapability[Any]):
     )
 
     def __init__(self, policies: Policies | None = None) -> None:
-        # Not the agent's name, which would be in the keys of steps, and may change during a pause.
+        # The name goes into the keys of steps, so it is fixed. A deploy may rename the agent during a pause.
         super().__init__(name="agent")
         self._policies = policies or Policies()
 
@@ -61,7 +61,7 @@ class Durability(BaseDurabilityCapability[Any]):
         return digest(ctx.task_id, str(ctx.count("pydantic_ai_run")))[:32]
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        # This is also called outside the step, for a model that sends nothing.
+        # Pydantic AI also calls this outside a round's step, for a model that then sends no request.
         round = _round.get()
         return None if round is None else RoundModel(model, round)
 
@@ -72,7 +72,7 @@ class Durability(BaseDurabilityCapability[Any]):
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
-        """The calls that need approval go on to `wrap_tool_execute`, which asks for it."""
+        """Let calls that need approval go on to `wrap_tool_execute`, which pauses for the real approval."""
         if not (in_a_turn() and requests.approvals):
             return None
         marked = {call.tool_call_id for call in requests.approvals}
@@ -96,7 +96,8 @@ class Durability(BaseDurabilityCapability[Any]):
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
     ) -> dict[str, Any]:
-        require_unchanged(args)  # This capability is the innermost, so the tool gets these.
+        # This capability's hook runs last, so these are the arguments that the tool gets.
+        require_unchanged(args)
         return args
 
 
@@ -131,12 +132,12 @@ class _Steps(JournalCallableOperationBackend[Any]):
 
 
 async def _ask(body: Callable[[], Awaitable[object]], round: Round) -> object:
-    _round.set(round)  # The step has a task of its own, so this ends with it.
+    _round.set(round)  # The step has a context of its own, so this needs no reset.
     return await body()
 
 
 async def _call_tool(call: FrameworkCall, body: Callable[[], Awaitable[object]], *, is_plain: bool) -> object:
-    current_call.set(None)  # The units of an agent inside this tool are not this call's.
+    current_call.set(None)  # If the tool runs an agent of its own, that agent's steps are not this call's.
     if not call.policy.atomic:
         return await body()
     call.require_plain(is_plain)
@@ -145,18 +146,22 @@ async def _call_tool(call: FrameworkCall, body: Callable[[], Awaitable[object]],
 
 
 class _OnToolThreads(Executor):
-    """On Pydantic AI's own threads, nobody would close an old or broken database connection."""
+    """Runs `def` tools on our pool.
+
+    On Pydantic AI's threads, nobody would close stale database connections.
+    """
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        # Pydantic AI passes `Context.run` of a context that it copied before. A step that the function waits
-        # for must see that this thread is taken, so the function runs in the pool's own copy instead.
+        # Pydantic AI wraps the function in `Context.run` of a context that it copied earlier. That is taken
+        # off, so that the function runs in the pool's own context. It records that this thread is taken,
+        # which a step that the function waits for must know.
         if isinstance(getattr(fn, "__self__", None), Context):
             fn, args = args[0], args[1:]
         return threads.submit(partial(call_plain, partial(fn, *args, **kwargs)), "tools")
 
 
 class _Atomically(Executor):
-    """Pydantic AI gives it a `def` tool, which it runs inside the transaction that records the result."""
+    """Runs the `def` tool that Pydantic AI gives it inside the transaction that records the result."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         step = get_context().step("atomic", partial(fn, *args, **kwargs), atomic=True)

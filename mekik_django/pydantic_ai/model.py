@@ -82,7 +82,7 @@ class RoundModel(WrapperModel):
 
 
 def _can_stream(model: Model) -> bool:
-    """A `FunctionModel` can only if it was given a `stream_function`."""
+    """Whether the model can stream. A `FunctionModel` can only if it was given a `stream_function`."""
     if isinstance(model, WrapperModel):
         return _can_stream(model.wrapped)
     is_own = type(model).request_stream is not Model.request_stream
@@ -90,7 +90,7 @@ def _can_stream(model: Model) -> bool:
 
 
 def _just_ended(reply: ModelResponse, model: Model) -> bool:
-    """Pydantic AI makes up a finish reason for a chat completion that had none."""
+    """Whether a chat completion's stream ended with no finish reason. Pydantic AI then makes one up."""
     while isinstance(model, WrapperModel):
         model = model.wrapped
     return (
@@ -109,7 +109,10 @@ def _refusal(reply: ModelResponse) -> str:
 
 
 def _too_long(reply: ModelResponse, parameters: ModelRequestParameters) -> list[ToolCallPart]:
-    """The calls of a reply that hit the token limit. None may be tried again if one is the run's output."""
+    """The calls of a reply that hit the token limit, which the model may try again.
+
+    It is empty if one of them is the run's output, since the reply then counts as cut off.
+    """
     outputs = {tool.name for tool in parameters.output_tools}
     if reply.finish_reason != "length" or any(call.tool_name in outputs for call in reply.tool_calls):
         return []

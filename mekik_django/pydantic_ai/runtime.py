@@ -30,7 +30,7 @@ AnyAgent = AbstractAgent[Any, Any]
 
 
 class DurableAgent(WrapperAgent[Any, Any]):
-    """Inside a turn, each of its runs has the journal for its durable engine."""
+    """An agent whose runs inside a turn record their requests and tool calls in the journal."""
 
     def __init__(self, agent: AnyAgent, policies: Policies) -> None:
         if isinstance(agent, DurableAgent):
@@ -77,7 +77,7 @@ class PydanticAiRuntime(AgentRuntime):
                 deps=prompt.context,
                 conversation_id=prompt.conversation_id,
                 usage_limits=UsageLimits(request_limit=prompt.max_rounds),
-                # Pydantic AI takes it that a history holds the `system_prompt`, and ours does not.
+                # Pydantic AI assumes that a history holds the `system_prompt`, and ours does not.
                 capabilities=[ReinjectSystemPrompt()],
                 infer_name=False,
             )

@@ -26,7 +26,7 @@ _SIGNALS = (ModelRetry, ToolFailed, ToolRetryError, ToolFailedError, CallDeferre
 
 
 class _Signalled(CallFailed):
-    """It shows one of `_SIGNALS`, which is its cause, in the call's trace."""
+    """Carries one of `_SIGNALS`, as its `__cause__`, through the call's trace, which shows it as an error."""
 
 
 async def carry_out(
@@ -37,6 +37,7 @@ async def carry_out(
     policies: Policies,
     execute: Callable[..., Awaitable[Any]],
 ) -> Any:
+    # `_execute_as_approved` has led back here, for a call that is already approved and being traced.
     if _approved_call.get() == part.tool_call_id:
         _approved_call.set(None)
         approved = current_call.get()
@@ -49,7 +50,8 @@ async def carry_out(
         if arguments is not given:
             checked = await _validated(ctx, replace(part, args=dict(arguments)))
             edited = {name for name in arguments if name not in given or arguments[name] != given[name]}
-            # The others stay as they were shown, which a capability may have made of the model's.
+            # Only the edited arguments take the new values. The rest stay as the approver saw them, since a
+            # capability may have changed them after the model wrote them.
             if edited <= checked.keys():
                 checked = validated | {name: checked[name] for name in edited}
         return checked, _as_json(checked)
@@ -64,7 +66,8 @@ async def carry_out(
                 await call.hold_as_marked()
                 result = await _execute_as_approved(ctx, replace(part, args=dict(call.given)))
         except _SIGNALS as signal:
-            # Pydantic AI invites a retry, though a `def` goes on, and a request may have been sent.
+            # Pydantic AI would ask the model to retry after a timeout. But a `def` keeps running, and a
+            # request may have been sent, so the model is warned that the call may have taken effect.
             if str(signal).startswith("Timed out after "):
                 raise CallFailed(str(signal), f"{signal} {IN_DOUBT}") from None
             raise _Signalled(str(signal) or "the call was deferred") from signal
@@ -95,7 +98,7 @@ async def carry_out(
 
 
 def require_unchanged(arguments: dict[str, Any]) -> None:
-    """`before_tool_execute` hooks run after a rule and an approver have seen the arguments."""
+    """Refuse arguments that a `before_tool_execute` hook changed after a rule or an approver saw them."""
     call = current_call.get()
     if call and call.may_need_approval and _as_json(arguments) != call.data:
         raise ImproperlyConfigured(
@@ -105,7 +108,10 @@ def require_unchanged(arguments: dict[str, Any]) -> None:
 
 
 async def _execute_as_approved(ctx: RunContext[Any], part: ToolCallPart) -> Any:
-    """Only the tool manager sets `tool_call_approved`. It calls `carry_out` again, which steps aside."""
+    """Run the tool again, now with `ctx.tool_call_approved` set.
+
+    Only the tool manager can set that. It calls `carry_out` a second time, which then just runs the tool.
+    """
     assert ctx.tool_manager
     _approved_call.set(part.tool_call_id)
     return await ctx.tool_manager.execute_tool_call(

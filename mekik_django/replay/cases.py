@@ -36,7 +36,7 @@ class Case:
 
     @property
     def passed(self) -> bool:
-        # Not `==`, for which True is 1.
+        # They are compared as JSON, because `==` takes True for 1.
         return canonical_json(self.expected) == canonical_json(self.actual)
 
     def diff(self) -> list[str]:
@@ -46,7 +46,7 @@ class Case:
 
 
 def cases_in(document: dict[str, Any]) -> list[Case] | None:
-    """`None` if the document is of no known kind."""
+    """Replay the document's cases. Returns `None` if it is of no known kind."""
     if _has_events(document):
         return list(_replay_events(document))
     if _has_catalogs(document):
@@ -55,7 +55,7 @@ def cases_in(document: dict[str, Any]) -> list[Case] | None:
 
 
 def _lines(value: Any) -> list[str]:
-    # ASCII, so that characters that look alike or are invisible show how they differ.
+    # The lines are ASCII, so that a diff shows characters that are invisible or look alike.
     return json.dumps(json.loads(canonical_json(value)), indent=2).split("\n")
 
 

@@ -49,7 +49,8 @@ class AgentRuntime(OneNodeRuntime, ABC):
         async def limit() -> int:
             return ctx.remaining_steps
 
-        # A replay under a lower limit, as a rehearsal is, would give up before it came to its question.
+        # The limit is journaled because a replay may run under a lower one, as a rehearsal does. The agent
+        # would then give up before it came to its open question.
         max_rounds = await ctx.step("max_rounds", limit)
         prompt = Prompt(await _with_files(past), ctx.thread_id, ctx.meta.get("mekik"), max_rounds)
         with AgentRun(Speech(ctx)) as run:
@@ -66,6 +67,7 @@ class AgentRuntime(OneNodeRuntime, ABC):
         last_words = [each["content"] for each in run.messages[-1:] if each["role"] == "assistant"]
         if reply and not _ends_with("".join(last_words), reply):
             run.messages.append(from_assistant(reply))
+        # A reply that was streamed is not sent again as a message.
         reply = None if reply and _ends_with(run.shown, reply) else reply
         return {"output": output, "reply": reply, "history": past.followed_by(run.messages)}
 
@@ -77,5 +79,5 @@ async def _with_files(past: Past) -> list[Message | Sent]:
 
 
 def _ends_with(text: str, end: str) -> bool:
-    """Frameworks join the parts of a reply with different white space."""
+    """Like `str.endswith`, but it ignores white space, since frameworks join a reply's parts differently."""
     return "".join(text.split()).endswith("".join(end.split()))

@@ -13,7 +13,7 @@ from mekik_django.ilmek import START, Context, Graph
 from mekik_django.protocol.wire import to_wire
 from mekik_django.runtimes.ilmek import IlmekRuntime
 
-#: Paused runs are stored with it, so it stays the same when the function is renamed.
+#: The name of the only node. Paused runs are stored under it, so it is fixed and not the function's name.
 NODE = "agent"
 
 
@@ -54,7 +54,7 @@ def _check(function: Callable[..., Any], name: str) -> None:
         given = signature.bind("ctx", "text").arguments
     except TypeError:
         given = None
-    # A node's function has the same two the other way round.
+    # A second parameter called `ctx` suggests a node's function, which takes `(state, ctx)`.
     if given is None or given.get("ctx") == "text":
         raise ImproperlyConfigured(f"a function for graph= takes (ctx, text), but this is {name}{signature}")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):

@@ -30,7 +30,8 @@ class IlmekRuntime:
         return await self._continue(Resume(answers), run)
 
     async def proceed(self, run: Run) -> Outcome:
-        # A pause that never opened is asked anew, so that it has the rules which this code gives it.
+        # The checkpoint may hold a pause that the engine never got to open. The node is made to ask again, so
+        # that the pause has the rules that today's code gives it.
         run.checkpointer.ignore_pause()
         return await self._continue(Proceed(), run)
 
@@ -42,7 +43,8 @@ class IlmekRuntime:
         return await rehearse(self._shape, Checkpoint.loads(latest), journal, run.meta, run.env.run_sync)
 
     async def _continue(self, order: Order, run: Run) -> Outcome:
-        # ilmek would close the pause as it fails. Found out here, the run stays as it is for other code.
+        # ilmek would find a missing node too, but would close the pause as it failed. Checking first leaves
+        # the run as it is, for a process whose graph still has the node.
         checkpoint = await run.checkpointer.get(run.thread_id)
         if checkpoint and (reason := misfit(self._shape, checkpoint)):
             return Failed([(self.name, Misfit(reason))])

@@ -12,7 +12,7 @@ __all__ = ["AsyncChat", "Chat", "Pending", "ScriptedChatModel", "Turn"]
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, because it needs langchain-core, which the base install lacks.
+    # The model is imported on first use, because it needs langchain-core, which the base install lacks.
     if name == "ScriptedChatModel":
         return import_module(f"{__name__}.scripted").ScriptedChatModel
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -95,7 +95,7 @@ class AsyncChat:
         self._from_server: asyncio.Queue[Frame] = asyncio.Queue()
 
     async def __aenter__(self) -> Self:
-        # An async method of a TestCase has its transaction on the thread that this call goes to.
+        # In an async test of a `TestCase`, the transaction is on the thread that `sync_to_async` uses.
         await sync_to_async(_refuse_test_transaction)(self.app)
         scope = {"type": "websocket", "path": "/", "headers": [], "query_string": b"", "user": self._user}
         consumer = MekikConsumer(app=self.app)
@@ -159,7 +159,7 @@ class AsyncChat:
         return await self.wait()
 
     async def advance(self, time: timedelta) -> None:
-        """Let so much time pass for this conversation's timers, deadlines and retries. Then call `wait`."""
+        """Let `time` pass for this conversation's timers, deadlines and retries. Then call `wait`."""
         await service_of(self.app).pass_time(self.conversation_id, time)
 
     async def deliver_events(self) -> None:
