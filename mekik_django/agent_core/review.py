@@ -15,7 +15,7 @@ from mekik_django.approvals.approval import (
 from mekik_django.approvals.policy import redacted
 from mekik_django.engine.rules.answers import REJECT
 from mekik_django.engine.rules.questions import PauseRules
-from mekik_django.mekik.asking import UNSET, answer_to, pause_rules, question
+from mekik_django.mekik.asking import answer_to, pause_rules, question
 from mekik_django.mekik.context import Context
 from mekik_django.mekik.decisions import Decision, decide_under
 
@@ -49,8 +49,7 @@ class Review:
             self._ui = {**approval.ui, "props": redacted(approval.ui["props"], redact)}
         self._is_plain = "rules" not in entry
         if self._is_plain:
-            default = UNSET if approval.timeout is None else REJECT
-            rules = pause_rules(entry["permission"], approval.timeout, default)
+            rules = pause_rules(entry["permission"], approval.timeout, REJECT)
             self.rules = replace(rules, arguments=list(params) if isinstance(params, Mapping) else [])
         else:
             self.rules = PauseRules.from_stored(entry["rules"])

@@ -14,7 +14,7 @@ from django.db import models
 from mekik_django.engine.rules.answers import is_approved
 from mekik_django.engine.rules.questions import PauseRules
 from mekik_django.integration.forms import reference_to
-from mekik_django.mekik.asking import UNSET, buttons, pause_rules
+from mekik_django.mekik.asking import buttons, pause_rules
 from mekik_django.mekik.context import off_loop
 from mekik_django.mekik.decisions import APPROVE_OR_REJECT, decision_rules
 from mekik_django.protocol.wire import to_wire
@@ -51,7 +51,7 @@ class Approval:
         if not any(is_approved(value) for _, value in _buttons(self)):
             raise ValueError("no action approves: give one the value {'approved': True}")
         if not callable(self.permission):
-            rules = pause_rules(self.permission, self.timeout, UNSET if self.timeout is None else None)
+            rules = pause_rules(self.permission, self.timeout, default=None)
             replace(rules, quorum=None if self.quorum == 1 else self.quorum).validated()
 
 

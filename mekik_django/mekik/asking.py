@@ -72,8 +72,7 @@ async def answer_to(ctx: Context, payload: Data, key: str) -> tuple[Any, Pause |
 def pause_rules(
     permission: str | None, timeout: timedelta | None, default: Any, form: type | None = None
 ) -> PauseRules:
-    if (timeout is None) != (default is UNSET):
-        raise TypeError("timeout= and default= go together: default is the answer once the time is up")
+    """The rules for these arguments of a helper. `default` is ignored unless there is a `timeout`."""
     if not isinstance(timeout, timedelta | None):
         raise TypeError(f"timeout must be a timedelta, not {timeout!r}")
     path = None

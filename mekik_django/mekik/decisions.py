@@ -9,7 +9,7 @@ from typing import Any, Literal
 from mekik_django.engine.rules.answers import APPROVE, REJECT, read_verdict
 from mekik_django.engine.rules.questions import DECIDE, TIMEOUT, WITHDRAWN, PauseRules
 from mekik_django.engine.scope import current_turn
-from mekik_django.mekik.asking import UNSET, Data, answer_to, pause_rules, question
+from mekik_django.mekik.asking import Data, answer_to, pause_rules, question
 from mekik_django.mekik.context import Context
 
 APPROVE_OR_REJECT = ({"label": "Approve", "value": APPROVE}, {"label": "Reject", "value": REJECT})
@@ -63,7 +63,7 @@ async def decision_rules(
     timeout: timedelta | None,
 ) -> PauseRules:
     """The rules of a pause for these arguments of `decide`."""
-    rules = pause_rules(permission, timeout, UNSET if timeout is None else REJECT, form)
+    rules = pause_rules(permission, timeout, REJECT, form)
     rules = replace(rules, check=DECIDE, quorum=None if quorum == 1 else quorum, initial=initial or None)
     scope = current_turn.get()
     if scope and obj is not None:

@@ -31,6 +31,8 @@ async def approve(
     Django `form` the answer is its `cleaned_data`; without one it is whatever was sent, so test it strictly.
     For a yes or a no that must mean what was shown, use `decide`.
     """
+    if (timeout is None) != (default is UNSET):
+        raise TypeError("timeout= and default= go together: default is the answer once the time is up")
     rules = pause_rules(permission, timeout, default, form)
     answer, _ = await answer_to(ctx, question(payload, rules, ui=ui, actions=actions), key)
     scope = current_turn.get()
@@ -70,7 +72,7 @@ async def ask(
     ctx: Context, text: str | Data, *, timeout: timedelta | None = None, default: Any = None, key: str = "ask"
 ) -> Any:
     """Pause until the customer types a message, and return its text. After `timeout` it returns `default`."""
-    rules = replace(pause_rules(None, timeout, UNSET if timeout is None else default), check=ASK)
+    rules = replace(pause_rules(None, timeout, default), check=ASK)
     return (await answer_to(ctx, question(text, rules, event=ASK_EVENT), key))[0]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from mekik_django.catalogs.components import require_name
 from mekik_django.engine.rules.questions import WAIT
-from mekik_django.mekik.asking import UNSET, answer_to, pause_rules, question
+from mekik_django.mekik.asking import answer_to, pause_rules, question
 from mekik_django.mekik.context import Context
 from mekik_django.protocol.frames import WAIT_EVENT
 
@@ -30,7 +30,5 @@ async def sleep(ctx: Context, duration: timedelta, *, key: str = "sleep") -> Non
 
 
 async def _wait(ctx: Context, event: str | None, timeout: timedelta | None, default: Any, key: str) -> Any:
-    rules = replace(
-        pause_rules(None, timeout, UNSET if timeout is None else default), check=WAIT, event=event
-    )
+    rules = replace(pause_rules(None, timeout, default), check=WAIT, event=event)
     return (await answer_to(ctx, question({}, rules, event=WAIT_EVENT), key))[0]
