@@ -20,6 +20,7 @@ from mekik_django.approvals.policy import Policy, redacted
 from mekik_django.engine.errors import UserError
 from mekik_django.engine.rules.questions import PauseRules
 from mekik_django.engine.tracing import calling_tool
+from mekik_django.ilmek import events
 from mekik_django.ilmek.session import Pause
 from mekik_django.mekik.context import Context, describe, off_loop, user
 from mekik_django.mekik.tool_calls import Trace
@@ -222,6 +223,6 @@ async def _attempt(work: Callable[[], Awaitable[Any]]) -> Outcome:
     except Pause:  # In a LangGraph node a pause is also an `Exception`, but it is no failure.
         raise
     except UserError as error:
-        return {"error": str(error) or type(error).__name__, "deliberate": True}
+        return {"error": events.describe(error), "deliberate": True}
     except Exception as error:
         return {"error": describe(error), "deliberate": False}

@@ -18,7 +18,7 @@ from mekik_django.agents.tools import Tool, as_tool
 from mekik_django.approvals.approval import Approval, approval_for
 from mekik_django.approvals.policy import Policy
 from mekik_django.engine.rules.records import digest
-from mekik_django.ilmek import Context
+from mekik_django.ilmek import Context, events
 from mekik_django.mekik.tool_calls import Trace
 
 
@@ -119,4 +119,4 @@ def _tool_exceptions_as_ours() -> Iterator[None]:
     try:
         yield
     except ToolException as error:
-        raise mekik.UserError(str(error) or type(error).__name__) from error
+        raise mekik.UserError(events.describe(error)) from error

@@ -12,6 +12,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from mekik_django.agent_core.blocks import as_blocks
+
 #: In a reply's `response_metadata`: the digest of the request that it answered.
 PREFIX = "mekik_prefix"
 
@@ -32,8 +34,9 @@ def with_valid_thinking(
 
 
 def blocks_of(message: BaseMessage) -> list[dict[str, Any]]:
+    """The message's content as blocks, without the empty ones."""
     parts = [message.content] if isinstance(message.content, str) else message.content
-    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts if part]
+    return as_blocks([part for part in parts if part])
 
 
 def _without_thinking(reply: BaseMessage) -> BaseMessage:

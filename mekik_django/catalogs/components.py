@@ -124,7 +124,7 @@ def component_catalog(
 
     Raises `ValueError` for a bad definition, a file that cannot be read, or a name used twice.
     """
-    return [dict(entry) for entry in component_entries([_entry(_as_component(c), read) for c in components])]
+    return component_entries([_entry(_as_component(each), read) for each in components])
 
 
 def _as_component(value: object) -> Component:
@@ -149,7 +149,7 @@ def _entry(component: Component, read: Callable[[str], str]) -> dict[str, Any]:
             cause = f"{type(error).__name__}: {error}"
             raise ValueError(f"component {component.name!r}: cannot read {file!r} ({cause})") from error
 
-    entry = {
+    return {
         "name": component.name,
         "template": text(component.template, component.template_name),
         "css": text(component.css, component.css_name),
@@ -157,4 +157,3 @@ def _entry(component: Component, read: Callable[[str], str]) -> dict[str, Any]:
         "version": component.version,
         "tag": component.tag,
     }
-    return {key: value for key, value in entry.items() if value is not None}

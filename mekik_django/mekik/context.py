@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar, cast
 from mekik_django.catalogs.components import Emitter
 from mekik_django.engine.ports import PoolName
 from mekik_django.engine.scope import current_turn
+from mekik_django.ilmek import events
 from mekik_django.ilmek.context import find_context
 
 T = TypeVar("T")
@@ -68,7 +69,7 @@ async def drain() -> None:
 def describe(error: BaseException) -> str:
     """The error's text for a trace. Outside a turn there is no client to hide it from."""
     scope = current_turn.get()
-    return (str(error) or type(error).__name__) if scope is None else scope.describe(error)
+    return events.describe(error) if scope is None else scope.describe(error)
 
 
 def matching(entries: Iterable[dict[str, Any]], tags: Tags) -> list[dict[str, Any]]:

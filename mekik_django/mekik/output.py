@@ -12,13 +12,11 @@ from typing import Any, Generic, TypeVar
 from mekik_django.catalogs.components import ComponentType, Mount, emit_chunk, require_name, wire_object
 from mekik_django.engine.scope import current_turn
 from mekik_django.mekik.context import Context, off_loop
-from mekik_django.protocol.frames import RESERVED_TYPES
+from mekik_django.protocol.frames import RESERVED_EVENTS, RESERVED_TYPES
 from mekik_django.protocol.wire import to_wire
 
 Data = TypeVar("Data")
 Props = Mapping[str, Any]
-
-RESERVED_EVENTS = ("stream_done", "client_tool")
 
 
 def text(ctx: Context, content: str) -> None:

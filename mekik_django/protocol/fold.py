@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal
 
-from mekik_django.protocol.frames import Frame
+from mekik_django.protocol.frames import RESERVED_EVENTS, Frame
 
 Kind = Literal["user", "bot", "card", "note", "tool", "skill", "question"]
 
@@ -71,7 +71,7 @@ def place_of(frame: Frame) -> tuple[Kind, str] | None:
         case {"type": "genui", "streamId": stream, "chunk": {"type": "text" | "ui" as type, "id": id}}:
             return "bot" if type == "text" else "card", f"{stream} {id!r}"
         case {"type": "genui", "chunk": chunk}:
-            return None if chunk.get("name") in ("stream_done", "client_tool") else ("note", alone)
+            return None if chunk.get("name") in RESERVED_EVENTS else ("note", alone)
         case {"type": "tool_call" | "skill" as type, "data": data}:
             return "skill" if type == "skill" else "tool", str(data.get("id", alone))
         case {"type": "interrupt" | "interrupt_resolved", "id": id}:

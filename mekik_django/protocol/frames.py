@@ -17,6 +17,8 @@ _TRANSIENT_TYPES = frozenset(
 _CLIENT_TYPES = frozenset({"hello", "resume", "genui_event", "client_tools", "client_skills", "abort"})
 #: The protocol's own frame types. Of these, only `text` may be the type of a message.
 RESERVED_TYPES = _PERSISTENT_TYPES | _TRANSIENT_TYPES | _CLIENT_TYPES
+#: The names of the protocol's own `event` chunks, which show nothing and which a graph may not send.
+RESERVED_EVENTS = ("stream_done", "client_tool")
 
 #: A pause's `data.event`: if staff decide it, if a typed message answers it, and if it is a wait.
 STAFF_EVENT, ASK_EVENT, WAIT_EVENT = "staff_decision", "typed_answer", "waiting"

@@ -54,9 +54,8 @@ class RoundModel(WrapperModel):
             _ending_of(reply), too_long=[call.tool_call_id for call in too_long], refusal=_refusal(reply)
         )
         if too_long:
-            reply.finish_reason = (
-                "tool_call"  # Otherwise Pydantic AI ends the run, and does not tell the model.
-            )
+            # With "length", Pydantic AI would end the run, and the model could not try shorter calls.
+            reply.finish_reason = "tool_call"
         return reply
 
     @asynccontextmanager

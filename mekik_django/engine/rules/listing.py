@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from mekik_django.engine.rules.draft import Draft
+from mekik_django.engine.rules.pauses import undecided
 from mekik_django.engine.rules.questions import Pause
 from mekik_django.engine.rules.records import ConversationRecord
 from mekik_django.protocol.frames import Frame
@@ -32,7 +33,7 @@ def waits_for(
     conversation: ConversationRecord, pauses: Sequence[Pause]
 ) -> Literal["customer", "staff", "event"] | None:
     """Who or what must act before the conversation can go on, or `None` if it waits for nothing."""
-    unanswered = [pause for pause in pauses if pause.decision is None]
+    unanswered = undecided(pauses)
     if conversation.is_with_staff:
         return "staff"
     if any(not (pause.is_wait or pause.rules.permission) for pause in unanswered):

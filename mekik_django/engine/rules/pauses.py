@@ -228,4 +228,4 @@ def _shown_answer(pause: Pause, decision: Vote) -> Any:
 
 
 def _next_deadline(pauses: Sequence[Pause]) -> int | None:
-    return min((p.deadline for p in pauses if p.deadline is not None and p.decision is None), default=None)
+    return min((pause.deadline for pause in undecided(pauses) if pause.deadline is not None), default=None)

@@ -12,7 +12,6 @@ Status = Literal["running", "finished", "interrupted", "error", "aborted"]
 #: "asked" lasts from a node's `hand_off` to the end of its turn, when it becomes "wanted".
 Takeover = Literal["", "asked", "wanted", "held"]
 
-
 #: How many messages may wait for a turn in one conversation.
 MAX_QUEUED = 20
 #: The prefix of a conversation's id that is derived from a client's own name for it. Unlike a random id, such

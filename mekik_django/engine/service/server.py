@@ -66,8 +66,9 @@ class ServerCommands(Commands):
             raise BadRequest("a message is a string that is not empty, or {type, data} of an unreserved type")
         if user is not None:
             self.app.env.require_tenant(user, conversation.owner)
-        details = {"frames": frames, "remember": bool(remember or author)}
-        post = partial(inputs.post, frames=frames, remember=bool(remember or author), once=once)
+        remember = bool(remember or author)
+        details = {"frames": frames, "remember": remember}
+        post = partial(inputs.post, frames=frames, remember=remember, once=once)
         self._commit_now(conversation, _now_or_later(post, "post", details, after, key))
 
     def send(

@@ -55,7 +55,7 @@ class Commands:
         if not as_customer and (unknown := answers.keys() - {pause.id for pause in named}):
             raise NotInterrupted(f"no such open interrupt: {', '.join(sorted(map(str, unknown)))}")
         if not has_ui and not named:
-            raise IncompleteResume(pause.id for pause in found.pauses if pause.decision is None)
+            raise IncompleteResume(pause.id for pause in pauses.undecided(found.pauses))
         if not has_ui and any("tool" in pause.shown for pause in named):
             raise Forbidden("only the conversation's own UI can answer a client tool call")
         user_pk = owner.user_pk if as_customer else None if user is None else str(user.pk)
