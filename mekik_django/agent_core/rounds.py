@@ -1,4 +1,4 @@
-"""One request that another framework makes to a model: its text, its usage, and how it ended."""
+"""A round is one request to a model, with its reply: the text that it shows, its usage, and how it ended."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,12 +6,27 @@ from typing import Any
 
 from mekik_django.agent_core.endings import CUT_OFF_TEXT, REFUSED_TEXT, Ending, IncompleteReply
 from mekik_django.agent_core.memory import note_refusal
-from mekik_django.agent_core.speech import Speech
 from mekik_django.mekik.context import Context
 from mekik_django.mekik.model_calls import ModelCall
+from mekik_django.mekik.output import stream_text
+
+
+class Speech:
+    """Shows the text of a model's successive rounds, each as a paragraph of its own."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._has_spoken = False
+
+    async def show(self, text: str, *, begins: bool) -> None:
+        """`begins` says that this is the first text of its round."""
+        await stream_text(self._ctx, f"\n\n{text}" if begins and self._has_spoken else text)
+        self._has_spoken = True
 
 
 class Round:
+    """A round that another framework makes. Its adapter reports here what the model sends."""
+
     def __init__(self, ctx: Context, speech: Speech | None) -> None:
         self.text = ""
         self.shown = ""

@@ -23,8 +23,7 @@ from mekik_django.agent_core import memory
 from mekik_django.agent_core.blocks import as_shown, in_words, result_content
 from mekik_django.agent_core.calls import Call, CallFailed, Request, from_the_turn
 from mekik_django.agent_core.endings import TOO_LONG
-from mekik_django.agent_core.rounds import Round
-from mekik_django.agent_core.speech import Speech
+from mekik_django.agent_core.rounds import Round, Speech
 from mekik_django.agent_core.text import tool_name
 from mekik_django.approvals.approval import Approval, approval_for
 from mekik_django.approvals.policy import Policies

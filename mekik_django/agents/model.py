@@ -13,8 +13,8 @@ from langchain_core.messages.ai import UsageMetadata, add_ai_message_chunks, add
 from mekik_django.agent_core.calls import whole_object
 from mekik_django.agent_core.endings import CUT_OFF_TEXT, NOT_AN_OBJECT, TOO_LONG, Ending, IncompleteReply
 from mekik_django.agent_core.memory import note_refusal
+from mekik_django.agent_core.rounds import Speech
 from mekik_django.agent_core.shapes import Api
-from mekik_django.agent_core.speech import Speech
 from mekik_django.agent_core.text import tool_name
 from mekik_django.agents.fitting import fitted_to
 from mekik_django.agents.memory import with_files

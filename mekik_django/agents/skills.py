@@ -16,8 +16,8 @@ from mekik_django.mekik.context import Tags, describe
 LOAD, READ = "load_skill", "read_skill_resource"
 
 
-class Shelf:
-    """An empty shelf until `fill` is called."""
+class OfferedSkills:
+    """The skills that a model may load in one node. There are none until `read` is called."""
 
     def __init__(self, ctx: Context, tags: Tags) -> None:
         self.prompt = ""
@@ -28,7 +28,7 @@ class Shelf:
         self._ctx = ctx
         self._tags = tags
 
-    def fill(self) -> None:
+    def read(self) -> None:
         """Read the app's source, which may block."""
         scope = current_turn.get()
         source = None if scope is None else scope.skills

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from mekik_django import mekik
 from mekik_django.agents.calls import LoopCall, answer, refusal
 from mekik_django.agents.model import fault_of, require_ilmek
-from mekik_django.agents.skills import LOAD, READ, Shelf
+from mekik_django.agents.skills import LOAD, READ, OfferedSkills
 from mekik_django.agents.tools import NAME, Tool, as_tool, function_schema
 from mekik_django.approvals.policy import Policy
 from mekik_django.ilmek import Context
@@ -37,7 +37,7 @@ class Toolbox:
         self,
         ctx: Context,
         tools: Sequence[Tool],
-        shelf: Shelf,
+        skills: OfferedSkills,
         declared: Sequence[dict[str, Any]],
         *,
         unreachable: Sequence[str],
@@ -46,9 +46,9 @@ class Toolbox:
     ) -> None:
         notices = [f"The tools of {name} cannot be reached at the moment." for name in unreachable]
         #: What to add to the system prompt.
-        self.prompt = "\n\n".join(filter(None, [shelf.prompt, *notices]))
+        self.prompt = "\n\n".join(filter(None, [skills.prompt, *notices]))
         self._ctx = ctx
-        self._shelf = shelf
+        self._skills = skills
         self._policy = policy
         self._prefix = prefix
         self._rounds = 0
@@ -57,7 +57,7 @@ class Toolbox:
         self._holders: dict[str, list[str]] = {}
         for tool in tools:
             self._add(tool, None)
-        for skill, held in shelf.tools.items():
+        for skill, held in skills.tools.items():
             for tool in held:
                 self._add(tool, skill)
         # A client's tool is left out if the server has one of that name, or if providers would refuse its
@@ -77,7 +77,7 @@ class Toolbox:
         They are the same in every round, because a change would make the model's earlier thinking invalid.
         """
         own = [self._schema(tool) for tool in self._tools.values()]
-        return [*own, *self._shelf.schemas.values(), *self._declared.values()]
+        return [*own, *self._skills.schemas.values(), *self._declared.values()]
 
     async def run(self, reply: AIMessage) -> list[ToolMessage]:
         """Return one result for each call of the reply. A pause passes through; a failure is a result."""
@@ -92,8 +92,8 @@ class Toolbox:
             name = request["name"]
             if results[position] is not None:
                 continue
-            if name in self._shelf.schemas:
-                results[position] = await self._shelf.run(request)
+            if name in self._skills.schemas:
+                results[position] = await self._skills.run(request)
             elif name in self._declared:
                 results[position] = await self._in_the_client(request)
             else:
@@ -112,7 +112,7 @@ class Toolbox:
 
     def _add(self, tool: Tool, skill: str | None) -> None:
         name = tool.name
-        if name in self._shelf.schemas:
+        if name in self._skills.schemas:
             raise ValueError(f"the tool name {name} belongs to the skills: rename the tool")
         if (known := self._tools.get(name)) is not None:
             if (known.source, known.policy) != (tool.source, tool.policy):
@@ -131,7 +131,7 @@ class Toolbox:
         return function_schema(tool.name, description, shown["parameters"])
 
     def _is_held(self, name: str) -> bool:
-        return name in self._holders and self._shelf.loaded.isdisjoint(self._holders[name])
+        return name in self._holders and self._skills.loaded.isdisjoint(self._holders[name])
 
     def _refuse(self, request: ToolCall, reply: AIMessage) -> ToolMessage | None:
         name = request["name"]
@@ -179,9 +179,9 @@ async def open_toolbox(
             unreachable.append(tool.name)
         else:
             own += listed
-    shelf = Shelf(ctx, _tags(skills))
+    offered = OfferedSkills(ctx, _tags(skills))
     if skills is not False:
-        await off_loop(shelf.fill)
+        await off_loop(offered.read)
 
     async def declarations() -> list[dict[str, Any]]:
         return mekik.client_tools(ctx, tags=_tags(client_tools))
@@ -189,7 +189,7 @@ async def open_toolbox(
     # Journaled, since the tab that declared them may be gone when the node runs again.
     declared = [] if client_tools is False else await ctx.step(f"{prefix}client_tools", declarations)
     return Toolbox(
-        ctx, own, shelf, declared, unreachable=unreachable, policy=policy or Policy(), prefix=prefix
+        ctx, own, offered, declared, unreachable=unreachable, policy=policy or Policy(), prefix=prefix
     )
 
 

@@ -9,9 +9,9 @@ from mekik_django.agent_core.attachments import Attached
 from mekik_django.agent_core.blocks import as_shown
 from mekik_django.agent_core.endings import GAVE_UP
 from mekik_django.agent_core.memory import Message, Past, from_assistant, look_back
+from mekik_django.agent_core.rounds import Speech
 from mekik_django.agent_core.run import AgentRun, require_calls_replayed
 from mekik_django.agent_core.sent import Sent, what_was_sent
-from mekik_django.agent_core.speech import Speech
 from mekik_django.engine.errors import BudgetSpent
 from mekik_django.ilmek import Context, Graph, channel
 from mekik_django.integration.executor import use_graph_pool
