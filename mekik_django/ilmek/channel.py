@@ -36,7 +36,8 @@ def reduce(fn: Callable[[Any, Any], Any], default: Any = None) -> Channel:
     return Channel("reduce", fn, default)
 
 
-# `current` has another type only if an earlier version of the graph stored it. That must not fail every turn.
+# `current` may have the wrong type if an earlier version of the graph stored it. These two reducers accept
+# that, or every later turn of the thread would fail.
 def _append(current: Any, incoming: Any) -> list[Any]:
     if not isinstance(current, list):
         current = [] if current is None else [current]

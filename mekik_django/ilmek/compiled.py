@@ -29,7 +29,10 @@ class RunOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """How a run ended, short of an error: `done` has `state`, `interrupted` `pending`, `aborted` `reason`."""
+    """How a run ended, if it did not fail.
+
+    `state` is set if it is "done", `pending` if it was "interrupted", and `reason` if it was "aborted".
+    """
 
     status: Literal["done", "interrupted", "aborted"]
     thread_id: str

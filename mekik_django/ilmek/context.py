@@ -83,8 +83,9 @@ class Context:
     ) -> Any:
         """Return the recorded value of this step, or else call `fn`, record its value and return that.
 
-        The value has been through the codec on the first pass too. A step that raises, or is cut off before
-        it is recorded, runs again on the next pass, under the same `idempotency_key()`.
+        Even on the first pass, the value is returned as it would be read back from the journal. A step that
+        raises, or is cut off before it is recorded, runs again on the next pass, under the same
+        `idempotency_key()`.
 
         `atomic` calls a plain `def` inside the transaction that records it. `at_most_once` raises
         `StepInDoubt` rather than run again. `cancellable` lets an abort cut the step off.
@@ -94,7 +95,10 @@ class Context:
         )
 
     async def interrupt(self, payload: Any = None, key: str = "interrupt") -> Any:
-        """Return the answer to this question, or pause the run. The answer enters the node from its top."""
+        """Return the answer to this question, or pause the run.
+
+        Once answered, the node runs again from its first line.
+        """
         return (await self._interrupt_with_id(payload, key))[1]
 
     def wait(self, helper: Awaitable[T]) -> T:

@@ -1,4 +1,4 @@
-"""Every error that the runtime raises itself. A node's `Retry` repeats none of them."""
+"""Every error that the runtime raises itself. A node's `Retry` does not apply to them."""
 
 
 class IlmekError(Exception):
@@ -14,7 +14,7 @@ class InvalidUpdate(IlmekError):
 
 
 class InvalidStep(IlmekError):
-    """A step or an interrupt was used where it cannot keep its promise."""
+    """A step or an interrupt was used where it could not be recorded and replayed correctly."""
 
 
 class OrderRefused(IlmekError):

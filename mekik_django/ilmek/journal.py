@@ -1,9 +1,15 @@
 """One pass of a node over its task's journal: steps and interrupts.
 
-A key is `<key>#<n>`, and inside another step `<outer key>/<key>#<n>`, so skipping a recorded step shifts no
-other key. Concurrent branches reach their later steps in another order on each pass, so those are
-`<the branch's first key>><key>#<n>`. The first character of an entry says what it holds. A step runs in an
-asyncio task of its own, which a cancellation of its caller does not reach.
+A *pass* is one run of the node's function. Its n-th use of a key, counting from 0, is stored as `<key>#<n>`.
+Inside another step it is `<outer key>/<key>#<n>`, so that when a recorded step is skipped, the steps inside
+it change no other step's number.
+
+A *branch* is an asyncio task that the node started, as `gather` does. Branches may reach their steps in a
+different order on each pass, so after its first step a branch numbers its keys by itself. They are stored as
+`<the branch's first key>><key>#<n>`.
+
+The first character of an entry says what it holds. A step runs in an asyncio task of its own, so that it can
+finish and be recorded even if its caller is cancelled.
 """
 
 import asyncio
@@ -25,13 +31,14 @@ from .session import Pause, Session, StorageFailed, call_plain
 
 _VALUE = "="  # The value follows. If the step used `ctx.count`, a line with those counts follows it.
 _STARTED = "?"  # An `at_most_once` step began.
-_UNSTORABLE = "!"  # The step ran, and the message follows.
+_UNSTORABLE = "!"  # The step ran, but its result could not be stored. The error's message follows.
 
-#: In the key of a step or an interrupt that another framework's loop makes, in an order and from tasks of its
-#: own choosing. Such a key belongs to no branch, a pass may skip it, and if its step raises, the next attempt
-#: has the same number.
+#: Marks the key of a step or an interrupt that another framework's loop makes, in an order and from tasks of
+#: its own choosing. Such a key belongs to no branch, and a pass may skip it. If its step raises, the next
+#: attempt gets the same number.
 FREE = "$mekik:"
 
+#: Finds text in a user's key that would pass for an outer step's or a branch's prefix, so that it is escaped.
 _LOOKS_NESTED = re.compile(r"(#\d+%*)([/>])")
 
 
@@ -43,7 +50,7 @@ class _Step:
     key: str
     outer: "_Step | None"
     atomic: bool
-    #: These two also hold when they hold for an enclosing step.
+    #: These two are inherited from the enclosing steps. An abort lets a `protected` step finish.
     at_most_once: bool
     protected: bool
     counts: Counter[str] = field(default_factory=Counter)
@@ -52,7 +59,7 @@ class _Step:
 
 @dataclass(frozen=True, slots=True)
 class _Branch:
-    """An asyncio task that a node or a step started, from its first step or interrupt on."""
+    """An asyncio task that a node or a step started. It becomes a branch at its first step or interrupt."""
 
     parent: "Journal | _Step"
     task: object
@@ -104,7 +111,7 @@ class Journal:
         return number
 
     def interrupt(self, payload: Any, key: str) -> tuple[str, Any]:
-        """The numbered key, and its answer."""
+        """Return the numbered key and its answer, or raise `Pause` if there is no answer yet."""
         outer = self._outer()
         self._admit(outer)
         if not self._session.can_pause:
@@ -163,7 +170,7 @@ class Journal:
         while self._running:
             try:
                 await asyncio.wait(self._running)
-                await asyncio.sleep(0)  # Their callers go first, to emit what they got.
+                await asyncio.sleep(0)  # Let the steps' callers run first, so that they can emit the results.
             except asyncio.CancelledError:
                 if self._session.ended:
                     raise
@@ -191,7 +198,10 @@ class Journal:
         return step if step is not None and step.journal is self else None
 
     def _admit(self, outer: _Step | None) -> None:
-        """Raise unless something new may begin. What a protected step does is part of finishing it."""
+        """Raise unless a new step or interrupt may begin.
+
+        After an abort, one may still begin inside a protected step, which has to be able to finish.
+        """
         session = self._session
         if session.failure is not None:
             raise StorageFailed
@@ -203,6 +213,7 @@ class Journal:
             raise asyncio.CancelledError
 
     def _claim(self, name: str, outer: _Step | None) -> str:
+        """Return the numbered key for this use of `name`."""
         name = _LOOKS_NESTED.sub(r"\1%\2", name)
         parent, branch, task = outer or self, _branch.get(), _running_task()
         is_free = FREE in name
@@ -219,6 +230,7 @@ class Journal:
         return key
 
     def _give_back(self, key: str) -> None:
+        """Let the next use of the key have this number again, unless a later number has been taken."""
         name, _, number = key.rpartition("#")
         if self._uses[name] == int(number) + 1:
             self._uses[name] -= 1
@@ -244,6 +256,7 @@ class Journal:
         return codec.loads(value), codec.loads(counts) if counts else {}
 
     async def _wait(self, step: _Step, work: asyncio.Task[BaseException | None]) -> BaseException | None:
+        """Wait for the step's task. An abort's cancellation is held back until a protected step has ended."""
         session = self._session
         deferred = 0
         while not work.done():
@@ -251,7 +264,7 @@ class Journal:
                 await asyncio.wait([work])
             except asyncio.CancelledError:
                 if not step.protected:
-                    if not session.stopping:  # Otherwise the session has cancelled it, and once is enough.
+                    if not session.stopping:  # A session that is stopping has cancelled the step already.
                         work.cancel()
                     raise
                 if session.ended or not session.stopping:
@@ -259,7 +272,7 @@ class Journal:
                 deferred += 1
         if deferred and (caller := asyncio.current_task()):
             caller.uncancel()
-            caller.cancel()  # It lands at the caller's next await, after the value was handed over.
+            caller.cancel()  # This takes effect at the caller's next await, so it gets the value first.
         return work.result()
 
     async def _perform(self, step: _Step, fn: Callable[[], Any], *, mark: bool) -> BaseException | None:
@@ -313,7 +326,8 @@ class Journal:
         try:
             entry = await session.store.atomically(session.thread_id, work)
         except Exception as error:
-            # By type, because asyncio replaces a `TimeoutError` that crosses threads with a copy.
+            # The step's own error is told from the storage's by its type, and not by identity, because
+            # asyncio replaces a `TimeoutError` that crosses threads with a copy.
             if raised and type(error) is type(raised[-1]):
                 raise
             raise session.fail(error) from error

@@ -11,7 +11,7 @@ class InMemoryCheckpointer:
     """Keeps every checkpoint until `delete_thread`. It has no transaction for an atomic step to join."""
 
     def __init__(self) -> None:
-        # Text, as in a database, so that no reader can change what is stored.
+        # Checkpoints are kept as text, as in a database, so that no reader can change what is stored.
         self._checkpoints: dict[str, dict[str, str]] = {}
         self._journals: dict[str, dict[str, dict[str, str]]] = {}
 

@@ -7,5 +7,5 @@ from typing import Literal
 
 Observer = Callable[[Literal["node", "step"], str], AbstractContextManager[object]]
 
-#: It is given a node's name or a step's key, and what it returns is entered around the work.
+#: Called with a node's name or a step's key. The node or the step runs inside the context manager it returns.
 observer: ContextVar[Observer] = ContextVar("ilmek_observer", default=lambda kind, name: nullcontext())

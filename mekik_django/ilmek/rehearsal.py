@@ -26,7 +26,7 @@ class Rehearsal:
 
 
 class _DryJournal(Journal):
-    """It stops the node at any step that has no record, in the way that a pause does."""
+    """A journal that runs nothing. At a step that has no record, it stops the node as a pause would."""
 
     def __init__(self, session: Session, task_id: str, entries: dict[str, str]) -> None:
         super().__init__(session, task_id, entries)
@@ -83,7 +83,8 @@ def _judge(task: _DryTask, open_ids: Mapping[str, str], found: Rehearsal) -> Non
     new_steps = task.journal.unrecorded
     asked = {key: payload for key, payload in task.journal.questions.items() if key not in new_steps}
     found.questions |= {open_ids[key]: payload for key, payload in asked.items() if key in open_ids}
-    # A step that paused has no record yet, but what it did up to its question has.
+    # A step that paused inside has no record yet, though the steps before its question have. The rehearsal
+    # cannot enter it, so those do not count as missed.
     inside_new = tuple(f"{key}/" for key in new_steps)
     missed = [key for key in task.journal.not_asked() if not key.startswith(inside_new)]
     if missed and new_steps:
