@@ -1,14 +1,19 @@
 """What a release has offered stays. Add to these lists deliberately, and never take from them."""
 
+import ast
 import inspect
+import re
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 from django.core.management import get_commands
 
 from mekik_django import MekikApp
 from mekik_django.conf import KEYS
+from mekik_django.templatetags.mekik import register
 
+ROOT = Path(__file__).parent.parent
 NAMES = {
     "mekik_django": """
         MekikApp mekik
@@ -115,6 +120,10 @@ NAMES = {
         AsyncChat Chat Pending ScriptedChatModel Turn
     """,
 }
+#: Of these modules' `__all__`, only the names here are public.
+PARTLY_PUBLIC = {"mekik_django.ilmek.codec": "simplify"}
+#: These are read and not imported, because their extra cannot be installed beside the others.
+NOT_INSTALLED = {"mekik_django.semantic_kernel": "add_filter"}
 APP_OPTIONS = """
     graph name input reply context accept_client_meta greeting authenticator components on_genui_event
     client_tools skills client_skills recursion_limit storage backplane when_busy budget uploads
@@ -131,6 +140,7 @@ SETTINGS = """
     TURNS_PER_CALLER TURNS_PER_PROCESS UPLOADS_PER_MINUTE
 """
 COMMANDS = "mekik_check_paused mekik_export mekik_prune mekik_replay_fixtures mekik_worker"
+TEMPLATE_TAGS = "mekik_chat"
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -138,6 +148,21 @@ def test_a_public_modules_names(name):
     module = import_module(name)
     assert sorted(module.__all__) == NAMES[name].split()
     assert [each for each in module.__all__ if not hasattr(module, each)] == []
+
+
+@pytest.mark.parametrize("name", PARTLY_PUBLIC)
+def test_a_partly_public_modules_names(name):
+    module = import_module(name)
+    assert [each for each in PARTLY_PUBLIC[name].split() if not hasattr(module, each)] == []
+
+
+@pytest.mark.parametrize("name", NOT_INSTALLED)
+def test_the_names_of_a_module_whose_extra_is_not_installed(name):
+    body = ast.parse(ROOT.joinpath(*name.split(".")).with_suffix(".py").read_text(encoding="utf-8")).body
+    assigned = {ast.unparse(node.targets[0]): node.value for node in body if isinstance(node, ast.Assign)}
+    names = NOT_INSTALLED[name].split()
+    assert sorted(ast.literal_eval(assigned["__all__"])) == names
+    assert set(names) <= {getattr(node, "name", None) for node in body}
 
 
 def test_the_apps_options_and_methods():
@@ -148,3 +173,45 @@ def test_the_apps_options_and_methods():
 def test_the_settings_and_commands():
     assert set(KEYS) == set(SETTINGS.split())
     assert sorted(name for name, app in get_commands().items() if app == "mekik_django") == COMMANDS.split()
+
+
+def test_the_template_tags():
+    assert sorted(register.tags) == TEMPLATE_TAGS.split()
+
+
+def names_in(text):
+    """The dotted path of each of our names that a page imports or mentions."""
+    for module, names in re.findall(r"from (mekik_django[\w.]*) import (\([^)]*\)|[\w, ]+)", text):
+        yield from (f"{module}.{name}" for name in re.findall(r"\w+", re.sub(r" as \w+|#.*", "", names)))
+    for path in re.findall(r"\bmekik_django(?:\.\w+)+", text):
+        if not re.fullmatch(r"mekik_django\.(add|change|delete|view)_\w+", path):  # A model's permission.
+            yield path
+    for name in re.findall(r"(?<![\w./-])mekik((?:\.\w+)+)\(", text):
+        yield f"mekik_django.mekik{name}"
+
+
+def is_pinned(path):
+    """Whether it is a public module, or begins with a public name of one."""
+    pinned = NAMES | PARTLY_PUBLIC | NOT_INSTALLED
+    module = max((module for module in pinned if f"{path}.".startswith(f"{module}.")), key=len)
+    return path == module or path.removeprefix(f"{module}.").partition(".")[0] in pinned[module].split()
+
+
+def test_the_manual_offers_only_names_that_are_pinned_here():
+    pages = [ROOT / "README.md", ROOT / "PROTOCOL.md", *(ROOT / "docs").rglob("*.md")]
+    offered = {(page.name, path) for page in pages for path in names_in(page.read_text(encoding="utf-8"))}
+    assert "mekik_django.mekik.decide" in {path for _, path in offered}
+    assert sorted((page, path) for page, path in offered if not is_pinned(path)) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from mekik_django.engine.service import Service",
+        "from mekik_django.agents import (\n    Tool,\n    loop,\n)",
+        "`mekik_django.ilmek.codec.dumps`",
+        "await mekik.genui.spinner(ctx)",
+    ],
+)
+def test_a_private_name_in_the_manual_would_be_found(text):
+    assert not all(map(is_pinned, names_in(text)))
