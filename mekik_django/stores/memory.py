@@ -168,7 +168,8 @@ class InMemoryConversationStore:
         return next((pause for pause in reversed(pauses) if pause.source_id == source_id), None)
 
     def occurrences(self, conversation_id: str, source_id: str) -> int:
-        return sum(pause.source_id == source_id for pause in self._pauses[conversation_id].values())
+        latest = self.last_pause(conversation_id, source_id)
+        return latest.occurrence if latest else 0
 
     def save(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:

@@ -5,6 +5,7 @@ import pytest
 
 from mekik_django import mekik
 from mekik_django.app import service_of
+from mekik_django.engine.rules.records import NAMED_PREFIX, Owner
 from mekik_django.exceptions import NotInterrupted
 from mekik_django.testing import AsyncChat
 from tests.engine.test_turns import again, until
@@ -67,6 +68,18 @@ async def test_ids_never_repeat_across_turns(make_app):
     assert first.pending[0].id != second.pending[0].id
     assert first.tool_calls[0]["id"] != second.tool_calls[0]["id"]
     assert calls == ["look_up", "look_up"]
+
+
+@pytest.mark.parametrize("runtime", ["ilmek"], indirect=True)  # In LangGraph, no two turns share an id.
+async def test_a_named_conversation_counts_on_from_its_first_pauses_random_number(make_app, monkeypatch):
+    monkeypatch.setattr("secrets.randbelow", lambda limit: 500)
+    app, ids = make_app(desk([])), []
+    named = (await service_of(app).create(Owner("asserted", "ada"), f"{NAMED_PREFIX}chat")).conversation
+    async with AsyncChat(app, hello={"userId": "ada", "conversationId": named.id}) as chat:
+        for text in "one", "two", "three":
+            ids += [pending.id for pending in (await chat.say(text)).pending]
+            await chat.answer(False)
+    assert [id.rpartition("~")[2] for id in ids] == ["501", "502", "503"]
 
 
 async def test_partial_answers_are_kept_until_all_are_in(make_app):
