@@ -29,6 +29,6 @@ def misfit(shape: Shape, checkpoint: Checkpoint) -> str:
 
 
 def about_lost_nodes(lost: Collection[str]) -> str:
-    """The sentence that names them. It is empty if there are none."""
+    """The sentence that says which nodes a stored run needs and the graph lacks, or "" if there are none."""
     names = " and ".join(f"the node {name!r}" for name in sorted(lost))
     return names and f"the stored run needs {names}, which the graph no longer has"

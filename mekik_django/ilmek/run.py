@@ -22,7 +22,8 @@ from .plan import Blamed
 from .session import Session, new_id
 from .task import TaskRun, as_error
 
-#: The plan of an input checkpoint whose entry guards and routers have yet to choose.
+#: The `next` of a checkpoint for new input, until the guards and routers of START have chosen the first
+#: nodes.
 _UNROUTED = (Task(START, START),)
 
 
@@ -84,7 +85,7 @@ class Run:
 
     async def _start(self, last: Checkpoint | None, given: Mapping[str, Any] | None) -> Checkpoint:
         shape = self._shape
-        # A pause in a node that is gone can never be resumed, so it holds nothing up.
+        # A pause in a node that is gone can never be resumed, so it must not block new input.
         if last is not None and last.pending and not fit.misfit(shape, last):
             raise OrderRefused(f"the thread is paused: answer {_ids(last)} before giving it new input")
         try:
@@ -146,7 +147,8 @@ class Run:
 
         state = plan.reduce(self._shape, checkpoint.channels, [(task.node, task.update) for task in tasks])
         targets = [(task.node, target) for task in tasks for target in task.goto or ()]
-        # Once for each node, since all its tasks would see the same state and repeat the same sends.
+        # A node is routed once, however many tasks it had. Each would see the same state, and repeat the
+        # sends.
         for node in dict.fromkeys(task.node for task in tasks if task.goto is None):
             targets += [(node, target) for target in await self._route(node, checkpoint, state)]
         targets.sort(key=lambda pair: self._shape.rank[pair[0]])
@@ -229,6 +231,7 @@ class Run:
         self._session.send("checkpoint", id=checkpoint.id)
 
     def _whole(self, checkpoint: Checkpoint) -> Checkpoint:
+        """The checkpoint as it is stored: with the channels that this graph lacks put back."""
         if not self._unknown_channels:
             return checkpoint
         return replace(checkpoint, state=codec.dumps(checkpoint.channels | self._unknown_channels))
@@ -243,7 +246,10 @@ def _child(parent: Checkpoint, **changes: Any) -> Checkpoint:
 
 
 def _fork(old: Checkpoint) -> Checkpoint:
-    """Plan an old checkpoint's tasks anew: their journals are gone, and their idempotency keys are spent."""
+    """Plan an old checkpoint's tasks again, under new task ids.
+
+    The journals of the old ids are gone, and their idempotency keys have been used.
+    """
     fork = _child(old, next=old.next)
     task_ids = {old.task_id(task.key): fork.task_id(task.key) for task in old.next}
     return replace(fork, pending=tuple({**each, "taskId": task_ids[each["taskId"]]} for each in old.pending))

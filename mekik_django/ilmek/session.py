@@ -70,7 +70,7 @@ class Session:
         self.ended = False
         #: What an abort cancels: nodes and cancellable steps.
         self.cancellable: set[asyncio.Task[Any]] = set()
-        #: What it lets finish.
+        #: What an abort lets finish: all other steps.
         self.protected: set[asyncio.Task[Any]] = set()
         self._run_sync: RunSync = run_sync or asyncio.to_thread
         self._on_event = on_event
@@ -127,7 +127,8 @@ class Session:
         try:
             return asyncio.run_coroutine_threadsafe(awaited(), self.loop).result()
         except concurrent.futures.CancelledError:
-            # That one is an `Exception`, which the node might catch, and go on after an abort.
+            # The `CancelledError` of `concurrent.futures` is an `Exception`. A node might catch it, and go on
+            # after an abort.
             raise asyncio.CancelledError from None
 
     async def stored(self, operation: Awaitable[T]) -> T:

@@ -18,7 +18,10 @@ from .session import Session, Unwind
 
 
 class TaskRun:
-    """After `run` it has an `error`, is `pending` or has an `update`, unless the run is stopping."""
+    """One task. After `run`, one of `error`, `pending` and `update` says how it ended.
+
+    None of them is set if the run is stopping.
+    """
 
     def __init__(self, session: Session, checkpoint: Checkpoint, task: Task) -> None:
         self.node = task.node
@@ -79,7 +82,8 @@ class TaskRun:
             state=state,
             journal=journal,
         )
-        # Weakly: a cancelled timer keeps these variables until it is due, and `ctx` holds the state.
+        # The reference is weak because a cancelled asyncio timer keeps its context variables until it is due,
+        # and would keep `ctx` and the whole state alive with them.
         find_context.set(weakref.ref(ctx))
         result = None
         try:
