@@ -73,7 +73,7 @@ class Call:
         self.name = request.name
         self.key = key
         self.policy = policy
-        #: As the model wrote them, or as an approver edited them.
+        #: The arguments as the model wrote them, or as an approver edited them.
         self.given = request.given
         #: Set by `check`: the arguments as the tool gets them, the same as JSON data, and that data redacted.
         self.arguments: dict[str, Any] = {}

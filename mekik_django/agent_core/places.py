@@ -79,8 +79,8 @@ class Places:
     def _other_place(self, fingerprint: str, shown: Any) -> int:
         free = self._free()
         if forgotten := [each for each in free if each["has_begun"] and each["place"] not in self._told]:
-            # They count as told only on the loop's next round. The model made this call's parallel calls
-            # before it could read the warning, so those must be refused too.
+            # These places count as told only on the event loop's next round. The model made this call's
+            # parallel calls before it could read the warning, so those must be refused too.
             asyncio.get_running_loop().call_soon(self._told.update, [each["place"] for each in forgotten])
             raise CallFailed(ALREADY_MADE.format(" and with ".join(as_text(e["shown"]) for e in forgotten)))
         # A place can be used again for other arguments, because the changed question voids its earlier

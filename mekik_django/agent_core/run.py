@@ -226,7 +226,7 @@ class FrameworkCall(Call):
             )
 
     async def hold_as_marked(self) -> None:
-        """For a tool that finds out as it runs that it needs approval."""
+        """Ask for approval now, for a tool that finds out as it runs that it needs one."""
         self._marker = True
         if not self.is_approved:
             await self._hold()

@@ -16,7 +16,7 @@ class Attachment:
     """A file's description, without its bytes. In a graph's state it becomes a dict of its four fields."""
 
     id: str
-    #: As the customer named it.
+    #: The name that the customer gave it.
     name: str
     content_type: str
     #: In bytes.

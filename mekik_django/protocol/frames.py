@@ -33,7 +33,7 @@ _PAUSE_HINTS = ("ui", "actions", "event", "tool")
 
 
 def is_persistent(frame: Mapping[str, Any]) -> bool:
-    """Whether the frame takes a `seq` and is replayed. A message of a type of the app's own always does."""
+    """Whether the frame takes a `seq` and is replayed. Messages of every type, such as cards, do."""
     kind = frame["type"]
     return kind in _PERSISTENT_TYPES or kind not in RESERVED_TYPES
 

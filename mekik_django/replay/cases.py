@@ -36,7 +36,7 @@ class Case:
 
     @property
     def passed(self) -> bool:
-        # They are compared as JSON, because `==` takes True for 1.
+        # The values are compared as JSON, because `==` takes True for 1.
         return canonical_json(self.expected) == canonical_json(self.actual)
 
     def diff(self) -> list[str]:

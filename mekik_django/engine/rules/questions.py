@@ -128,9 +128,9 @@ def unbind(answer: Any) -> tuple[bytes | None, Any]:
 class Vote:
     """One answer to a pause. Unless the pause needs a quorum, the first one decides it."""
 
-    #: As it was given.
+    #: The answer as it was given.
     answer: Any
-    #: As the node gets it, after the pause's form or check.
+    #: The answer as the node gets it, after the pause's form or check.
     value: Any
     door: str = ""
     user_pk: str | None = None
@@ -145,7 +145,7 @@ class Vote:
     labels: Sequence[Sequence[str]] = ()
     #: Someone approved other data afterwards, so it no longer counts.
     void: bool = False
-    #: It was read from the storage, so saving its pause does not write it again.
+    #: The vote was read from the storage, so saving its pause does not write it again.
     stored: bool = field(default=False, compare=False)
 
 

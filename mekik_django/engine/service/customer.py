@@ -250,7 +250,7 @@ class CustomerCommands(Commands):
             return None
         found = await self.app.storage.read(partial(self._get, conversation_id))
         # If the app's budget function raises, the message is let through, since it may be an answer that
-        # needs no model. A turn calls the function again before it asks a model, and reports the error then.
+        # needs no model. A new turn calls the function again as it begins, and reports the error then.
         with suppress(Exception):
             return await self.app.over_budget(found) if found else None
         return None
