@@ -277,6 +277,9 @@ def test_the_manuals_first_example_pays_what_two_managers_agree_on(manager, depu
     exec(code, vars(manual))
     with Chat(manual.credit) as chat:
         chat.say("INV-1")
+        assert "You can only lower the amount." in words(
+            answer(manager.browser, _button=APPROVE, amount=2001)
+        )
         for user in manager, deputy:
             answer(user.browser, _button=APPROVE, amount="1800.50")
         assert chat.wait().reply == "Credited 1800.50 EUR."
