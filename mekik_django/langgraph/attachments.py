@@ -18,6 +18,9 @@ from mekik_django.agent_core.attachments import Attached, labelled
 from mekik_django.ilmek.codec import simplify
 from mekik_django.protocol.attachments import Attachment
 
+#: Most of a checkpoint is of these types, and one look-up is far quicker than the tests for the others.
+_PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+
 
 def with_labels(input: Any, files: Sequence[Mapping[str, Any]]) -> Any:
     """A turn's input, whose last message names these files. An input without messages stays as it is."""
@@ -66,6 +69,8 @@ def _with(message: BaseMessage, content: Any) -> BaseMessage:
 
 def _changed(value: Any, change: Callable[[BaseMessage], BaseMessage], dropped: Sequence[Any] = ()) -> Any:
     """`value` with each message changed, and `dropped` taken out of lists. It copies only what differs."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, BaseMessage):
         return change(value)
     if isinstance(value, Attachment):

@@ -14,15 +14,14 @@ from mekik_django.ilmek.fit import about_lost_nodes
 from mekik_django.ilmek.rehearsal import Rehearsal
 from mekik_django.ilmek.session import Session
 from mekik_django.langgraph.context import task_of
+from mekik_django.langgraph.outline import SENDS
 
 Load = Callable[[RunnableConfig], Awaitable[CheckpointTuple | None]]
 
-#: The channels under which LangGraph stores a task's open question and its answers so far.
-INTERRUPT, RESUME = "__interrupt__", "__resume__"
+#: The channels under which LangGraph stores a task's open question, its answers so far and its error.
+INTERRUPT, RESUME, ERROR = "__interrupt__", "__resume__", "__error__"
 #: A channel whose name begins so, and ends with a node's, holds a value while that node is due to run.
 _TRIGGER, _JOIN = "branch:to:", "join:"
-#: The channel of the `Send`s that are due.
-_SENDS = "__pregel_tasks"
 #: These steer a run, and are no part of its state.
 _CONTROL = ("__", "branch:", _JOIN)
 
@@ -72,7 +71,7 @@ def _due(checkpoint: Checkpoint) -> set[str]:
     triggered = (
         name for name in values if name.startswith(_TRIGGER) or (name.startswith(_JOIN) and values[name])
     )
-    return {name.rpartition(":")[2] for name in triggered} | {send.node for send in values.get(_SENDS, ())}
+    return {name.rpartition(":")[2] for name in triggered} | {send.node for send in values.get(SENDS, ())}
 
 
 class PassedOver(BaseCallbackHandler):

@@ -1,8 +1,8 @@
 """What a turn must remember beside LangGraph's checkpoints, kept in the turn's journal.
 
 An order (the input, or the answers to pauses) is stored here in the commit that marks the turn as begun,
-before LangGraph sees it. Whoever continues the turn then asks the checkpoints whether it arrived. So the
-checkpointer need not share a transaction with the engine.
+and no checkpoint that follows from it is stored earlier. Whoever continues the turn then asks the checkpoints
+whether it arrived. So the checkpointer need not share a transaction with the engine.
 """
 
 import asyncio
@@ -42,9 +42,9 @@ class Ledger:
             {key: codec.loads(text) for key, text in notes.items()},
         )
 
-    async def add(self, order: dict[str, Any]) -> None:
+    def add(self, order: dict[str, Any]) -> None:
         entry = Entry(_ORDERS, str(len(self.orders)), codec.dumps(order))
-        await self._run.checkpointer.begin_with(entry)
+        self._run.checkpointer.begin_with(entry)
         self.orders.append(order)
 
     def note(self, key: str, value: Any = True) -> None:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, get_origin
 
 from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.base import Checkpoint
 from langgraph.constants import END, START, TAG_NOSTREAM
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, ValidationError
@@ -13,6 +14,8 @@ from mekik_django.langgraph.history import messages_in
 
 Graph = Pregel[Any, Any, Any, Any]
 
+#: The channel of the `Send`s that are due.
+SENDS = "__pregel_tasks"
 #: The channels that LangChain and its examples put an answer in.
 _ANSWERS = ("structured_response", "answer", "output", "response")
 
@@ -60,6 +63,13 @@ class Outline:
         if named := [values[name] for name in _ANSWERS if values.get(name) is not None]:
             return named[0]
         return next(iter(values.values())) if len(values) == 1 else values or None
+
+    def may_start_a_node(self, checkpoint: Checkpoint) -> bool:
+        """Whether a node other than `START` may run from this checkpoint of the graph."""
+        updated = checkpoint.get("updated_channels")
+        if not updated or SENDS in updated:
+            return True
+        return any(node != START for name in updated for node in self._graph.trigger_to_nodes.get(name, ()))
 
     def nested_subgraphs(self, path: Sequence[str]) -> int:
         """How many nodes from the start of this path are subgraphs that share their parent's `messages`."""

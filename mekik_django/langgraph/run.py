@@ -74,7 +74,7 @@ class GraphRun:
         self._takes_input = False
         saver = saver_for(graph.checkpointer, run.checkpointer.storage)
         self._prunes = saver is not graph.checkpointer and isinstance(saver, DjangoSaver)
-        self._saver = TurnSaver(saver, run, self)
+        self._saver = TurnSaver(saver, run, outline, self)
         store = store_for(run) if graph.store is None else graph.store
         self._graph = graph.copy({"checkpointer": self._saver, "store": store})
         self._thread: RunnableConfig = {"configurable": {"thread_id": run.thread_id}}

@@ -55,13 +55,13 @@ class LangGraphRuntime:
         input = _with_missed(input, run.turn.request.missed or (), is_first=run.turn.number == 1)
         stored = saver_for(self._graph.checkpointer, run.checkpointer.storage).serde.dumps_typed(input)
         ledger = Ledger(run, [], {})
-        await ledger.add({"id": new_id(), "input": stored})
+        ledger.add({"id": new_id(), "input": stored})
         return await self._drive(run, ledger)
 
     async def resume(self, answers: Mapping[str, Any], run: Run) -> Outcome:
         ledger = await Ledger.load(run)
         vetted = {id: await vet_edit(self._graph, answer) for id, answer in answers.items()}
-        await ledger.add({"answers": resume_values(vetted)})
+        ledger.add({"answers": resume_values(vetted)})
         return await self._drive(run, ledger)
 
     async def proceed(self, run: Run) -> Outcome:

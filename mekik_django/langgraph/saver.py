@@ -2,14 +2,12 @@
 
 import builtins
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, Final
 
 from django.apps import apps
-from django.db import transaction
-from django.db.models import Max, QuerySet
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
@@ -26,7 +24,8 @@ from mekik_django.conf import mekik_settings
 from mekik_django.engine.rules.records import digest
 from mekik_django.integration.threads import run_sync
 from mekik_django.langgraph.threads import tidy
-from mekik_django.protocol.wire import clean_id
+from mekik_django.stores.langgraph import CheckpointRow, OrmLangGraphStore, Prune, Row, Summary, WriteRow
+from mekik_django.stores.transactions import writing
 
 Writes = Sequence[tuple[str, Any]]
 
@@ -53,12 +52,9 @@ class DjangoSaver(BaseCheckpointSaver[int]):
     @tidy
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, namespace, checkpoint_id = _address(config)
-        rows = self._rows("LangGraphCheckpoint")
         if checkpoint_id:
-            row = rows.filter(digest=digest(thread_id, namespace, checkpoint_id)).first()
-        else:
-            row = rows.filter(namespace=digest(thread_id, namespace)).order_by("id").last()
-        return None if row is None else self._tuple(row)
+            return self._tuple("digest", digest(thread_id, namespace, checkpoint_id))
+        return self._tuple("namespace", digest(thread_id, namespace))
 
     def list(
         self,
@@ -68,7 +64,9 @@ class DjangoSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        rows = self._rows("LangGraphCheckpoint").defer("document").order_by("-id")
+        # Looked up late, because graphs are often compiled before Django is set up.
+        model = apps.get_model("mekik_django", "LangGraphCheckpoint")
+        rows = model.objects.using(self.using).defer("document").order_by("-id")
         only = None
         if config:
             thread_id, namespace, only = _address(config)
@@ -84,9 +82,10 @@ class DjangoSaver(BaseCheckpointSaver[int]):
             metadata = self._load(row.metadata_encoding, row.metadata) if filter else {}
             return all(metadata.get(key) == value for key, value in (filter or {}).items())
 
-        return map(self._tuple, islice(builtins.filter(wanted, rows), limit))
+        chosen = islice(builtins.filter(wanted, rows), limit)
+        # A checkpoint may be deleted while the caller iterates.
+        return (found for row in chosen if (found := self._tuple("digest", row.digest)))
 
-    @tidy
     def put(
         self,
         config: RunnableConfig,
@@ -94,54 +93,24 @@ class DjangoSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        thread_id, namespace, parent_id = _address(config)
-        fields: dict[str, Any] = {"address": json.dumps([thread_id, namespace, checkpoint["id"], parent_id])}
-        fields["encoding"], fields["document"] = self._dump(checkpoint)
-        fields["metadata_encoding"], fields["metadata"] = self._dump(
-            get_checkpoint_metadata(config, metadata)
-        )
-        key = digest(thread_id, namespace, checkpoint["id"])
-        rows = self._rows("LangGraphCheckpoint")
-        if rows.filter(digest=key).exists():
-            rows.filter(digest=key).update(**fields)
-        else:
-            rows.create(
-                digest=key, namespace=digest(thread_id, namespace), **self._owner(thread_id), **fields
-            )
-        return _config(thread_id, namespace, checkpoint["id"])
+        self._write([self._checkpoint_row(config, checkpoint, metadata)])
+        return config_after(config, checkpoint)
 
-    @tidy
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        thread_id, namespace, checkpoint_id = _address(config)
-        key = digest(thread_id, namespace, checkpoint_id or "")
-        rows, owner = self._rows("LangGraphWrite"), self._owner(thread_id)
-        new = {}
-        for position, (channel, value) in enumerate(writes):
-            index = WRITES_IDX_MAP.get(channel, position)
-            encoding, data = self._dump(value)
-            new[index] = rows.model(
-                checkpoint=key,
-                digest=digest(task_id, str(index)),
-                address=json.dumps([task_path, task_id, index, channel]),
-                encoding=encoding,
-                value=data,
-                **owner,
-            )
-        with transaction.atomic(self.using):
-            # A task's first output stands. Its error, interrupt and answers are replaced.
-            if replaced := [row.digest for index, row in new.items() if index < 0]:
-                rows.filter(checkpoint=key, digest__in=replaced).delete()
-            rows.bulk_create(new.values(), ignore_conflicts=True)
+        self._write(self._write_rows(config, writes, task_id, task_path))
 
     def delete_thread(self, thread_id: str) -> None:
-        self._delete(str(thread_id), keep=[])
+        self._write([Prune(str(thread_id), lambda checkpoints: ())])
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """`keep_latest` also keeps the ancestors that a `DeltaChannel` is rebuilt from."""
         if strategy not in ("keep_latest", "delete"):
             raise ValueError(f"strategy is 'keep_latest' or 'delete', not {strategy!r}")
         for thread_id in map(str, thread_ids):
-            self._delete(thread_id, self._needed(thread_id, tasks=True) if strategy == "keep_latest" else [])
+            if strategy == "delete":
+                self.delete_thread(thread_id)
+            else:
+                self._write([Prune(thread_id, partial(self._needed, tasks=True))])
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await _on_a_thread(partial(self.get_tuple, config))
@@ -178,65 +147,69 @@ class DjangoSaver(BaseCheckpointSaver[int]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await _on_a_thread(partial(self.prune, thread_ids, strategy=strategy))
 
-    def _prune_finished(self, thread_id: str, states: Mapping[str, Mapping[str, Any]]) -> None:
-        """Once a run has finished, the subgraphs that lived for one task are of no use either.
+    # A turn stores through its own queue, so it only has the rows made. These three touch no database.
 
-        `states` has, by namespace, the values of each graph with a `DeltaChannel`.
-        """
-        for namespace, values in states.items():
-            self._make_whole(_config(thread_id, namespace, None), values)
-        self._delete(thread_id, self._needed(thread_id, tasks=False))
+    def _checkpoint_row(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
+    ) -> CheckpointRow:
+        thread_id, namespace, parent_id = _address(config)
+        return CheckpointRow(
+            thread_id,
+            digest(thread_id, namespace),
+            digest(thread_id, namespace, checkpoint["id"]),
+            json.dumps([thread_id, namespace, checkpoint["id"], parent_id]),
+            *self._dump(get_checkpoint_metadata(config, metadata)),
+            *self._dump(checkpoint),
+        )
 
-    def _make_whole(self, config: RunnableConfig, values: Mapping[str, Any]) -> None:
-        """Put the values of its `DeltaChannel`s into the latest checkpoint, which then needs no ancestor."""
-        if (saved := self.get_tuple(config)) is None:
-            return
-        checkpoint, metadata = saved.checkpoint, saved.metadata
-        names = metadata.pop(DELTA_COUNTERS, {}).keys() & checkpoint["channel_versions"].keys()
-        if names <= values.keys():
-            checkpoint["channel_values"] |= {name: values[name] for name in names}
-            self.put(saved.parent_config or config, checkpoint, metadata, {})
-
-    def _needed(self, thread_id: str, *, tasks: bool) -> builtins.list[str]:
-        rows = self._rows("LangGraphCheckpoint").filter(thread=digest(thread_id)).defer("document")
-        latest = rows.values("namespace").annotate(last=Max("id")).values("last")
-        needed = []
-        for row in rows.filter(id__in=latest):
-            namespace = json.loads(row.address)[1]
-            if ":" in namespace and not tasks:
-                continue
-            while row is not None:
-                needed.append(row.digest)
-                if not self._load(row.metadata_encoding, row.metadata).get(DELTA_COUNTERS):
-                    break
-                row = rows.filter(digest=digest(thread_id, namespace, json.loads(row.address)[3])).first()
-        return needed
-
-    def _delete(self, thread_id: str, keep: Sequence[str]) -> None:
-        thread = digest(thread_id)
-        with transaction.atomic(self.using):
-            self._rows("LangGraphWrite").filter(thread=thread).exclude(checkpoint__in=keep).delete()
-            self._rows("LangGraphCheckpoint").filter(thread=thread).exclude(digest__in=keep).delete()
-
-    def _rows(self, model: str) -> "QuerySet[Any]":
-        # Looked up late, because graphs are often compiled before Django is set up.
-        rows: QuerySet[Any] = apps.get_model("mekik_django", model).objects.using(self.using)
+    def _write_rows(
+        self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str
+    ) -> builtins.list[WriteRow]:
+        thread_id, namespace, checkpoint_id = _address(config)
+        checkpoint, rows = digest(thread_id, namespace, checkpoint_id or ""), []
+        for position, (channel, value) in enumerate(writes):
+            index = WRITES_IDX_MAP.get(channel, position)
+            key, address = digest(task_id, str(index)), json.dumps([task_path, task_id, index, channel])
+            # A task's first output stands. Its error, interrupt and answers (index < 0) are replaced.
+            rows.append(WriteRow(thread_id, index < 0, checkpoint, key, address, *self._dump(value)))
         return rows
 
-    def _owner(self, thread_id: str) -> dict[str, Any]:
-        known = clean_id(thread_id) and self._rows("Conversation").filter(id=thread_id).exists()
-        return {"thread": digest(thread_id), "conversation_id": thread_id if known else None}
+    def _needed(self, checkpoints: Sequence[Summary], *, tasks: bool) -> set[str]:
+        """The latest of each namespace, with the ancestors that its `DeltaChannel`s are rebuilt from.
 
-    def _tuple(self, row: Any) -> CheckpointTuple:
-        thread_id, namespace, checkpoint_id, parent_id = json.loads(row.address)
-        stored = self._rows("LangGraphWrite").filter(checkpoint=row.digest)
-        writes = sorted((*json.loads(w.address), w.encoding, w.value) for w in stored)
+        Without `tasks`, it leaves out the subgraphs that lived for one task.
+        """
+        by_place: dict[tuple[str, str], tuple[Summary, str]] = {}
+        latest, needed = {}, set()
+        for each in checkpoints:
+            _, namespace, checkpoint_id, parent_id = json.loads(each.address)
+            by_place[namespace, checkpoint_id] = each, parent_id
+            if tasks or not is_of_one_task(namespace):
+                latest[namespace] = checkpoint_id
+        for namespace, checkpoint_id in latest.items():
+            while found := by_place.pop((namespace, checkpoint_id), None):
+                each, checkpoint_id = found
+                needed.add(each.digest)
+                if not self._load(each.metadata_encoding, each.metadata).get(DELTA_COUNTERS):
+                    break
+        return needed
+
+    @tidy
+    def _write(self, rows: Sequence[Row]) -> None:
+        with writing(self.using):
+            OrmLangGraphStore(self.using).write(rows)
+
+    def _tuple(self, column: str, key: str) -> CheckpointTuple | None:
+        if (loaded := OrmLangGraphStore(self.using).load(column, key)) is None:
+            return None
+        thread_id, namespace, checkpoint_id, parent_id = json.loads(loaded.checkpoint.address)
+        writes = sorted((json.loads(each.address), each) for each in loaded.writes)
         return CheckpointTuple(
             _config(thread_id, namespace, checkpoint_id),
-            self._load(row.encoding, row.document),
-            self._load(row.metadata_encoding, row.metadata),
+            self._load(loaded.checkpoint.encoding, loaded.checkpoint.data),
+            self._load(loaded.metadata.encoding, loaded.metadata.data),
             _config(thread_id, namespace, parent_id) if parent_id else None,
-            [(task, channel, self._load(encoding, data)) for _, task, _, channel, encoding, data in writes],
+            [(task, channel, self._load(w.encoding, w.data)) for (_, task, _, channel), w in writes],
         )
 
     def _dump(self, value: Any) -> tuple[str, bytes]:
@@ -245,6 +218,17 @@ class DjangoSaver(BaseCheckpointSaver[int]):
 
     def _load(self, encoding: str, data: bytes | memoryview) -> Any:
         return self.serde.loads_typed((_no_pickle(encoding), bytes(data)))
+
+
+def config_after(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
+    """The config that names a checkpoint which is put with this one."""
+    thread_id, namespace, _ = _address(config)
+    return _config(thread_id, namespace, checkpoint["id"])
+
+
+def is_of_one_task(namespace: str) -> bool:
+    """Whether it has a task's id in it. A subgraph with `checkpointer=True` has none, and so lasts."""
+    return ":" in namespace
 
 
 def _no_pickle(encoding: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from django.db import connections, models
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models.constants import OnConflict
 from django.utils import timezone
 
 #: The database's clock, in milliseconds since the epoch.
@@ -42,16 +43,37 @@ class Table:
             cursor.execute(sql, params)
             return list(cursor.fetchall())
 
-    def insert(self, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        """Put the column that may be large last: only its size counts towards a statement's limit."""
+    def insert(
+        self,
+        columns: Sequence[str],
+        rows: Sequence[Sequence[Any]],
+        *,
+        unique: Sequence[str] = (),
+        replacing: Sequence[str] = (),
+    ) -> None:
+        """Put the column that may be large last: only its size counts towards a statement's limit.
+
+        A row that is like a stored one in the columns `unique` only sets that one's columns `replacing`.
+        """
         first = size = 0
         for index, row in enumerate(rows, 1):
-            size += len(str(row[-1]))
+            size += len(row[-1] if isinstance(row[-1], bytes) else str(row[-1]))
             if index == len(rows) or index - first == ROWS_PER_INSERT or size > CHARACTERS_PER_INSERT:
-                self._insert(columns, rows[first:index], size)
+                self._insert(columns, rows[first:index], size, self._on_conflict(unique, replacing))
                 first, size = index, 0
 
-    def _insert(self, columns: Sequence[str], rows: Sequence[Sequence[Any]], size: int) -> None:
+    def _on_conflict(self, unique: Sequence[str], replacing: Sequence[str]) -> str:
+        if not unique:
+            return ""
+        if not replacing and self.connection.vendor != "mysql":
+            return "ON CONFLICT DO NOTHING"
+        # For MySQL, setting a column to the value that it has is the way to do nothing.
+        ops: Any = self.connection.ops
+        return str(ops.on_conflict_suffix_sql([], OnConflict.UPDATE, replacing or unique[:1], unique))
+
+    def _insert(
+        self, columns: Sequence[str], rows: Sequence[Sequence[Any]], size: int, on_conflict: str
+    ) -> None:
         connection = self.connection
         names = ", ".join(map(connection.ops.quote_name, columns))
         if len(rows) > 1 and size < len(rows) * SMALL_ROW and connection.vendor == "postgresql":
@@ -61,7 +83,7 @@ class Table:
             values = "VALUES " + ", ".join([f"({', '.join(['%s'] * len(columns))})"] * len(rows))
             params = list(chain(*rows))
         with connection.cursor() as cursor:
-            cursor.execute(f"INSERT INTO {self.name} ({names}) {values}", params)
+            cursor.execute(f"INSERT INTO {self.name} ({names}) {values} {on_conflict}", params)
 
     def update(self, columns: Sequence[str], keys: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         """Each row holds the new values of `columns`, then the values of `keys`."""
@@ -98,7 +120,7 @@ class Table:
     def _as_json(self, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> tuple[str, list[str]]:
         """Rows for PostgreSQL as one parameter. psycopg spends more on each parameter than JSON on a row."""
         records = [dict(zip(columns, row, strict=True)) for row in rows]
-        document = json.dumps(records, default=str, ensure_ascii=False, separators=(",", ":"))
+        document = json.dumps(records, default=_as_text, ensure_ascii=False, separators=(",", ":"))
         return f"json_populate_recordset(NULL::{self.name}, %s)", [document]
 
     def delete(self, column: str, values: Collection[str]) -> None:
@@ -130,3 +152,8 @@ class Table:
     def timestamp(self) -> Any:
         """The present, as a parameter for a `DateTimeField`."""
         return self.connection.ops.adapt_datetimefield_value(timezone.now())
+
+
+def _as_text(value: Any) -> str:
+    """As PostgreSQL reads a value that JSON has no type for."""
+    return rf"\x{value.hex()}" if isinstance(value, bytes) else str(value)

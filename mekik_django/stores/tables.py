@@ -7,6 +7,7 @@ from mekik_django.stores.attachments import OrmAttachmentStore
 from mekik_django.stores.boxes import OrmMailboxStore, OrmOutboxStore
 from mekik_django.stores.checkpoints import OrmCheckpointStore
 from mekik_django.stores.conversations import OrmConversationStore
+from mekik_django.stores.langgraph import OrmLangGraphStore
 from mekik_django.stores.tasks import OrmTaskStore
 from mekik_django.stores.transcript import OrmHistoryStore
 from mekik_django.stores.usage import OrmUsageStore
@@ -18,6 +19,7 @@ class Tables:
         self.history = OrmHistoryStore(alias)
         self.conversations = OrmConversationStore(alias)
         self.checkpoints = OrmCheckpointStore(alias)
+        self.langgraph = OrmLangGraphStore(alias)
         self.tasks = OrmTaskStore(alias)
         self.mailbox = OrmMailboxStore(alias)
         self.outbox = OrmOutboxStore(alias)
@@ -31,6 +33,7 @@ class Tables:
             self.conversations,
             self.history,
             self.checkpoints,
+            self.langgraph,
             self.tasks,
             self.mailbox,
             self.outbox,

@@ -65,6 +65,29 @@ def test_a_conversation_keeps_one_checkpoint_and_takes_it_along_when_deleted():
     assert (LangGraphCheckpoint.objects.count(), LangGraphWrite.objects.count()) == (0, 0)
 
 
+def test_a_subclass_that_writes_in_its_own_way_is_called():
+    class Audited(DjangoSaver):
+        def put(self, config, checkpoint, metadata, new_versions):
+            steps.append(metadata["step"])
+            return super().put(config, checkpoint, metadata, new_versions)
+
+    steps = []
+    with Chat(one_node(count, checkpointer=Audited())) as chat:
+        assert [chat.say(text).reply for text in "ab"] == ["1 a", "3 b"]
+    assert steps == [-1, 0, 1, 2, 3, 4]
+
+
+@pytest.mark.every_database
+def test_pruning_takes_the_writes_whose_checkpoint_was_never_stored():
+    with Chat(one_node(count)) as chat:
+        chat.say("one")
+        lost = {"configurable": {"thread_id": chat.conversation_id, "checkpoint_id": "lost"}}
+        DjangoSaver().put_writes(lost, [("messages", [])], "task")
+        assert LangGraphWrite.objects.get().conversation_id == chat.conversation_id
+        assert chat.say("two").reply == "3 two"
+    assert (LangGraphCheckpoint.objects.count(), LangGraphWrite.objects.count()) == (1, 0)
+
+
 def test_keep_checkpoints_keeps_the_history(settings):
     settings.MEKIK = {"KEEP_CHECKPOINTS": True}
     with Chat(one_node(count)) as chat:

@@ -85,6 +85,8 @@ class Draft:
     entries: list[Entry] = field(default_factory=list)
     #: Some entry's key is stored already. Without this, a key that is written twice breaks a constraint.
     replaces_entries: bool = False
+    #: For the tables of the LangGraph runtime, in order. Only that runtime and the ORM storage look inside.
+    langgraph_rows: list[Any] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
     #: The ids of the uploads that go with this change's message.
     sent_files: list[str] = field(default_factory=list)

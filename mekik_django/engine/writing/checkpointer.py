@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
 from mekik_django.engine.errors import LeaseLost, ReadOnly, StorageUnavailable
 from mekik_django.engine.ports import Environment, PoolName
@@ -54,18 +54,15 @@ class TurnCheckpointer(WriteQueue):
             await self.before_step(self._conversation_id)
         return result[0]
 
-    async def fenced(self, step: Callable[[], T] | None, record: Callable[[Draft, T], None]) -> T:
-        """Run a step and then `record` on a thread, in a transaction that commits only under the lease.
-
-        Without a step, `record` must be safe to commit twice.
-        """
+    async def fenced(self, step: Callable[[], T], record: Callable[[Draft, T], None]) -> T:
+        """Run a step and then `record` on a thread, in a transaction that commits only under the lease."""
         has_begun = False
 
         def transact() -> T:
             nonlocal has_begun
             with self.storage.atomic():
-                has_begun = step is not None
-                result = step() if step else cast(T, None)
+                has_begun = True
+                result = step()
 
                 def change(draft: Draft) -> None:
                     turns.fence(draft, self.holder, self._settings.lease_seconds)
@@ -80,7 +77,7 @@ class TurnCheckpointer(WriteQueue):
             await self.flush()
             try:
                 has_begun = False
-                return await self.run_sync(transact, "tools" if step else "engine")
+                return await self.run_sync(transact, "tools")
             except LeaseLost as error:
                 self.fail(error)
                 raise
@@ -104,11 +101,20 @@ class TurnCheckpointer(WriteQueue):
         if not self.failure:
             self._record([entry])
 
-    async def begin_with(self, entry: Entry) -> None:
-        """Store an entry in the commit that marks the turn as begun."""
-        if not self.failure:
-            self._progress().begins = True
-        await self.write_journal(self._conversation_id, entry)
+    def begin_with(self, entry: Entry) -> None:
+        """Store an entry with the next write, which then marks the turn as begun."""
+        if self.failure:
+            raise self.failure
+        self._progress().begins = True
+        self._record([entry])
+
+    def add_langgraph_rows(self, rows: Sequence[Any], *, soon: bool) -> None:
+        """Store them with the next write. With `soon`, that goes in the pacer's next round at the latest."""
+        if self.failure:
+            raise self.failure
+        self._progress().langgraph_rows += rows
+        if soon:
+            self._soon()
 
     # ilmek's `Checkpointer`. Its reads need no query, because the grant came with the checkpoint and journal.
 

@@ -50,6 +50,7 @@ class Progress:
     drop_journal: bool = False
     entries: list[Entry] = field(default_factory=list)
     replaces_entries: bool = False
+    langgraph_rows: list[Any] = field(default_factory=list)
     turn_changes: dict[str, Any] = field(default_factory=dict)
     used: list[Pause] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
@@ -64,6 +65,7 @@ class Progress:
             draft.keep_checkpoints, draft.replaces_pieces = keep_checkpoints, self.replaces_pieces
         draft.drop_journal = self.drop_journal
         draft.entries, draft.replaces_entries = self.entries, self.replaces_entries
+        draft.langgraph_rows = self.langgraph_rows
         draft.turn_changes.update(self.turn_changes)
         draft.amended, draft.usage = self.used, self.usage
         if self.hand_off is not None:
