@@ -24,11 +24,17 @@ class Storage(Stores, Protocol):
         """Call `fn`, which reads from the stores and may block, without blocking the event loop."""
 
     def commit(
-        self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
+        self,
+        conversation_id: str,
+        change: Change,
+        *,
+        create: ConversationRecord | None = None,
+        client_key: str | None = None,
     ) -> asyncio.Future[Draft]:
         """Apply a change, perhaps in one transaction with other conversations'.
 
-        Fails with what the change raised, with `NotFound`, or with `StorageUnavailable`.
+        Fails with what the change raised, with `NotFound`, or with `StorageUnavailable`. `client_key` is
+        one that the change will ask about, so that the storage may look it up together with others.
         """
 
     def append(self, appends: Sequence[Append]) -> asyncio.Future[Sequence[bool]]:

@@ -1,7 +1,7 @@
 """Checkpoints and the journal."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from mekik_django.engine.rules.draft import LARGE_CHECKPOINT, Draft
 from mekik_django.engine.rules.records import digest
@@ -22,15 +22,15 @@ class OrmCheckpointStore:
         self._journal = Table(JournalEntry, alias)
 
     def latest(self, conversation_id: str) -> str | None:
-        document = self._latest_document(conversation_id)
-        while document and document.startswith(IN_PIECES):
+        document = self._latest_documents([conversation_id]).get(conversation_id)
+        while document:
             try:
-                return self._pieces(conversation_id).join(document[len(IN_PIECES) :].encode()).decode()
+                return self._whole(conversation_id, document)
             except MissingPiece:
-                before, document = document, self._latest_document(conversation_id)
+                before, document = document, self._latest_documents([conversation_id]).get(conversation_id)
                 if document == before:
                     raise
-        return document
+        return None
 
     def journal(self, conversation_id: str) -> list[Entry]:
         rows = JournalEntry.objects.using(self._alias).filter(conversation_id=conversation_id).order_by("id")
@@ -38,6 +38,9 @@ class OrmCheckpointStore:
         return [Entry(task_id, key, value) for (task_id, key), value in named]
 
     def save(self, drafts: Sequence[Draft]) -> None:
+        if grants := {draft.conversation.id: draft.grant for draft in drafts if draft.grant}:
+            for id, document in self._latest_documents(grants).items():
+                grants[id].checkpoint = self._whole(id, document)
         replaced = [d.conversation.id for d in drafts if d.checkpoints and not d.keep_checkpoints]
         self._checkpoints.delete("conversation_id", replaced)
         self._checkpoints.insert(
@@ -58,13 +61,17 @@ class OrmCheckpointStore:
             ]
         self._journal.insert(("conversation_id", "digest", "name", "value"), rows)
 
-    def _latest_document(self, conversation_id: str) -> str | None:
-        rows = self._checkpoints.select(
-            f"SELECT document FROM {self._checkpoints.name} WHERE id ="
-            f" (SELECT MAX(id) FROM {self._checkpoints.name} WHERE conversation_id = %s)",
-            [conversation_id],
-        )
-        return str(rows[0][0]) if rows else None
+    def _latest_documents(self, conversation_ids: Collection[str]) -> dict[str, str]:
+        table = self._checkpoints
+        condition, params = table.among("conversation_id", conversation_ids)
+        latest = f"SELECT MAX(id) AS id FROM {table.name} WHERE {condition} GROUP BY conversation_id"
+        query = f"SELECT conversation_id, document FROM ({latest}) l JOIN {table.name} c ON c.id = l.id"
+        return dict(table.select(query, params))
+
+    def _whole(self, conversation_id: str, document: str) -> str:
+        if not document.startswith(IN_PIECES):
+            return document
+        return self._pieces(conversation_id).join(document[len(IN_PIECES) :].encode()).decode()
 
     def _documents(self, draft: Draft) -> list[str]:
         """Bring the pieces up to date, and return what the rows of the draft's checkpoints hold."""

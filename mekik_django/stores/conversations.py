@@ -1,7 +1,8 @@
 """Conversations, with their lease and their turns."""
 
+import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any
@@ -182,6 +183,24 @@ class OrmConversationStore(OrmPauseStore):
         )
         keys = [conversation_id, client_key, mail_key(conversation_id, "message", client_key)]
         return bool(self._turns.select(sql, keys))
+
+    def not_accepted(self, client_keys: Mapping[str, str]) -> dict[str, str]:
+        """Of these keys, each by its conversation's id, those for which `accepted` is false."""
+        pairs = JSON_PAIRS.get(self._table.connection.vendor)
+        if pairs is None or len(client_keys) < 2:
+            return {id: key for id, key in client_keys.items() if not self.accepted(id, key)}
+        in_the_mailbox, mail_keys = self._table.among(
+            "mail_key", [mail_key(id, "message", key) for id, key in client_keys.items()]
+        )
+        # This subquery always uses the index. For a join, PostgreSQL may choose to read the whole table.
+        rows = self._turns.select(
+            f"SELECT k.key FROM {pairs} k WHERE 1 ="
+            f" (SELECT 1 FROM {self._turns.name} WHERE conversation_id = k.key AND client_key = k.value)"
+            f" UNION ALL SELECT conversation_id FROM {MailboxEntry._meta.db_table} WHERE {in_the_mailbox}",
+            [json.dumps(client_keys), *mail_keys],
+        )
+        accepted = {id for (id,) in rows}
+        return {id: key for id, key in client_keys.items() if id not in accepted}
 
     def save(self, drafts: Sequence[Draft]) -> None:
         self._save_conversations(drafts)

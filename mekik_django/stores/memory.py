@@ -203,6 +203,8 @@ class InMemoryCheckpointStore:
     def save(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:
             conversation_id = draft.conversation.id
+            if draft.grant:
+                draft.grant.checkpoint = self.latest(conversation_id)
             if draft.checkpoints:
                 self._latest[conversation_id] = draft.checkpoints[-1]
             if draft.drop_journal:
@@ -313,7 +315,12 @@ class InMemoryStorage:
             return fn()
 
     def commit(
-        self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
+        self,
+        conversation_id: str,
+        change: Change,
+        *,
+        create: ConversationRecord | None = None,
+        client_key: str | None = None,
     ) -> "asyncio.Future[Draft]":
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Draft] = loop.create_future()

@@ -45,9 +45,14 @@ class OrmStorage(Tables):
         return await self._readers.read(fn)
 
     def commit(
-        self, conversation_id: str, change: Change, *, create: ConversationRecord | None = None
+        self,
+        conversation_id: str,
+        change: Change,
+        *,
+        create: ConversationRecord | None = None,
+        client_key: str | None = None,
     ) -> "asyncio.Future[Draft]":
-        job = Job(conversation_id, change, create, asyncio.get_running_loop().create_future())
+        job = Job(conversation_id, change, create, client_key, asyncio.get_running_loop().create_future())
         self._writer.threads.put(job)
         return job.future
 

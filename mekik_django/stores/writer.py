@@ -47,6 +47,7 @@ class Job:
     conversation_id: str
     change: Change
     create: ConversationRecord | None
+    client_key: str | None
     future: "asyncio.Future[Draft]"
     since: float = field(default_factory=time.monotonic)
     #: When it last ran into a lock on another row than its conversation's, such as its owner's.
@@ -177,6 +178,9 @@ class Writer:
         absent = [id for id in ids if id not in rows]
         locked = store.heads(absent) if absent else {}
         now = next(iter(rows.values()))[1] if rows else store.now(guard=True)
+        new_keys = store.not_accepted(
+            {job.conversation_id: job.client_key for job in batch if job.client_key}
+        )
         outcomes: Outcomes = {}
         for job in batch:
             if job.conversation_id in locked:
@@ -184,14 +188,23 @@ class Writer:
             elif job.create:
                 outcomes[job] = self._draft(job, replace(job.create), now)
             elif job.conversation_id in rows:
-                outcomes[job] = self._draft(job, *rows[job.conversation_id])
+                outcomes[job] = self._draft(
+                    job, *rows[job.conversation_id], new_keys.get(job.conversation_id)
+                )
             else:
                 outcomes[job] = NotFound("no such conversation")
         return outcomes
 
-    def _draft(self, job: Job, conversation: ConversationRecord, now: int) -> Draft | Exception:
+    def _draft(
+        self, job: Job, conversation: ConversationRecord, now: int, new_client_key: str | None = None
+    ) -> Draft | Exception:
         draft = Draft(
-            self._storage, conversation, now, created=bool(job.create), committer=job.future.get_loop()
+            self._storage,
+            conversation,
+            now,
+            created=bool(job.create),
+            new_client_key=new_client_key,
+            committer=job.future.get_loop(),
         )
         try:
             hooks.apply(job.change, draft, mekik_settings().event_handlers)

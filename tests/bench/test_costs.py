@@ -14,17 +14,21 @@ from django.db.backends.signals import connection_created
 from mekik_django import MekikApp, mekik
 from mekik_django.engine.delivery.feed import PAGE, QUEUED_BATCHES
 from mekik_django.engine.errors import StorageUnavailable
+from mekik_django.engine.rules import inputs
 from mekik_django.engine.rules.records import Cursor, digest
 from mekik_django.engine.worker.poller import Poller
 from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.engine.writing import writes
 from mekik_django.ilmek import START, Graph, channel
+from mekik_django.models import CheckpointPiece
+from mekik_django.protocol.frames import text_frame
 from mekik_django.stores import InMemoryStorage, OrmStorage
+from mekik_django.stores.pieces import MissingPiece
 from mekik_django.testing import AsyncChat
 from tests.bench.agent import graph
 from tests.internals import worker_of
 from tests.servers import eventually, streamed
-from tests.stores.support import AWKWARD, appending, create, lines, post, running, say
+from tests.stores.support import AWKWARD, appending, claim, create, lines, post, running, say
 
 
 class Ledger:
@@ -73,19 +77,45 @@ async def ledger(transactional_db, settings):
             thread.join(60)
 
 
+IDS = [f"conv-{number}" for number in range(50)]
+
+
 async def together(ledger, change):
     """Make the change to 50 new conversations in one transaction."""
-    storage, ids = ledger.storage, [f"conv-{number}" for number in range(50)]
-    await asyncio.gather(*(create(storage, id) for id in ids))
-    entered, release = threading.Event(), threading.Event()
-    holding = storage.commit(ids[0], lambda draft: (entered.set(), release.wait(60)))
-    await asyncio.to_thread(entered.wait, 60)
-    ledger.take()
-    waiting = [storage.commit(id, change) for id in ids]
-    release.set()
-    _, *drafts = await asyncio.gather(holding, *waiting)
+    await asyncio.gather(*(create(ledger.storage, id) for id in IDS))
+    drafts = await in_one_batch(ledger, lambda id: ledger.storage.commit(id, change))
     assert len(ledger.transactions) == 2
     return drafts
+
+
+async def in_one_batch(ledger, commit):
+    """Hold the writer up until each of `IDS` has a commit waiting. Returns their drafts or errors."""
+    entered, release = threading.Event(), threading.Event()
+    holding = ledger.storage.commit(IDS[0], lambda draft: (entered.set(), release.wait(60)))
+    await asyncio.to_thread(entered.wait, 60)
+    ledger.take()
+    waiting = [commit(id) for id in IDS]
+    release.set()
+    await holding
+    return await asyncio.gather(*waiting, return_exceptions=True)
+
+
+def receive(storage, id, client_key):
+    """Commit a message as a socket does, and claim the turn that it begins."""
+
+    def change(draft):
+        frame, options = text_frame("m", "user", "hi", 0), {"queues": True, "over_budget": None}
+        inputs.receive(draft, frame, {}, door="socket", client_key=client_key, **options)
+        claim()(draft)
+
+    return storage.commit(id, change, client_key=client_key)
+
+
+def storing(*checkpoints):
+    def change(draft):
+        draft.checkpoints, draft.keep_checkpoints = list(checkpoints), True
+
+    return change
 
 
 @pytest.fixture
@@ -103,7 +133,7 @@ async def test_a_short_turn_takes_two_transactions_however_old_its_conversation_
         for _ in range(20):
             await chat.say("hello")
             assert ledger.take() == [
-                ["SELECT", "SELECT", "UPDATE", "INSERT", "INSERT"],
+                ["SELECT", "UPDATE", "INSERT", "INSERT", "SELECT"],
                 ["SELECT", "UPDATE", "UPDATE", "INSERT", *delete, "INSERT"],
             ]
     assert ledger.reads == []
@@ -126,6 +156,40 @@ async def test_a_thousand_tokens_take_the_queries_of_ten(ledger):
 async def test_writes_that_wait_together_share_three_statements(ledger):
     await together(ledger, post("hi"))
     assert ledger.take()[-1] == ["SELECT", "UPDATE", "INSERT"]
+
+
+@pytest.mark.every_database
+async def test_turns_that_begin_together_share_their_reads_and_each_gets_its_own_checkpoint(ledger):
+    storage = ledger.storage
+    await asyncio.gather(
+        *(create(storage, id, storing("older", id)) for id in IDS[1:]), create(storage, IDS[0])
+    )
+    drafts = await in_one_batch(ledger, lambda id: receive(storage, id, digest(id)))
+    assert [draft.grant.checkpoint for draft in drafts] == [None, *IDS[1:]]
+    lookups = ["SELECT"] * (len(IDS) if connection.vendor == "mysql" else 1)
+    assert ledger.take()[-1] == ["SELECT", *lookups, "UPDATE", "INSERT", "INSERT", "SELECT"]
+
+
+@pytest.mark.every_database
+async def test_repeated_messages_among_new_ones_are_not_taken_again(ledger):
+    storage, (began, queued, other) = ledger.storage, IDS[:3]
+    await asyncio.gather(*(create(storage, id) for id in IDS))
+    await receive(storage, began, digest("again"))
+    for id, client_id in (queued, "first"), (queued, "again"), (other, "first"):
+        await receive(storage, id, digest(client_id))
+    drafts = await in_one_batch(ledger, lambda id: receive(storage, id, digest("again")))
+    assert [draft.conversation.id for draft in drafts if not draft.batches] == [began, queued]
+
+
+@pytest.mark.every_database
+async def test_a_checkpoint_that_cannot_be_read_fails_only_its_own_turn(ledger):
+    storage = ledger.storage
+    await asyncio.gather(*(create(storage, id) for id in IDS))
+    await storage.commit(IDS[7], storing(json.dumps([f"note {number}" for number in range(9000)])))
+    await storage.read(lambda: CheckpointPiece.objects.all().delete())
+    outcomes = await in_one_batch(ledger, lambda id: receive(storage, id, digest(id)))
+    assert isinstance(outcomes.pop(7), MissingPiece)
+    assert all(draft.grant for draft in outcomes)
 
 
 @pytest.mark.every_database

@@ -193,7 +193,7 @@ def test_a_handler_that_cannot_be_used_fails_the_checks(settings, value, id):
 
 async def test_a_conversation_whose_row_is_locked_takes_up_one_place_however_often_it_is_found(monkeypatch):
     storage = InMemoryStorage()
-    monkeypatch.setattr(storage, "commit", lambda *arguments: asyncio.Future())
+    monkeypatch.setattr(storage, "commit", lambda *arguments, **options: asyncio.Future())
     courier = worker_of(MekikApp(graph, storage=storage)).courier
     for _ in range(20):
         courier.visit(Due("locked", "desk", "outbox_due"))

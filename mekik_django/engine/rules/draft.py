@@ -34,14 +34,15 @@ BATCH_CHARACTERS = 64_000
 LARGE_CHECKPOINT = 16_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Grant:
     """The lease on a turn, with all that is needed to run it."""
 
     conversation: ConversationRecord
     turn: TurnRecord
-    checkpoint: str | None
     journal: list[Entry]
+    #: The latest one. The storage fills it in as it saves the draft, so that many grants share one query.
+    checkpoint: str | None = None
 
 
 class News(NamedTuple):
@@ -66,6 +67,8 @@ class Draft:
     created: bool = False
     #: The place in a trace of the request that this change serves. A turn that it begins is stored with it.
     cause: Mapping[str, str] | None = None
+    #: A client key that the storage has looked up under this lock, and found not to be accepted yet.
+    new_client_key: str | None = None
 
     batches: list[Batch] = field(default_factory=list)
     new_turn: TurnRecord | None = None

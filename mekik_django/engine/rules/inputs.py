@@ -11,7 +11,7 @@ from typing import Any, Literal
 from mekik_django.engine.rules import files, mailbox, pauses, turns
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.questions import ASK, Pause, Vote
-from mekik_django.engine.rules.records import MAX_QUEUED, Mail, TurnRequest, digest, mail_key
+from mekik_django.engine.rules.records import MAX_QUEUED, Mail, TurnRequest, mail_key
 from mekik_django.protocol.attachments import files_in
 from mekik_django.protocol.errors import AlreadyPosted, OverBudget, RateLimited
 from mekik_django.protocol.frames import Frame, text_frame
@@ -32,7 +32,7 @@ def receive(
     meta: Mapping[str, Any],
     *,
     door: str,
-    client_id: str | None,
+    client_key: str | None,
     queues: bool,
     over_budget: str | None,
 ) -> None:
@@ -43,8 +43,8 @@ def receive(
     message answers an `ask` or goes to staff.
     """
     conversation, text = draft.conversation, frame["data"]["text"]
-    client_key = digest(client_id) if client_id else None
-    if client_key and draft.storage.conversations.accepted(conversation.id, client_key):
+    is_new = client_key == draft.new_client_key
+    if client_key and not is_new and draft.storage.conversations.accepted(conversation.id, client_key):
         return
     key = mail_key(conversation.id, "message", client_key or frame["id"])
     files.send(draft, frame)

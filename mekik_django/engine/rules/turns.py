@@ -154,14 +154,9 @@ def claim(draft: Draft, lease_seconds: float) -> None:
     conversation.writes = 0
     conversation.due = draft.now + int(lease_seconds * 1000)
     turn = draft.latest_turn()
-    checkpoints = draft.storage.checkpoints
     has_journal = conversation.begun or turn.request.answers is not None
-    draft.grant = Grant(
-        replace(conversation),
-        turn,
-        checkpoints.latest(conversation.id) if conversation.turn > 1 or conversation.begun else None,
-        checkpoints.journal(conversation.id) if has_journal else [],
-    )
+    journal = draft.storage.checkpoints.journal(conversation.id) if has_journal else []
+    draft.grant = Grant(replace(conversation), turn, journal)
     draft.wake = False
 
 

@@ -165,10 +165,17 @@ class CustomerCommands(Commands):
 
         Such a message starts no turn of its own, so this suits a caller who follows the whole conversation.
         """
-        receive = partial(inputs.receive, door=self.door, client_id=client_id, queues=self.app.queues)
-        over_budget = await self._over_budget(conversation_id)
-        change = partial(receive, frame=frame, meta=meta, over_budget=over_budget)
-        return await self._commit_and_run(conversation_id, change)
+        client_key = digest(client_id) if client_id else None
+        change = partial(
+            inputs.receive,
+            frame=frame,
+            meta=meta,
+            door=self.door,
+            client_key=client_key,
+            queues=self.app.queues,
+            over_budget=await self._over_budget(conversation_id),
+        )
+        return await self._commit_and_run(conversation_id, change, client_key=client_key)
 
     async def start(
         self, conversation_id: str, input: Any, meta: Mapping[str, Any], *, wrapper: Wrapper | None = None
@@ -271,7 +278,9 @@ class CustomerCommands(Commands):
         # `worker_for` starts the hub, which must listen before the commit, or nobody would hear of it.
         return worker_for(self.app).storage.commit(id, change, create=create)
 
-    async def _commit_and_run(self, id: str, change: Change, wrapper: Wrapper | None = None) -> Draft:
+    async def _commit_and_run(
+        self, id: str, change: Change, wrapper: Wrapper | None = None, client_key: str | None = None
+    ) -> Draft:
         worker = worker_for(self.app)
         async with worker.callers.admitting(self.cap, id) if self.cap else nullcontext(True) as has_room:
 
@@ -283,7 +292,7 @@ class CustomerCommands(Commands):
                     )
 
             wrapped = within_limits if wrapper is None else lambda draft: wrapper(draft, within_limits)
-            return await worker.commit_and_run(self.app, id, traced(wrapped))
+            return await worker.commit_and_run(self.app, id, traced(wrapped), client_key=client_key)
 
 
 def _give_tenant(draft: Draft, tenant: str) -> None:

@@ -79,7 +79,7 @@ class ServerCommands(Commands):
             raise BadRequest(f"text must be a string, not {type(text).__name__}")
         frame, conversation = user_message(text), self._existing(conversation_id)
         self.app.env.require_active(conversation.owner)
-        receive = partial(inputs.receive, door=self.door, client_id=None, queues=self.app.queues)
+        receive = partial(inputs.receive, door=self.door, client_key=None, queues=self.app.queues)
         over_budget = self.app.over_budget_now(conversation) if after is None else None
 
         def send(draft: Draft) -> None:

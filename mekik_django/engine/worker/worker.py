@@ -72,7 +72,13 @@ class Worker:
         return MISFIT_LEASES * self.env.settings.lease_seconds
 
     async def commit_and_run(
-        self, app: App, conversation_id: str, change: Change, *, any_turn: bool = False
+        self,
+        app: App,
+        conversation_id: str,
+        change: Change,
+        *,
+        any_turn: bool = False,
+        client_key: str | None = None,
     ) -> Draft:
         """Commit a change, and run the turn that it begins, even if the caller goes away.
 
@@ -87,7 +93,7 @@ class Worker:
                 turns.claim(draft, self.env.settings.lease_seconds)
 
         launch = partial(self._launch, app, monotonic())
-        committed = self.storage.commit(conversation_id, change_and_claim)
+        committed = self.storage.commit(conversation_id, change_and_claim, client_key=client_key)
         self._claims.add(committed)
         committed.add_done_callback(launch)
         return await asyncio.shield(committed)
