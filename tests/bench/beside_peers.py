@@ -22,13 +22,13 @@ async def on_new_conversations(target, sizes, work):
         return await sample(target, together)
 
 
-async def agent_turns(stack, sizes, path, script):
+async def agent_turns(stack, sizes, script):
     async def converse(client):
         for _ in range(sizes.agent_turns):
             await client.ask(QUESTION)
         return sizes.agent_turns
 
-    with stack.framework(path) as ours:
+    with stack.agent_of(script) as ours:
         async with stack.peer(script) as peer:
             order = partial(peer.order, sizes.clients, question=QUESTION, turns=sizes.agent_turns)
             return await interleave(
@@ -50,7 +50,7 @@ async def steps(stack, sizes):
 
 
 PEERS = {
-    "langgraph": partial(agent_turns, path="langgraph", script="langgraph_script"),
-    "pydantic-ai": partial(agent_turns, path="pydantic-ai", script="pydantic_ai_script"),
+    "langgraph": partial(agent_turns, script="langgraph_script"),
+    "pydantic-ai": partial(agent_turns, script="pydantic_ai_script"),
     "steps": steps,
 }

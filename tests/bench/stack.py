@@ -105,10 +105,10 @@ class Stack:
         """A new process of ours, with these `MEKIK` settings."""
         return self._serve(APPLICATION, path, self._services, MEKIK=mekik, CHANNEL_LAYERS=self._layers)
 
-    def framework(self, path):
-        """A new process of ours that serves another framework's agent."""
-        application = "tests.bench.frameworks_asgi:application"
-        return self._serve(application, path, self._services, MEKIK={}, CHANNEL_LAYERS=self._layers)
+    def agent_of(self, script):
+        """A new process of ours that serves the agent of that peer."""
+        settings = {"BENCH_PEER": script, "MEKIK": {}, "CHANNEL_LAYERS": self._layers}
+        return self._serve("tests.bench.agent_asgi:application", "ws", self._services, **settings)
 
     def bare(self):
         """A new process for the bare consumer. It has no channel layer, which would only slow it."""

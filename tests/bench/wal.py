@@ -34,6 +34,6 @@ async def on_langgraph(stack, sizes):
     def ask(client):
         return client.ask(noise(CHARACTERS // 2))  # The answer is as long as the question.
 
-    with stack.framework("langgraph") as ours:
+    with stack.agent_of("langgraph_script") as ours:
         for row in await _first_and_last_tenth("LangGraph", stack, sizes, ours, ask):
             yield row

@@ -34,6 +34,7 @@ async def answer(state):
 
 
 builder = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+agent = builder.compile()
 
 
 async def main(url):
