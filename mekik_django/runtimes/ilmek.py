@@ -38,7 +38,7 @@ class IlmekRuntime:
     async def rehearse(self, run: PausedRun) -> Rehearsal:
         store, id = run.storage.checkpoints, run.thread_id
         latest, journal = await run.storage.read(lambda: (store.latest(id), store.journal(id)))
-        if latest is None:
+        if not latest:
             return Rehearsal(["no ilmek graph paused it"])
         return await rehearse(self._shape, Checkpoint.loads(latest), journal, run.meta, run.env.run_sync)
 

@@ -6,13 +6,9 @@ from collections.abc import Collection, Sequence
 from mekik_django.engine.rules.draft import LARGE_CHECKPOINT, Draft
 from mekik_django.engine.rules.records import digest
 from mekik_django.ilmek.checkpoint import Entry
-from mekik_django.models import Checkpoint, CheckpointPiece, JournalEntry
-from mekik_django.stores.pieces import MissingPiece, Pieces
+from mekik_django.models import Checkpoint, JournalEntry
+from mekik_django.stores.pieces import IN_PIECES, MissingPiece, Pieces
 from mekik_django.stores.sql import Table
-
-#: A document that begins so goes on with a manifest. Release 0.1.0 takes the words for the name of a type
-#: that it does not know, and raises a `KeyError` with them before it has run or changed anything.
-IN_PIECES = '[{"$ilmek":["this checkpoint is in pieces, and needs mekik-django 0.2 or later",0]},'
 
 
 class OrmCheckpointStore:
@@ -87,4 +83,4 @@ class OrmCheckpointStore:
         return documents
 
     def _pieces(self, conversation_id: str) -> Pieces:
-        return Pieces(self._alias, conversation_id, CheckpointPiece.Runtime.ILMEK)
+        return Pieces(self._alias, conversation_id, "ilmek")

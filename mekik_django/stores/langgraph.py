@@ -3,6 +3,7 @@
 A turn's rows come in its drafts. A `DjangoSaver` that is used alone calls `write` itself.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from django.apps import apps
 from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.rules.records import digest
 from mekik_django.protocol.wire import clean_id
+from mekik_django.stores.langgraph_pieces import LangGraphPieces
+from mekik_django.stores.pieces import MissingPiece
 from mekik_django.stores.sql import Table
 
 
@@ -80,13 +83,34 @@ _CHECKPOINT, _WRITE = CheckpointRow._fields[1:], WriteRow._fields[2:]
 
 class OrmLangGraphStore:
     def __init__(self, alias: str) -> None:
+        self._alias = alias
         # The models are looked up here, because graphs are often compiled before Django is set up.
         self._checkpoints = Table(apps.get_model("mekik_django", "LangGraphCheckpoint"), alias)
         self._writes = Table(apps.get_model("mekik_django", "LangGraphWrite"), alias)
         self._conversations = Table(apps.get_model("mekik_django", "Conversation"), alias)
+        self._pieces = Table(apps.get_model("mekik_django", "CheckpointPiece"), alias)
 
     def load(self, column: str, value: str) -> Loaded | None:
-        """The latest checkpoint with this `digest` or `namespace`, and its writes, in one query."""
+        """The latest checkpoint with this `digest` or `namespace`, and its writes."""
+        loaded = self._select(column, value)
+        while loaded:
+            try:
+                return self._joined(loaded)
+            except MissingPiece:
+                before, loaded = loaded, self._select(column, value)
+                if loaded == before:
+                    raise
+        return None
+
+    def _joined(self, loaded: Loaded) -> Loaded:
+        pieces, thread_id = LangGraphPieces(self._alias), json.loads(loaded.checkpoint.address)[0]
+        checkpoint, *writes = (
+            Stored(each.address, *pieces.join(thread_id, each.encoding, each.data))
+            for each in (loaded.checkpoint, *loaded.writes)
+        )
+        return Loaded(checkpoint, loaded.metadata, writes)
+
+    def _select(self, column: str, value: str) -> Loaded | None:
         name = self._checkpoints.name
         is_it = f"c.id = (SELECT MAX(id) FROM {name} WHERE {column} = %s)"
         rows = self._checkpoints.select(
@@ -104,7 +128,7 @@ class OrmLangGraphStore:
             self.write(rows, conversations={draft.conversation.id for draft in drafts})
 
     def write(self, rows: Sequence[Row], conversations: Collection[str] = ()) -> None:
-        """Call it in a transaction. The `conversations` are known to exist."""
+        """Call it in a transaction. The `conversations` are locked, and only their rows go into pieces."""
         checkpoints: dict[str, CheckpointRow] = {}
         writes: dict[tuple[str, str], WriteRow] = {}
         prunes = []
@@ -115,25 +139,41 @@ class OrmLangGraphStore:
                 checkpoints[row.digest] = row
             elif row.replaces or (row.checkpoint, row.digest) not in writes:
                 writes[row.checkpoint, row.digest] = row
+        with_pieces: set[str] = set()
         if prunes:
             # What would be deleted at once is not inserted.
-            kept, pruned = self._prune(prunes, checkpoints.values()), {each.thread_id for each in prunes}
+            kept, with_pieces = self._prune(prunes, checkpoints.values(), conversations)
+            pruned = {each.thread_id for each in prunes}
             checkpoints = {k: c for k, c in checkpoints.items() if c.thread_id not in pruned or k in kept}
             writes = {k: w for k, w in writes.items() if w.thread_id not in pruned or w.checkpoint in kept}
         owners = self._owners({r.thread_id for r in rows if not isinstance(r, Prune)}, conversations)
+        pieces = LangGraphPieces(self._alias)
+
+        def value(thread_id: str, encoding: str, data: bytes) -> tuple[str, bytes]:
+            return pieces.store(thread_id, encoding, data) if thread_id in conversations else (encoding, data)
+
         self._checkpoints.insert(
             (*_OWNER, *_CHECKPOINT),
-            [(*owners[row.thread_id], *row[1:]) for row in checkpoints.values()],
+            [
+                (*owners[c.thread_id], *c[1:-2], *value(c.thread_id, c.encoding, c.document))
+                for c in checkpoints.values()
+            ],
             unique=["digest"],
             replacing=["address", "metadata_encoding", "metadata", "encoding", "document"],
         )
         for replaces in (False, True):
             self._writes.insert(
                 (*_OWNER, *_WRITE),
-                [(*owners[row.thread_id], *row[2:]) for row in writes.values() if row.replaces is replaces],
+                [
+                    (*owners[w.thread_id], *w[2:-2], *value(w.thread_id, w.encoding, w.value))
+                    for w in writes.values()
+                    if w.replaces is replaces
+                ],
                 unique=["checkpoint", "digest"],
                 replacing=["address", "encoding", "value"] if replaces else [],
             )
+        for conversation_id in with_pieces:
+            pieces.sweep(conversation_id)
 
     def _owners(self, thread_ids: set[str], known: Collection[str]) -> dict[str, tuple[str | None, str]]:
         """The values of `_OWNER` for each thread."""
@@ -143,17 +183,33 @@ class OrmLangGraphStore:
             known = {*known, *(id for (id,) in self._conversations.select(query, params))}
         return {id: (id if id in known else None, digest(id)) for id in thread_ids}
 
-    def _prune(self, prunes: Sequence[Prune], new: Collection[CheckpointRow]) -> set[str]:
-        """Returns the digests of the checkpoints that stay, among which may be some of the `new`."""
+    def _prune(
+        self, prunes: Sequence[Prune], new: Collection[CheckpointRow], locked: Collection[str]
+    ) -> tuple[set[str], set[str]]:
+        """Returns the digests of the checkpoints that stay, among which may be some of the `new`.
+
+        It also returns the ids of the conversations that have pieces, which it has then locked.
+        """
         threads = {digest(each.thread_id): each for each in prunes}
         condition, params = self._checkpoints.among("thread", threads)
+        ids = [each.thread_id if clean_id(each.thread_id) else "" for each in prunes]
+        is_theirs, id_params = self._pieces.among("conversation_id", ids)
         # A write may have been stored without its checkpoint, so the writes' checkpoints are listed too.
+        # They have 0 for an id. A conversation that has pieces is listed with -1, which saves a query.
         stored = self._checkpoints.select(
             f"SELECT id, thread, {', '.join(Summary._fields)} FROM {self._checkpoints.name} WHERE {condition}"
             f" UNION ALL SELECT 0, thread, checkpoint, NULL, NULL, NULL FROM {self._writes.name}"
-            f" WHERE {condition} ORDER BY 1",
-            params * 2,
+            f" WHERE {condition} UNION ALL SELECT -1, conversation_id, NULL, NULL, NULL, NULL"
+            f" FROM {self._pieces.name} WHERE {is_theirs} AND runtime = 'langgraph'"
+            " GROUP BY conversation_id ORDER BY 1",
+            params * 2 + id_params,
         )
+        with_pieces = {conversation_id for id, conversation_id, *_ in stored if id < 0}
+        stored = [row for row in stored if row[0] >= 0]
+        if others := with_pieces.difference(locked):
+            # A turn may be about to name a piece that would otherwise look unused.
+            conversations = apps.get_model("mekik_django", "Conversation").objects.using(self._alias)
+            list(conversations.filter(id__in=others).select_for_update().values_list("id"))
         summaries: dict[str, dict[str, Summary]] = defaultdict(dict)
         for id, thread, *summary in stored:
             if id:
@@ -163,4 +219,4 @@ class OrmLangGraphStore:
         kept = {key for each in prunes for key in each.needed([*summaries[each.thread_id].values()])}
         self._writes.delete("checkpoint", {key for id, _, key, *_ in stored if not id} - kept)
         self._checkpoints.delete("digest", {key for id, _, key, *_ in stored if id} - kept)
-        return kept
+        return kept, with_pieces

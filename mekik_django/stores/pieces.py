@@ -6,12 +6,19 @@ rows whose manifests name them. So a stored manifest never lacks a piece.
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from typing import Literal
+
+from django.apps import apps
 
 from mekik_django.engine.errors import StorageError
-from mekik_django.models import CheckpointPiece
 from mekik_django.stores import cutting
 from mekik_django.stores.cutting import Cutter, Label
-from mekik_django.stores.sql import ROWS_PER_INSERT, Table
+from mekik_django.stores.sql import Table
+
+#: The document of an ilmek checkpoint that begins so goes on with a manifest. Release 0.1.0 takes the words
+#: for the name of a type, and raises a `KeyError` with them before it has run or changed anything. It keeps
+#: the turn's lease until its process stops, and another process then runs the turn.
+IN_PIECES = '[{"$ilmek":["this checkpoint is in pieces, and needs mekik-django 0.2 or later",0]},'
 
 
 class MissingPiece(StorageError):
@@ -21,11 +28,16 @@ class MissingPiece(StorageError):
 class Pieces:
     """Those of one conversation and one runtime, for the length of one transaction or one read."""
 
-    def __init__(self, alias: str, conversation_id: str, runtime: CheckpointPiece.Runtime) -> None:
-        self._alias = alias
+    def __init__(self, alias: str, conversation_id: str, runtime: Literal["ilmek", "langgraph"]) -> None:
         self._conversation_id = conversation_id
-        self._runtime = runtime.value
-        self._table = Table(CheckpointPiece, alias)
+        self._runtime = runtime
+        # Looked up late, because a `DjangoSaver` may be imported before Django is set up.
+        self._table = Table(apps.get_model("mekik_django", "CheckpointPiece"), alias)
+
+    @property
+    def are_first(self) -> bool:
+        """Whether none were stored when this object first looked."""
+        return not self._stored
 
     def join(self, manifest: bytes) -> bytes:
         """The document that `store` was given."""
@@ -34,11 +46,11 @@ class Pieces:
     def store(self, document: bytes) -> bytes:
         """Add the pieces of a document that are not stored yet, and return its manifest."""
         manifest, new = self._cutter.manifest(document), self._cutter.new
-        if new:
-            owner = {"conversation_id": self._conversation_id, "runtime": self._runtime}
-            rows = [CheckpointPiece(**owner, **label._asdict(), data=data) for label, data in new.items()]
-            CheckpointPiece.objects.using(self._alias).bulk_create(rows, ROWS_PER_INSERT)
-            new.clear()
+        self._table.insert(
+            ("conversation_id", "runtime", *Label._fields, "data"),
+            [(self._conversation_id, self._runtime, *label, data) for label, data in new.items()],
+        )
+        new.clear()
         return manifest
 
     def sweep(self, manifests: Iterable[bytes] = ()) -> None:

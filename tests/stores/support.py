@@ -1,9 +1,14 @@
+import threading
+from contextlib import contextmanager
 from functools import partial
+
+from django.db.backends.signals import connection_created
 
 from mekik_django.engine.rules import turns
 from mekik_django.engine.rules.draft import Append
 from mekik_django.engine.rules.reading import PAGE
 from mekik_django.engine.rules.records import ConversationRecord, Cursor, Owner
+from mekik_django.models import CheckpointPiece
 from mekik_django.protocol.frames import text_frame
 from mekik_django.protocol.wire import encode
 
@@ -49,3 +54,28 @@ def lines(storage, id="conv-a"):
         found += [line for batch in page for line in batch.lines]
         cursor = Cursor(page[-1].last_seq, page[-1].revision)
     return found
+
+
+def stored_bytes():
+    return sum(CheckpointPiece.objects.values_list("size", flat=True))
+
+
+@contextmanager
+def sizes_written():
+    """The size of each statement by which a writer that starts meanwhile adds or changes rows."""
+    sizes = []
+
+    def note(execute, sql, params, many, context):
+        if sql.startswith(("INSERT", "UPDATE")):
+            # psycopg's wrapper for bytes keeps them as `obj`.
+            values = [getattr(value, "obj", value) for value in params or ()]
+            sizes.append(sum(len(v if isinstance(v, bytes) else str(v)) for v in values))
+        return execute(sql, params, many, context)
+
+    def watch(connection, **kwargs):
+        if threading.current_thread().name == "mekik-writer":
+            connection.execute_wrappers.append(note)
+
+    connection_created.connect(watch)
+    yield sizes
+    connection_created.disconnect(watch)

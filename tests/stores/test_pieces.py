@@ -1,10 +1,6 @@
 """Large checkpoints in the database: what a turn writes, what is read back, and what is left behind."""
 
-import threading
-from contextlib import contextmanager
-
 import pytest
-from django.db.backends.signals import connection_created
 
 from mekik_django import MekikApp
 from mekik_django.engine.errors import LeaseLost, StorageError
@@ -12,42 +8,16 @@ from mekik_django.engine.rules import turns
 from mekik_django.ilmek import Checkpoint as IlmekCheckpoint
 from mekik_django.models import Checkpoint, CheckpointPiece, Conversation
 from mekik_django.stores import InMemoryStorage
-from mekik_django.stores.checkpoints import IN_PIECES
-from mekik_django.stores.pieces import Pieces
+from mekik_django.stores.pieces import IN_PIECES, Pieces
 from mekik_django.testing import Chat
 from tests.stores.histories import after, document, graph
-from tests.stores.support import create, running
+from tests.stores.support import create, running, sizes_written, stored_bytes
 
 pytestmark = pytest.mark.every_database
 
 
-def stored_bytes():
-    return sum(CheckpointPiece.objects.values_list("size", flat=True))
-
-
 def storing(*checkpoints):
     return lambda draft: setattr(draft, "checkpoints", list(checkpoints))
-
-
-@contextmanager
-def sizes_written():
-    """The size of each statement by which a writer that starts meanwhile adds or changes rows."""
-    sizes = []
-
-    def note(execute, sql, params, many, context):
-        if sql.startswith(("INSERT", "UPDATE")):
-            # psycopg's wrapper for bytes keeps them as `obj`.
-            values = [getattr(value, "obj", value) for value in params or ()]
-            sizes.append(sum(len(v if isinstance(v, bytes) else str(v)) for v in values))
-        return execute(sql, params, many, context)
-
-    def watch(connection, **kwargs):
-        if threading.current_thread().name == "mekik-writer":
-            connection.execute_wrappers.append(note)
-
-    connection_created.connect(watch)
-    yield sizes
-    connection_created.disconnect(watch)
 
 
 def test_a_turn_writes_as_little_after_a_thousand_messages_as_after_forty(orm):

@@ -24,7 +24,7 @@ class TurnCheckpointer(WriteQueue):
     def __init__(self, grant: Grant, env: Environment, batcher: Batcher) -> None:
         super().__init__(grant.conversation, env, batcher)
         self._begun = grant.conversation.begun
-        self._checkpoint = None if grant.checkpoint is None else Checkpoint.loads(grant.checkpoint)
+        self._checkpoint = Checkpoint.loads(grant.checkpoint) if grant.checkpoint else None
         self._is_large = len(grant.checkpoint or "") > LARGE_CHECKPOINT
         self._journal: dict[str, dict[str, str]] = {}
         self._remember(grant.journal)
