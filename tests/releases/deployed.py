@@ -35,6 +35,7 @@ from mekik_django.consumers import MekikConsumer  # noqa: E402
 from mekik_django.exceptions import Refusal  # noqa: E402
 from mekik_django.ilmek import START, Graph, channel  # noqa: E402
 from mekik_django.models import Conversation  # noqa: E402
+from tests.stores import histories  # noqa: E402
 
 FOLDER = Path(os.environ["MEKIK_TEST_FOLDER"])
 
@@ -109,6 +110,8 @@ def ask(state: State):
 langgraph_desk = MekikApp(
     StateGraph(State).add_sequence([prepare, ask]).set_entry_point("prepare").compile(), name="deployed-lg"
 )
+long_desk = MekikApp(histories.graph, name="long")
+long_langgraph_desk = MekikApp(histories.langgraph_builder.compile(), name="long-lg")
 
 
 def answer(request, conversation_id, username):
@@ -140,5 +143,7 @@ urlpatterns = [
 routes = [
     path("ws/", MekikConsumer.as_asgi(app=desk)),
     path("lg/", MekikConsumer.as_asgi(app=langgraph_desk)),
+    path("long/", MekikConsumer.as_asgi(app=long_desk)),
+    path("long-lg/", MekikConsumer.as_asgi(app=long_langgraph_desk)),
 ]
 application = ProtocolTypeRouter({"http": django_application, "websocket": URLRouter(routes)})

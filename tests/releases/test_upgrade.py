@@ -20,6 +20,7 @@ from tests.fleet.cluster import Fleet
 from tests.releases.record import send_message
 from tests.servers import ROOT, Server, bot_texts, eventually, of_type, outcome
 from tests.services import Postgres
+from tests.stores.histories import after
 
 #: The commit of each release that must keep serving. A new release needs only a line here.
 RELEASES = {"0.1.0": "240429df8df0d8b21be20fbafb401670a299dd26"}
@@ -245,3 +246,97 @@ async def test_a_release_that_counts_no_votes_cannot_approve_in_a_quorums_place(
     # The question is still open, and has no vote of this manager's yet.
     assert await post(new, path, yes) == "accepted"
     assert runs(nodes, job) == [("before", new)]
+
+
+def graph_state(site, conversation_id):
+    tables = "checkpoint", "checkpointpiece", "langgraphcheckpoint", "langgraphwrite"
+    query = "SELECT * FROM mekik_django_{} WHERE conversation_id = %s ORDER BY id"
+    return {table: site.sql(query.format(table), conversation_id) for table in tables}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", ["old to new"], indirect=True)
+@pytest.mark.parametrize("path", ["/long/", "/long-lg/"])
+async def test_a_large_state_that_an_earlier_release_stored_goes_on_in_pieces(nodes, path):
+    old, new = nodes
+    async with old.tab(path) as here, new.tab(path, again=here) as there:
+        await here.say("add 0 100")
+        await there.until_end()
+        assert not graph_state(old.site, here.conversation_id)["checkpointpiece"]
+        assert bot_texts(await there.say("add 100 101")) == [after(101)]
+        assert graph_state(old.site, here.conversation_id)["checkpointpiece"]
+        # A state that has become small again is one that both can read.
+        await there.say("keep 3")
+        await here.until_seq(there.stored[-1]["seq"])
+        await here.until_end()
+        assert bot_texts(await here.say("count")) == [after(98, 101)]
+    assert not graph_state(old.site, here.conversation_id)["checkpointpiece"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", ["new to old"], indirect=True)
+@pytest.mark.parametrize("path", ["/long/", "/long-lg/"])
+async def test_a_release_that_cannot_read_pieces_runs_nothing_and_a_later_one_takes_over(nodes, path):
+    new, old = nodes
+    async with new.tab(path) as asked, new.tab(path) as idle:
+        await asked.say("add 0 100")
+        [pause] = of_type(await asked.say("ask"), "interrupt")
+        await idle.say("add 0 100")
+        before = [graph_state(new.site, tab.conversation_id) for tab in (asked, idle)]
+        logged = len(old.log.read_text())
+        async with old.tab(path, again=asked) as answers, old.tab(path, again=idle) as says:
+            await answers.send({"type": "resume", "answers": {pause["id"]: True}})
+            await says.start("add 100 101")
+            await eventually(lambda: old.log.read_text()[logged:].count("needs mekik-django 0.2") == 2)
+            assert [graph_state(new.site, tab.conversation_id) for tab in (asked, idle)] == before
+            old.kill()
+        assert bot_texts(await asked.until_end()) == [after(100)]
+        assert bot_texts(await idle.until_end()) == [after(101)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", ["new to old"], indirect=True)
+async def test_the_saver_of_a_release_that_cannot_read_pieces_raises(nodes):
+    new, old = nodes
+    async with new.tab("/long-lg/") as tab:
+        await tab.say("add 0 100")
+    with pytest.raises(AssertionError, match="Unknown serialization type: pieces:msgpack"):
+        old.site.python(f"""
+from mekik_django.langgraph import DjangoSaver
+DjangoSaver().get_tuple({{"configurable": {{"thread_id": {tab.conversation_id!r}}}}})
+""")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", ["new to old"], indirect=True)
+async def test_migrating_back_stores_large_states_whole_for_the_earlier_release(nodes):
+    new, old = nodes
+    async with new.tab("/long/") as ilmek, new.tab("/long-lg/") as langgraph:
+        for tab in ilmek, langgraph:
+            await tab.say("add 0 200")
+            assert outcome(await tab.say("ask")) == "interrupted"
+    new.kill()
+    new.site.command("migrate", app_label="mekik_django", migration_name="0007")
+    try:
+        for path, tab in ("/long/", ilmek), ("/long-lg/", langgraph):
+            async with old.tab(path, again=tab) as there:
+                await there.until_seq(there.welcome["watermark"])
+                [pause] = there.welcome["pending"]
+                assert bot_texts(await there.answer({pause["id"]: True})) == [after(200)]
+    finally:
+        new.site.command("migrate")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", ["new to old"], indirect=True)
+@pytest.mark.parametrize("path", ["/long/", "/long-lg/"])
+async def test_pruning_deletes_the_pieces_of_a_conversation_that_an_earlier_release_deleted(nodes, path):
+    new, old = nodes
+    async with new.tab(path) as goes, new.tab(path) as stays:
+        await goes.say("add 0 100")
+        await stays.say("add 0 100")
+        await post(old, f"delete/{goes.conversation_id}")
+        assert graph_state(new.site, goes.conversation_id)["checkpointpiece"]
+        new.site.command("mekik_prune", days=90)
+        assert not any(graph_state(new.site, goes.conversation_id).values())
+        assert bot_texts(await stays.say("count")) == [after(100)]
