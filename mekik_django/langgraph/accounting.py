@@ -122,6 +122,7 @@ class BudgetCheck(BaseCallbackHandler):
     then, or it could not reach its answer.
     """
 
+    # Not inline: if it raised then, LangChain would leave the coroutines of later handlers unawaited.
     raise_error = True
     ignore_llm = ignore_chain = ignore_agent = ignore_retriever = ignore_custom_event = True
 

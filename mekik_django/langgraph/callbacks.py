@@ -4,7 +4,8 @@ Callbacks, unlike LangGraph's stream, come before the work that they announce, o
 """
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import UUID
 
@@ -19,7 +20,7 @@ from mekik_django.ilmek.errors import Unstorable
 from mekik_django.langgraph.context import Context, Stage, task_of
 from mekik_django.langgraph.history import messages_in
 from mekik_django.langgraph.speech import Speech
-from mekik_django.langgraph.threads import OwnCallbacks, call_on, close_stray_connections, on_loop, wait_on
+from mekik_django.langgraph.threads import call_on, close_stray_connections, on_loop, wait_on
 from mekik_django.mekik.context import describe, drain
 from mekik_django.protocol.traces import NOT_RUN
 from mekik_django.protocol.wire import to_wire
@@ -91,11 +92,18 @@ class Nodes(BaseCallbackHandler):
         return context if is_node else None
 
 
-class Tools(OwnCallbacks):
-    """Traces each tool call, and starts it only once the lease is known to hold. It is called on a thread."""
-
-    raise_error = True
+class _ForTools(BaseCallbackHandler):
+    # For a handler that is not inline, LangChain starts a task at every event, even a token that it ignores.
+    run_inline = raise_error = True
     ignore_llm = ignore_chat_model = ignore_chain = ignore_retriever = ignore_custom_event = True
+
+
+class Tools(_ForTools):
+    """Traces each tool call, and starts it only once the lease is known to hold.
+
+    In a sync call it waits on the caller's thread. On the turn's loop it cannot wait, so in an async call the
+    two handlers that `handlers` puts around it do.
+    """
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
@@ -105,6 +113,10 @@ class Tools(OwnCallbacks):
         #: The LangGraph tasks that called a tool and have stored nothing since.
         self._unwritten: set[str] = set()
         self._changed = asyncio.Event()
+
+    def handlers(self) -> list[BaseCallbackHandler]:
+        loop = self._session.loop
+        return [_BeforeTrace(loop), self, _BeforeAsyncTool(loop, self)]
 
     def on_tool_start(
         self,
@@ -127,19 +139,28 @@ class Tools(OwnCallbacks):
         trace = None if TAG_NOSTREAM in (details.get("tags") or ()) else {"id": context.task_id, "name": name}
         self._unwritten.add(task_of(namespace))
         self._running[run_id] = namespace, trace
-        try:
+        self._stage.contexts[run_id] = context
+        with self._starting(run_id):
             if not session.stopping:
                 self._show(trace, "running", params=_shown(details.get("inputs") or {}))
-                # A sync call from an async node blocks the loop, so nothing can be asked of the database.
                 if not on_loop(session.loop):
                     wait_on(session.loop, session.store.before_step(session.thread_id), "")
-            if session.stopping:
-                self._show(trace, "error", **NOT_RUN)
+
+    async def check_lease(self, run_id: UUID) -> None:
+        with self._starting(run_id):
+            await self._session.store.before_step(self._session.thread_id)
+
+    @contextmanager
+    def _starting(self, run_id: UUID) -> Iterator[None]:
+        """Refuse the call if the turn has stopped. LangChain reports no end for a call that is refused."""
+        try:
+            yield
+            if self._session.stopping:
+                self._end(run_id, "error", **NOT_RUN)
                 raise GraphDrained("the turn has stopped")
         except BaseException:
             self._end(run_id)
             raise
-        self._stage.contexts[run_id] = context
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
         if isinstance(output, Command):
@@ -204,6 +225,40 @@ class Tools(OwnCallbacks):
     async def _emit_when_stored(self, event: dict[str, Any]) -> None:
         await drain()
         self._session.emit(event)
+
+
+class _ForAsyncTools(_ForTools):
+    """A sync call from an async node comes here too, but on another thread and while it blocks the turn's
+    loop. Nothing can be awaited then, so each method looks again where it runs.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+
+    @property
+    def ignore_agent(self) -> bool:
+        """LangChain skips the callbacks about tools if this is true."""
+        return not on_loop(self._loop)
+
+
+class _BeforeTrace(_ForAsyncTools):
+    """Holds a call's next trace back while much is unwritten."""
+
+    async def on_tool_start(self, *args: Any, **details: Any) -> None:
+        if on_loop(self._loop):
+            await drain()
+
+    on_tool_end = on_tool_error = on_tool_start
+
+
+class _BeforeAsyncTool(_ForAsyncTools):
+    def __init__(self, loop: asyncio.AbstractEventLoop, tools: Tools) -> None:
+        super().__init__(loop)
+        self._tools = tools
+
+    async def on_tool_start(self, *args: Any, run_id: UUID, **details: Any) -> None:
+        if on_loop(self._loop):
+            await self._tools.check_lease(run_id)
 
 
 def _shown(value: Any) -> Any:

@@ -136,7 +136,7 @@ class GraphRun:
         use_graph_pool()
         current_stage.set(self._stage)
         find_context.set(get_context)
-        callbacks = [self._nodes, self._accounts, self._models, self._tools]
+        callbacks = [self._nodes, self._accounts, self._models, *self._tools.handlers()]
         if len(self._ledger.orders) > 1:
             callbacks.append(self._passed_over)
         if self._run.has_budget:

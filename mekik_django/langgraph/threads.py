@@ -7,18 +7,13 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from django.db import connections
-from langchain_core.callbacks import BaseCallbackHandler
 
 from mekik_django.integration.connections import close_connections
-from mekik_django.integration.executor import OwnWork, in_graph
+from mekik_django.integration.executor import in_graph
 from mekik_django.integration.threads import current_role
 
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-class OwnCallbacks(BaseCallbackHandler, OwnWork):
-    """The package's own."""
 
 
 def on_loop(loop: asyncio.AbstractEventLoop) -> bool:

@@ -1,5 +1,6 @@
 """What a LangGraph turn costs in transactions, statements and loads, and which commits it waits for."""
 
+import asyncio
 import threading
 
 import pytest
@@ -15,7 +16,7 @@ from mekik_django.engine.writing.batching import Pacer
 from mekik_django.langgraph import DjangoSaver
 from mekik_django.testing import AsyncChat
 from tests.bench.test_costs import ledger  # noqa: F401
-from tests.langgraph_runtime.support import in_a_row, one_node
+from tests.langgraph_runtime.support import chat_with, in_a_row, one_node, saying
 
 
 @pytest.fixture
@@ -69,6 +70,29 @@ async def test_a_turn_decodes_its_history_once(costs, monkeypatch):
         decoded.clear()
         await chat.say("hello")
     assert sum(b"an old message" in data for data in decoded) == 1
+
+
+async def test_a_models_tokens_start_no_tasks_for_our_callbacks(workers):
+    async def tasks_for(words):
+        started, loop = [], asyncio.get_running_loop()
+
+        async def node(state):
+            # Only LangChain's: LangGraph's own stream and our writes have tasks that go by the clock.
+            loop.set_task_factory(lambda loop, work, **how: note(work) or asyncio.Task(work, **how))
+            try:
+                await saying("word " * words).ainvoke("?")
+            finally:
+                loop.set_task_factory(None)
+
+        def note(work):
+            if "handler" in work.__qualname__:
+                started.append(work)
+
+        async with chat_with(one_node(node)) as chat:
+            assert (await chat.say("go")).reply.split() == ["word"] * words
+        return len(started)
+
+    assert await tasks_for(100) == await tasks_for(1)
 
 
 def with_a_send(node):

@@ -200,6 +200,46 @@ async def test_a_node_that_lost_its_lease_starts_no_further_tool():
     assert ran == [1]
 
 
+async def test_an_async_node_that_lost_its_lease_starts_no_further_tool():
+    ran, ended = [], threading.Event()
+
+    @tool
+    async def pay(step: int) -> str:
+        """Pay."""
+        ran.append(step)
+        return "paid"
+
+    def steal(draft):
+        draft.conversation.holder = "another node"
+
+    async def node(state):
+        try:
+            await pay.ainvoke({"step": 1})
+            storage_of(chat.app).commit_now(chat.conversation_id, steal)
+            await pay.ainvoke({"step": 2})
+        finally:
+            ended.set()
+
+    async with chat_with(one_node(node)) as chat:
+        await start(chat, "go")
+        await eventually(ended.is_set)
+    assert ran == [1]
+
+
+async def test_a_sync_call_to_a_tool_from_an_async_node_runs_and_is_traced():
+    @tool
+    def pay() -> str:
+        """Pay."""
+        return "paid"
+
+    async def node(state):
+        return {"messages": [AIMessage(pay.invoke({}))]}
+
+    async with chat_with(one_node(node)) as chat:
+        turn = await chat.say("go")
+    assert (turn.reply, [each["status"] for each in turn.tool_calls]) == ("paid", ["completed"])
+
+
 @pytest.mark.parametrize(
     "saver", ["memory", "own", pytest.param("orm", marks=pytest.mark.django_db(transaction=True))]
 )
