@@ -123,8 +123,7 @@ class DjangoStore(BaseStore):
     def _search(self, op: SearchOp) -> Iterator[SearchItem]:
         prefix = tuple(op.namespace_prefix)
         rows = self._under(prefix).order_by("-updated_at", "-id")
-        is_exact = not op.filter and len(prefix) <= _INDEXED_LABELS
-        for item in map(partial(_item, SearchItem), rows[: op.offset + op.limit] if is_exact else rows):
+        for item in map(partial(_item, SearchItem), rows[: op.offset + op.limit] if _is_exact(op) else rows):
             if item.namespace[: len(prefix)] == prefix and _fits(item.value, op.filter or {}):
                 yield item
 
@@ -161,8 +160,20 @@ class _TurnStore(DjangoStore):
         super().__init__(using=alias)
         self._checkpointer = run.checkpointer
 
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        ops = [*ops]
+        # The storage's readers keep their connections, but they are few, so they get only the bounded reads.
+        if all(isinstance(op, GetOp) or (isinstance(op, SearchOp) and _is_exact(op)) for op in ops):
+            return await self._checkpointer.storage.read(partial(self._batch, ops))
+        return await super().abatch(ops)
+
     def _before_writing(self) -> None:
         self._checkpointer.require_lease()
+
+
+def _is_exact(op: SearchOp) -> bool:
+    """Whether the index finds just the items that are wanted, so that no others need be read."""
+    return not op.filter and len(op.namespace_prefix) <= _INDEXED_LABELS
 
 
 def _path(namespace: Sequence[str]) -> str:

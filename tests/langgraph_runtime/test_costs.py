@@ -95,6 +95,18 @@ async def test_a_models_tokens_start_no_tasks_for_our_callbacks(workers):
     assert await tasks_for(100) == await tasks_for(1)
 
 
+async def test_an_async_node_recalls_a_memory_on_a_lasting_connection(costs):
+    async def node(state, runtime):
+        await runtime.store.aput(("drinks",), "tea", {"sugar": 1})
+        costs.reads.clear()
+        one, found = await runtime.store.aget(("drinks",), "tea"), await runtime.store.asearch(("drinks",))
+        return {"messages": [AIMessage(f"{one.value} {[each.key for each in found]}")]}
+
+    async with AsyncChat(MekikApp(one_node(node), storage=costs.storage)) as chat:
+        assert (await chat.say("go")).reply == "{'sugar': 1} ['tea']"
+    assert costs.reads == ["SELECT", "SELECT"]
+
+
 def with_a_send(node):
     graph = StateGraph(MessagesState).add_node("node", node)
     return graph.add_conditional_edges(START, lambda state: Send("node", state)).compile()
