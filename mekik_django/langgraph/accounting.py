@@ -31,7 +31,7 @@ class Accounts(BaseCallbackHandler):
     def ignore_chain(self) -> bool:
         return self._turn is None
 
-    #: LangChain counts tools under this.
+    #: LangChain skips the callbacks about tools if this is true.
     ignore_agent = ignore_chain
 
     def on_chain_start(
@@ -41,7 +41,8 @@ class Accounts(BaseCallbackHandler):
         namespace = metadata.get("langgraph_checkpoint_ns")
         if namespace and (around is None or around[0] != namespace):
             span = tracing.node_span(metadata.get("langgraph_node", ""), around[1] if around else self._turn)
-            # LangChain reports the end from another context, so this could not be undone there.
+            # The span stays the current one until the node's task ends. It cannot be reset in
+            # `on_chain_end`, which LangChain calls with other context variables.
             span.take_over_context()
             self._spans[run_id], around = span, (namespace, span)
         if around:
@@ -91,7 +92,7 @@ class Accounts(BaseCallbackHandler):
             call.received(chunk.message.text)
 
     def close(self) -> None:
-        """LangChain reports no end for some calls that are cancelled."""
+        """End the calls that are still open, since LangChain reports no end for some cancelled ones."""
         for run_id in list(self._calls):
             self._end_call(run_id, None, CancelledError())
 
@@ -118,8 +119,8 @@ class Accounts(BaseCallbackHandler):
 class BudgetCheck(BaseCallbackHandler):
     """Raises `BudgetSpent` before a call to a model.
 
-    LangGraph runs a paused node again from its start. The calls that it made before it asked are let through
-    then, or it could not reach its answer.
+    LangGraph runs a paused node again from its start. The calls that the node made before it paused are then
+    let through, or a spent budget would keep it from reaching its answer.
     """
 
     # Not inline: if it raised then, LangChain would leave the coroutines of later handlers unawaited.
@@ -127,14 +128,17 @@ class BudgetCheck(BaseCallbackHandler):
     ignore_llm = ignore_chain = ignore_agent = ignore_retriever = ignore_custom_event = True
 
     def __init__(self, session: Session, calls_before_pause: Mapping[str, int]) -> None:
-        #: How many each task has made in this run, by its namespace.
+        #: How many calls to a model each task has made in this run, by its namespace.
         self.calls: Counter[str] = Counter()
         self._calls_before_pause = calls_before_pause
         self._loop = session.loop
 
     @property
     def on_chat_model_start(self) -> Callable[..., Any]:
-        """An async call must wait without a thread, and a sync one would ignore a coroutine's error."""
+        """A coroutine function on the turn's loop, so that waiting holds no thread, and else a plain one.
+
+        In a sync call to a model, LangChain would only log what a coroutine raised.
+        """
         return self._before_async_call if on_loop(self._loop) else self._before_sync_call
 
     def _before_sync_call(self, *args: Any, **details: Any) -> None:

@@ -1,6 +1,6 @@
 """Answers on their way back to LangGraph's interrupts.
 
-An answer that a node chokes on stays in its checkpoint, so each is checked before it is stored.
+An answer that makes a node fail would stay in its checkpoint and fail every retry, so each is checked first.
 """
 
 from collections.abc import Mapping

@@ -54,7 +54,7 @@ def attach(graph: Graph, approvals: Mapping[str, Rule]) -> Graph:
 
 
 def approvals_in(configurable: Mapping[str, Any]) -> dict[str, Rule]:
-    """The rules that hold where a task runs. Of two for one name, the one that was given later counts."""
+    """The rules that hold where a task runs. If a tool has two, the one attached later counts."""
     keys = sorted(key for key in configurable if key.startswith(_RULES))
     return {name: approval for key in keys for name, approval in configurable[key].items()}
 
@@ -110,7 +110,7 @@ async def _held(
     if approval.form:
         _require_editable(graph, name, rule, allowed)
     elif depends_on_arguments(rule):
-        # The arguments chose the approver, who could otherwise raise the amount beyond their own limit.
+        # The rule picked the approver by the arguments, so an edit could exceed what that person may approve.
         allowed = [kind for kind in allowed if kind != "edit"]
     refusal = next((kind for kind in ("reject", "respond") if kind in allowed), None)
     if approval.timeout is not None and refusal is None:

@@ -1,7 +1,7 @@
 """A graph's messages have the customer's files while it runs, and only their labels in a checkpoint.
 
-Nothing comes between a node and its model, so the files go into whatever is loaded from the checkpointer, and
-come out of whatever is written to it.
+We have no hook between a node and its model. So the files go into whatever is loaded from the checkpointer,
+and come out of whatever is written to it.
 """
 
 from collections import deque
@@ -36,7 +36,7 @@ def with_labels(input: Any, files: Sequence[Mapping[str, Any]]) -> Any:
 
 
 class Files:
-    """Those of one run."""
+    """Puts the attached files into what one run loads, and takes them out of what it stores."""
 
     def __init__(self) -> None:
         self._attached = Attached()
@@ -74,7 +74,7 @@ def _changed(value: Any, change: Callable[[BaseMessage], BaseMessage], dropped: 
     if isinstance(value, BaseMessage):
         return change(value)
     if isinstance(value, Attachment):
-        return simplify(value)  # No checkpointer could store its way to the file.
+        return simplify(value)  # It holds a function that opens the file, which cannot be stored.
     if isinstance(value, list | tuple | deque):
         items = [
             _changed(item, change, dropped) for item in value if type(item) is not dict or item not in dropped

@@ -25,7 +25,7 @@ from mekik_django.mekik.context import describe, drain
 from mekik_django.protocol.traces import NOT_RUN
 from mekik_django.protocol.wire import to_wire
 
-#: How long a stopping run waits for a node to return, and so keep its tool's result, once the tool has.
+#: Once a tool has returned, a stopping run waits so long for its node to return too, which keeps the result.
 GRACE_SECONDS = 1
 
 
@@ -185,7 +185,7 @@ class Tools(_ForTools):
         self._changed.set()
 
     async def finish(self, beside: str = "") -> None:
-        """Wait until no tool runs and their results are stored, for all tasks but the one `beside`."""
+        """Wait until no tool runs and their results are stored. `beside` is a failed task's namespace."""
         own = {task_of(part) for part in beside.split("|")}
         if self._busy() & (own - {task_of(beside)}):
             return  # The task is part of a tool, which would wait for itself.

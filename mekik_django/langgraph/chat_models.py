@@ -32,7 +32,7 @@ class _Call:
 
 
 class Models(BaseCallbackHandler):
-    """Each call's text is a chunk of its own."""
+    """Shows each model call's tokens under a chunk id of its own."""
 
     run_inline = raise_error = True
     ignore_chain = ignore_agent = True
@@ -94,7 +94,7 @@ class Models(BaseCallbackHandler):
         elif not (call.caller and call.caller._is_in_tool):
             self._speech.note_quiet(reply)
         if ending is not Ending.WHOLE and reply.tool_calls:
-            # The client has completed whatever the arguments lacked, and the graph would run them so.
+            # LangChain closes the JSON of arguments that were cut off, and the graph would run that call.
             raise UserError(refusal_text(reply) if ending is Ending.REFUSED else CUT_OFF_TEXT)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:

@@ -29,7 +29,7 @@ class ServerUser:
 
 
 def configurable_for(graph: Graph, run: Run) -> dict[str, Any]:
-    """The app's context comes first, then what the graph was given by `with_config`, and then our own."""
+    """The app's context overrides what `with_config` gave the graph, and that overrides our defaults."""
     user = ServerUser(owner_id(run.owner), run.owner.id, run.owner.kind != "asserted")
     ours = {
         "user_id": user.identity,

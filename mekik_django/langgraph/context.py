@@ -34,7 +34,7 @@ class Stage:
     session: Session
     #: The answers so far to the helpers' pauses, by id.
     answers: Mapping[str, Any]
-    #: The payloads of the helpers' open pauses, by id. Only these may carry rules.
+    #: The payloads of the helpers' open pauses, by id. Rules in any other pause's payload are dropped.
     questions: dict[str, Any] = field(default_factory=dict)
     #: The node or tool that each open LangChain run belongs to.
     contexts: dict[UUID | None, "Context"] = field(default_factory=dict)
@@ -119,12 +119,12 @@ class Context:
             raise Paused(*interrupt.args) from None
 
     async def interrupt(self, payload: Any = None, key: str = "interrupt") -> Any:
-        """Return the answer to this question, or pause the run. The answer enters the node from its top."""
+        """Return the answer to this question, or pause the run. Once answered, the node runs again."""
         return (await self._interrupt_with_id(payload, key))[1]
 
     async def _interrupt_with_id(self, payload: Any, key: str) -> tuple[str, Any]:
         try:
-            # The journal only numbers the key. The answers are kept in the ledger.
+            # This always raises, with a key that tells repeats apart. The answers are kept in the ledger.
             self._journal.interrupt(payload, key)
         except Pause as pause:
             key = pause.args[0]

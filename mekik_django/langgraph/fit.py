@@ -1,4 +1,4 @@
-"""A thread that another version of the graph stored, under the graph in hand."""
+"""Keeps a thread safe when the graph has changed since it was stored, by a lost channel or a lost node."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -22,14 +22,17 @@ Load = Callable[[RunnableConfig], Awaitable[CheckpointTuple | None]]
 INTERRUPT, RESUME, ERROR = "__interrupt__", "__resume__", "__error__"
 #: A channel whose name begins so, and ends with a node's, holds a value while that node is due to run.
 _TRIGGER, _JOIN = "branch:to:", "join:"
-#: These steer a run, and are no part of its state.
+#: Channels whose names begin so steer a run, and are no part of its state.
 _CONTROL = ("__", "branch:", _JOIN)
 
 
 def with_unknown_channels(
     checkpoint: Checkpoint, versions_before: ChannelVersions, values_before: Mapping[str, Any]
 ) -> Checkpoint:
-    """LangGraph leaves out the value of a channel that the graph lacks, but keeps its version as it was."""
+    """The checkpoint, with the values of channels that another version of the graph has and this one lacks.
+
+    LangGraph leaves those values out, but keeps their versions as they were, which is how they are found.
+    """
     versions, values = checkpoint["channel_versions"], checkpoint["channel_values"]
     dropped = {
         name: value

@@ -51,13 +51,14 @@ def added(given: Sequence[BaseMessage], returned: Sequence[BaseMessage]) -> list
     # A history that was trimmed or summed up has nothing new before the customer's message.
     start = max((index + 1 for index, each in enumerate(returned) if each in earlier[-1:]), default=0)
     old_ids = {each.id for each in earlier} - {None}
-    # Without an id, equal messages are the same one only in a history that is handed back.
+    # A message without an id counts as known only if the node handed the history back. Otherwise it may be
+    # new, and only have the same words.
     known = {(each.id, each.text) for each in recent if each.id or start}
     return [each for each in returned[start:] if each.id not in old_ids and (each.id, each.text) not in known]
 
 
 def last_said(messages: Sequence[BaseMessage]) -> tuple[str, AIMessage | None]:
-    """The last AI message, and before it a key that tells it from any other."""
+    """A key that tells the last AI message from any other, and that message."""
     for index, message in reversed([*enumerate(messages)]):
         if isinstance(message, AIMessage) and not was_missed(message):
             return digest(message.id or str(index), message.text), message

@@ -23,7 +23,7 @@ def notes_in(journal: Iterable[Entry]) -> dict[str, Any]:
 
 
 class Ledger:
-    """It lasts from one input to the end of the run that finishes it, across pauses."""
+    """The orders and notes since the latest input. They outlast pauses, and go when a turn finishes."""
 
     def __init__(self, run: Run, orders: list[dict[str, Any]], notes: dict[str, Any]) -> None:
         #: The input, and then each round of answers.

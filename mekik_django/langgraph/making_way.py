@@ -40,8 +40,8 @@ async def make_way(
         return None if outline.refused_fields(state.values) - replaced else state
 
     if (state := await sound_state(thread)) is None:
-        # By its id, a checkpoint is read without the writes that followed it. Only the last run's own work
-        # is given up, because an older state may be refused for no other reason than a deploy.
+        # Go back to the last sound checkpoint. Reading one by its id leaves out the writes that followed it.
+        # Only the last run's work is given up: an older state may be refused merely because of a deploy.
         saved: CheckpointTuple | None = latest
         while saved and saved.metadata.get(STAMP) == latest.metadata.get(STAMP):
             if await sound_state(saved.config):

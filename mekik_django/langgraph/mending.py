@@ -13,7 +13,7 @@ from mekik_django.langgraph.history import converted, since
 CUT_OFF = "The run stopped before this call reported back. It may or may not have taken effect."
 MALFORMED = "This call did not run, because its arguments were not valid JSON."
 LEFT_OUT = "[Left out, because the model's provider refused it.]"
-#: So much text stays of a refused message, since the provider may have minded something else, such as a bill.
+#: So much text stays of a refused message, since the refusal may have had another cause, such as billing.
 KEPT_CHARACTERS = 1000
 
 #: A failed run stores `refusal_in` as a write of this name, which LangGraph passes over.
@@ -33,7 +33,7 @@ def refusal_in(error: BaseException, prompt: Sequence[BaseMessage]) -> dict[str,
 
 
 class Mender:
-    """For checkpoints from before a new input: the graph's, and those of subgraphs that keep a history."""
+    """Mends the checkpoints that a new input meets: the graph's, and those of subgraphs with a history."""
 
     def __init__(self, latest: CheckpointTuple | None = None) -> None:
         writes = (latest and latest.pending_writes) or ()
@@ -57,7 +57,7 @@ class Mender:
             return stored
         mended = _with_results(messages, written, strictly=self._refusal is not None)
         if self._refusal and mended == messages:
-            # The calls and their results were in order, so the provider minded a message itself.
+            # The calls and their results were in order, so the provider refused a message itself.
             mended = [_shortened(each, self._refusal.get(_key(each))) for each in messages]
         # What needs no mending stays as the graph stored it, which may be as a dict.
         as_stored = dict(zip(map(id, messages), stored, strict=True))

@@ -1,4 +1,4 @@
-"""One run of a LangGraph thread: hand it the ledger's latest order, once, and follow it to its end."""
+"""One run of a LangGraph thread: give it the turn's input or answers, once, and follow it to its end."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
@@ -43,7 +43,7 @@ _RESUMING = "__pregel_resuming"
 
 
 class GraphRun:
-    """It is also the `Watcher` of its saver."""
+    """Drives the graph to an outcome. Its `on_*` methods make it the `Watcher` of its `TurnSaver`."""
 
     def __init__(self, graph: Graph, outline: Outline, run: Run, ledger: Ledger, limit: int) -> None:
         self._run = run
@@ -161,7 +161,7 @@ class GraphRun:
                 await self._run.checkpointer.drain()
 
     async def _undelivered(self) -> Any:
-        """As much of the latest order as the checkpoints lack, in the form that LangGraph takes it."""
+        """What `astream` gets: the input or the answers that the checkpoints lack, or `None` to go on."""
         ledger, saver = self._ledger, self._saver
         saved = await saver.aget_tuple(self._thread)
         first, order = ledger.orders[0], ledger.orders[-1]
@@ -181,7 +181,7 @@ class GraphRun:
         fit = await check_nodes(self._graph, self._run.thread_id, ledger.notes, saver.aget_tuple)
         if fit.faults:
             raise Misfit(fit.faults[0])
-        # LangGraph would take an answer that it has already for the answer to the task's next question.
+        # If it got an answer a second time, LangGraph would give it to the task's next question.
         answers = {
             id: answer
             for id, answer in order["answers"].items()
@@ -204,7 +204,7 @@ class GraphRun:
         state = await self._graph.aget_state(self._thread)
         if state.interrupts:
             return Aborted() if session.abort.is_set else await self._paused(state)
-        # The next input must be able to go back past a value that the state's schema refuses.
+        # If the state's schema refuses a value, the next input needs the checkpoints from before it.
         is_sound = not self._outline.refused_fields(state.values)
         if self._prunes and is_sound and not mekik_settings().keep_checkpoints:
             await self._prune(state)

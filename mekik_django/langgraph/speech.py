@@ -116,7 +116,7 @@ class Speech:
         self.before_pause(messages)
         written = [name for name in self._outline.outputs if _WROTE + name in self._notes]
         output = self._outline.output_in(state, written)
-        # Whatever such a run has shown so far led up to its output, and was not the answer.
+        # If the run ends on a tool's result, or has no messages, what it has shown so far was not the answer.
         ends_on_output = isinstance(messages[-1], ToolMessage) if messages else isinstance(output, str)
         if _SPOKE not in self._notes:
             self._say_once(as_text(output) or self._unread_results(messages))
@@ -157,13 +157,13 @@ class Speech:
             self._say(text, ())
 
     def _say(self, text: str, tasks: Sequence[str]) -> None:
-        # With no `await` between them, the frame and its note are one write.
+        # There is no `await` between the frame and its note, so they are committed together.
         if text.strip():
             self._session.emit({"$mekik": "message", "messageType": "text", "data": {"text": text}})
             self._ledger.note(_told(text), [*self._notes.get(_told(text), ()), *tasks])
 
     def _may_speak(self, node: Context) -> bool:
-        """In a subgraph that was not given the customer's message, the history is another conversation."""
+        """Whether its messages are for the customer. A subgraph's are only if it got the customer's."""
         if self._has_reply or node.node == START or node._is_in_tool or node._is_task:
             return False
         if not node._callers:

@@ -24,7 +24,7 @@ def on_loop(loop: asyncio.AbstractEventLoop) -> bool:
 
 
 def call_on(loop: asyncio.AbstractEventLoop, fn: Callable[..., object], *args: Any) -> None:
-    """Call it at once on the turn's loop, and from another thread before all that the thread sends later."""
+    """Call `fn` on the turn's loop: at once if this is that loop, and else in the order of such calls."""
     if on_loop(loop):
         fn(*args)
     else:
@@ -37,7 +37,7 @@ def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], misus
     if on_loop(loop):
         work.close()
         raise RuntimeError(misuse)
-    # This thread is held meanwhile. With every thread so held, work that needed one more would never start.
+    # The work must not need a thread of the graph's pool, since all of those may be waiting here.
     token = in_graph.set(False)
     try:
         return asyncio.run_coroutine_threadsafe(work, loop).result()
@@ -46,7 +46,7 @@ def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], misus
 
 
 def close_stray_connections() -> None:
-    """A sync `invoke()` runs parallel work on short-lived threads of LangGraph's, where nobody else would."""
+    """Close this thread's connections if it is a short-lived one, such as a sync `invoke()` starts."""
     if current_role() is None:
         close_connections()
 

@@ -172,8 +172,8 @@ class TurnSaver(BaseCheckpointSaver[Any]):
             # A node's task id comes from this checkpoint, and the nodes before it must not run again.
             await self._run.checkpointer.flush()
         elif metadata.get("source") == "loop":
-            parent: RunnableConfig = {"configurable": {**stored["configurable"]}}
-            parent["configurable"]["checkpoint_id"] = config["configurable"]["checkpoint_id"]
+            # The run is about to end, and to ask for this.
+            parent = self._where("", config["configurable"]["checkpoint_id"])
             self._latest = CheckpointTuple(stored, checkpoint, metadata, parent, [])
         return stored
 
@@ -204,8 +204,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
     async def has_answer(self, askers: Sequence[Sequence[Any]]) -> bool:
         """Whether one of these tasks has stored an answer since it asked."""
         for namespace, checkpoint_id, task_id, count in askers:
-            where = {"thread_id": self._run.thread_id, "checkpoint_ns": namespace}
-            saved = await self.aget_tuple({"configurable": {**where, "checkpoint_id": checkpoint_id}})
+            saved = await self.aget_tuple(self._where(namespace, checkpoint_id))
             for task, channel, answers in (saved and saved.pending_writes) or ():
                 if (task, channel) == (task_id, RESUME) and len(answers) > count:
                     return True
@@ -218,9 +217,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         checkpoint, which then needs no ancestor.
         """
         for namespace, values in states.items():
-            where: RunnableConfig = {
-                "configurable": {"thread_id": self._run.thread_id, "checkpoint_ns": namespace}
-            }
+            where = self._where(namespace)
             if saved := await self._read("get_tuple", where):
                 checkpoint, metadata = saved.checkpoint, saved.metadata
                 names = metadata.pop(DELTA_COUNTERS, {}).keys() & checkpoint["channel_versions"].keys()
@@ -265,7 +262,12 @@ class TurnSaver(BaseCheckpointSaver[Any]):
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         return wait_on(self._loop, work, "an async node must call a subgraph with ainvoke(), not invoke()")
 
+    def _where(self, namespace: str, checkpoint_id: str | None = None) -> RunnableConfig:
+        where = {"thread_id": self._run.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
+        return {"configurable": where}
+
     def _is_served(self, config: RunnableConfig) -> bool:
+        """Whether it is the config of the graph that is served, and not of a subgraph."""
         return not _namespace(config) and config["configurable"]["thread_id"] == self._run.thread_id
 
     @property
