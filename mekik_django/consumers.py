@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -117,8 +116,12 @@ class MekikConsumer(AsyncWebsocketConsumer):
                 shaking_hands = True
                 await self._handshake(frame)
                 shaking_hands = False
-            with self._showing_life():
+            self._pong_while_busy()
+            try:
                 await (self._do_chore(frame) if isinstance(frame, parsing.Chore) else self._handle(frame))
+            finally:
+                if self._pong_timer:
+                    self._pong_timer.cancel()
         except UserError as error:
             await self._refuse(Internal(str(error)), SERVER_FAILURE if shaking_hands else None, frame)
         except Refusal as refusal:
@@ -186,24 +189,15 @@ class MekikConsumer(AsyncWebsocketConsumer):
             frame = await run_sync(partial(ticket.frame, self._app.name, self.scope), "engine")
             await self._sender.send(encode(frame))
 
-    @contextmanager
-    def _showing_life(self) -> Iterator[None]:
+    def _pong_while_busy(self) -> None:
         """Send pongs unasked while a frame is handled. A ping behind it would get its answer too late."""
+        if (connection := self._connection) and "heartbeat" in connection.extensions:
+            loop = asyncio.get_running_loop()
+            self._pong_timer = loop.call_later(BUSY_PONG_SECONDS, self._pong, connection)
 
-        def pong_later() -> None:
-            if (connection := self._connection) and "heartbeat" in connection.extensions:
-                self._pong_timer = asyncio.get_running_loop().call_later(BUSY_PONG_SECONDS, pong, connection)
-
-        def pong(connection: Connection) -> None:
-            worker_for(self._service.app).background.spawn(connection.pong())
-            pong_later()
-
-        pong_later()
-        try:
-            yield
-        finally:
-            if self._pong_timer:
-                self._pong_timer.cancel()
+    def _pong(self, connection: Connection) -> None:
+        worker_for(self._service.app).background.spawn(connection.pong())
+        self._pong_while_busy()
 
     async def _check_login(self) -> None:
         if self._login and (identity := await self._login.check_again()) and self._connection:

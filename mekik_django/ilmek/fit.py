@@ -14,13 +14,16 @@ def fitted(shape: Shape, checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, 
 
     A renamed node's task keeps its key, and with it its journal and its idempotency keys.
     """
-    state, unknown, stored = checkpoint.state, {}, checkpoint.channels
+    unknown, stored = {}, checkpoint.channels
     if stored.keys() != shape.channels.keys():
         defaults = codec.loads(shape.defaults)
         state = codec.dumps({name: stored.get(name, default) for name, default in defaults.items()})
+        checkpoint = replace(checkpoint, state=state)
         unknown = {name: value for name, value in stored.items() if name not in defaults}
-    tasks = tuple(task._replace(node=shape.renamed.get(task.node, task.node)) for task in checkpoint.next)
-    return replace(checkpoint, state=state, next=tasks), unknown
+    if shape.renamed:
+        tasks = tuple(task._replace(node=shape.renamed.get(task.node, task.node)) for task in checkpoint.next)
+        checkpoint = replace(checkpoint, next=tasks)
+    return checkpoint, unknown
 
 
 def misfit(shape: Shape, checkpoint: Checkpoint) -> str:

@@ -33,7 +33,7 @@ from mekik_django.stores.transactions import freeze_guard
 
 #: The columns that say whose conversation it is. Of these, only an empty `tenant` ever changes.
 IDENTITY = ("id", "app", "owner_kind", "owner_id", "user_id", "tenant")
-#: Every other field of the record, with its column.
+#: Every other field of the record, in order, with its column.
 FIELDS = {
     field.name: field.metadata.get("column", field.name)
     for field in fields(ConversationRecord)
@@ -261,7 +261,7 @@ def _record(row: Sequence[Any]) -> ConversationRecord:
     """From the values of `COLUMNS`."""
     id, app, kind, owner_id, user, tenant, *rest = row
     user_pk = None if user is None else str(get_user_model()._meta.pk.to_python(user))
-    values = dict(zip(FIELDS, rest, strict=True))
+    record = ConversationRecord(id, app, Owner(kind, owner_id, user_pk, tenant), *rest)
     for name in BOOLEANS:
-        values[name] = bool(values[name])
-    return ConversationRecord(id, app, Owner(kind, owner_id, user_pk, tenant), **values)
+        setattr(record, name, bool(getattr(record, name)))
+    return record

@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 State = Literal["idle", "running", "paused", "failed"]
@@ -120,6 +121,10 @@ class ConversationRecord:
     #: The `seq` of the latest post.
     posted_seq: int | None = None
 
+    def copy(self) -> "ConversationRecord":
+        """Several times as fast as `dataclasses.replace`."""
+        return ConversationRecord(*_conversation_values(self))
+
     @property
     def cursor(self) -> Cursor:
         return Cursor(self.last_seq, self.revision)
@@ -148,6 +153,8 @@ class ConversationRecord:
         """Whether a message could have a turn now, if none were ahead of it."""
         return self.state in ("idle", "failed") and not self.is_with_staff
 
+
+_conversation_values = attrgetter(*(each.name for each in fields(ConversationRecord)))
 
 DueField = Literal["due", "mailbox_due", "outbox_due"]
 DUE_FIELDS: tuple[DueField, ...] = get_args(DueField)

@@ -106,8 +106,8 @@ def begin_afresh(
     conversation = draft.conversation
     draft.drop_journal = conversation.state == "failed"
     conversation.task_id = task_id
-    if request.text is not None:
-        request = replace(request, missed=mailbox.take_missed(draft, overtaken=overtaken) or None)
+    if request.text is not None and (missed := mailbox.take_missed(draft, overtaken=overtaken)):
+        request = replace(request, missed=missed)
     begin(draft, request, **details)
 
 
@@ -127,7 +127,8 @@ def begin(
     conversation.due = draft.now
     conversation.attempts = 0
     conversation.begun = False
-    request = replace(request, cause=draft.cause)
+    if request.cause != draft.cause:
+        request = replace(request, cause=draft.cause)
     draft.new_turn = TurnRecord(
         conversation.id, conversation.turn, door, request, start, client_key, conversation.task_id
     )
@@ -156,7 +157,7 @@ def claim(draft: Draft, lease_seconds: float) -> None:
     turn = draft.latest_turn()
     has_journal = conversation.begun or turn.request.answers is not None
     journal = draft.storage.checkpoints.journal(conversation.id) if has_journal else []
-    draft.grant = Grant(replace(conversation), turn, journal)
+    draft.grant = Grant(conversation.copy(), turn, journal)
     draft.wake = False
 
 

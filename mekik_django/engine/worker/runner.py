@@ -60,7 +60,6 @@ class Runner(TurnReader):
         self._errors = Errors(self.conversation_id)
 
     async def run(self) -> None:
-        current_turn.set(self)
         subject.set(Subject(self._app.name, self.conversation_id, self._turn.number))
         span = await turn_span(self._conversation, self._turn, self._app.storage)
         with span.around():
@@ -102,6 +101,8 @@ class Runner(TurnReader):
         seconds = self._env.settings.max_turn_seconds
         try:
             async with asyncio.timeout(seconds) as limit:
+                # Not earlier, or the timeout's timer would keep this runner alive long after the turn.
+                current_turn.set(self)
                 outcome = await self._drive()
                 span.set({"mekik.outcome": type(outcome).__name__.lower()})
                 span.fail(outcome.errors[0][1] if isinstance(outcome, Failed) and outcome.errors else None)
