@@ -1,4 +1,4 @@
-"""Parts in AG-UI's two forms, whole messages and the events that build them, and pauses as its interrupts."""
+"""Turns parts into AG-UI's messages, or into the events that build them, and pauses into its interrupts."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -21,7 +21,8 @@ _YES_OR_NO = {
 def snapshot_of(parts: Parts, held: Sequence[str]) -> Iterator[Json]:
     """The whole history. AG-UI's messages hold no custom events, so the components follow it."""
     messages = [message for part in parts.by_id.values() for message in _messages(part)]
-    # A client keeps the messages that it has `held` in their order, and adds those that it missed below them.
+    # `held` has the ids of the client's messages. On a snapshot, a client keeps those in their order and adds
+    # the others below them. If that would put the history out of order, an empty snapshot clears them first.
     ids = [message["id"] for message in messages]
     kept = [id for id in held if id in ids]
     if kept != ids[: len(kept)]:
@@ -31,7 +32,7 @@ def snapshot_of(parts: Parts, held: Sequence[str]) -> Iterator[Json]:
 
 
 class Events:
-    """`known` has the parts that the client holds already."""
+    """Turns each change of a part into events. `known` has the parts that the client holds already."""
 
     def __init__(self, known: Mapping[str, Part]) -> None:
         self._known = dict(known)
@@ -58,7 +59,7 @@ class Events:
 
 
 def outcome_of(questions: list[Question], parts: Parts) -> Json:
-    """How a run ends that leaves these questions open."""
+    """The `outcome` of a `RUN_FINISHED` event, given the questions that are still open."""
     calls = {call.client_pause or call.id: call for call in parts.calls() if call.name}
     if asked := [question for question in questions if "tool" not in question.shown]:
         return {"type": "interrupt", "interrupts": [_interrupt(each, each.id in calls) for each in asked]}
@@ -90,7 +91,7 @@ def _call(before: Call | None, call: Call) -> Iterator[Json]:
         yield {"type": "TOOL_CALL_START", **about, **named}
         yield {"type": "TOOL_CALL_ARGS", **about, "delta": encode(call.input)}
         yield {"type": "TOOL_CALL_END", **about}
-    # A client that ran the tool has its result.
+    # No result is sent for a front-end tool, because the client ran it and has the result already.
     if call.state not in ("asking", "running") and not (before and before.client_pause):
         result = {"messageId": f"{call.id}:result", "role": "tool", "content": _content(call)}
         yield {"type": "TOOL_CALL_RESULT", **about, **result}

@@ -48,7 +48,8 @@ class AguiServer(ThreadDoor):
         except Refusal as refusal:
             events = [self.describe_error(self.as_http_error(refusal), document, envelope)[1]]
             if isinstance(refusal, Interrupted):
-                # A client that kept the message would send it with each run, and have each refused.
+                # The message was not stored. A snapshot takes it out of the client's history, or the client
+                # would send it again with every run, and every run would be refused.
                 now = await self.service.snapshot(found.conversation.id)
                 events[:0] = snapshot_of(
                     (await Reading.of(self.service, now, messages=MAX_MESSAGES)).parts, held
@@ -64,7 +65,7 @@ class AguiServer(ThreadDoor):
                 return _run(run, reading, [], known.by_id, message_id)
         reading = await Reading.of(self.service, now, messages=MAX_MESSAGES)
         if now is found and not is_speaking:
-            # The client only opens the thread, so an earlier turn's failure is not its run's.
+            # This request only opened the thread, so its run must not report an earlier turn's failure.
             reading.parts.status = ""
         return _run(run, reading, list(snapshot_of(reading.parts, held)), reading.parts.by_id, message_id)
 
@@ -114,7 +115,7 @@ def _tool_answer(message: Json) -> Json:
 
 
 def _known_in(reading: Reading, answered: list[str], message_id: str) -> Parts:
-    """The parts from before what this request did, with its own message."""
+    """The parts that an up-to-date client holds: those from before this request, and its new message."""
     if answered and message_id in (known := reading.before_answers_to(answered)).by_id:
         return known
     stored = reading.message(message_id)
@@ -122,7 +123,7 @@ def _known_in(reading: Reading, answered: list[str], message_id: str) -> Parts:
 
 
 def _has_all(known: Parts, held: list[str]) -> bool:
-    """If it has not, then staff, a timer or another tab have added to the thread since its last run."""
+    """Whether the client has every text. It lacks those from staff, a timer or another tab since its run."""
     return all(part.id in held for part in known.by_id.values() if isinstance(part, Text))
 
 

@@ -1,4 +1,4 @@
-"""Parts in the AI SDK's two forms: whole UI messages, and the chunks of a stream that builds one."""
+"""Turns parts into the AI SDK's UI messages, or into the chunks of a stream that builds one."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
@@ -22,12 +22,12 @@ _STATES = {
 
 
 def reply_id(follows: int) -> str:
-    """All that follows one message of the customer's is one message of the assistant's."""
+    """All that follows one message of the customer's is one reply. `follows` is that message's `seq`."""
     return f"reply-{follows}"
 
 
 def messages_of(parts: Parts, answers: Mapping[str, Any]) -> list[Json]:
-    """`answers` are those that wait for another question of the same turn to be answered too."""
+    """The history. `answers` are those that are kept until the turn's other questions are answered too."""
     messages: list[Json] = []
     for follows, group in groupby(parts.by_id.values(), key=lambda part: parts.follows[part.id]):
         reply: list[Json] = []
@@ -49,7 +49,11 @@ def messages_of(parts: Parts, answers: Mapping[str, Any]) -> list[Json]:
 
 
 class Chunks:
-    """`known` has the parts that the client's message holds. Those `elsewhere` are in its other messages."""
+    """Turns each change of a part into chunks for the one message that the client is building.
+
+    `known` has the parts which that message holds already. `elsewhere` has the ids of the parts in the
+    client's other messages, which a stream cannot change.
+    """
 
     def __init__(self, known: Mapping[str, Part], elsewhere: Collection[str]) -> None:
         self._known = dict(known)
@@ -76,7 +80,8 @@ class Chunks:
 
     def close(self, answered: Collection[str]) -> Iterator[Json]:
         yield from self._texts.close()
-        # `sendAutomaticallyWhen` would send an answer again for as long as it is in the last step.
+        # The client's `sendAutomaticallyWhen` sends an answer again for as long as it is in the message's
+        # last step. So once no question is left to answer, we start an empty step.
         if not any(_is_asking(part) for part in self._known.values() if part.id not in answered):
             yield {"type": "start-step"}
 
@@ -86,7 +91,7 @@ def _is_asking(part: Part) -> bool:
 
 
 def _begins_a_step(earlier: Iterable[Part], part: Part) -> bool:
-    """`sendAutomaticallyWhen` waits for every call in the last step, so questions get one of their own."""
+    """Questions start a step, as `sendAutomaticallyWhen` sends answers only when a whole step is settled."""
     return _is_asking(part) and not any(map(_is_asking, earlier))
 
 

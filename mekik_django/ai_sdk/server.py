@@ -12,7 +12,7 @@ from mekik_django.front_ends.parts import Parts, Question
 from mekik_django.front_ends.reading import MAX_MESSAGES, Reading
 from mekik_django.protocol.errors import BadRequest, NotInterrupted
 
-#: The other fields of a request are the page's own `body`.
+#: A request's other fields come from the page's own `body` option, and are offered to the app as client meta.
 _OWN_FIELDS = ("id", "messages", "trigger", "messageId", "answers")
 
 
@@ -26,7 +26,8 @@ class AiSdkServer(ThreadDoor):
         thread_id, messages = id_in(document, "id"), objects_in(document.get("messages"), "messages")
         if document.get("trigger", "submit-message") != "submit-message":
             raise BadRequest("a reply cannot be regenerated, because its tools have run: send a new message")
-        # The client adds what it gets to this message, unless it has sent a new one.
+        # The client adds our stream to the message that `messageId` names, or else to its last message. If
+        # that last one is the user's, it is new, and the stream builds a new reply.
         named = [each for each in messages if each.get("id") == document.get("messageId")]
         last = (named or messages)[-1:]
         is_new = not named and any(each.get("role") == "user" for each in last)
@@ -54,7 +55,7 @@ class AiSdkServer(ThreadDoor):
         return _stream(reading, {}, Chunks(known, before.by_id.keys() - known.keys()))
 
     async def resume(self, document: Any, caller: Caller, envelope: Envelope) -> Stream | None:
-        """The running turn's message, from its beginning."""
+        """Stream the running turn's reply from its beginning, or return `None` if no turn runs."""
         found = await self.find(caller, id_in(envelope.route, "thread_id"))
         if found is None or not caller.lasting or not Reading(self.service, found, []).is_busy:
             return None
@@ -92,7 +93,8 @@ def _answers(found: Snapshot, verdicts: Mapping[str, tuple[bool, str]]) -> dict[
 
 def _reply_to(reading: Reading, message_id: str) -> Stream:
     stored = reading.message(message_id)
-    if stored is None and message_id:  # It is older than any history, and so is its reply.
+    if stored is None and message_id:
+        # The message is older than the history that we read. So is its reply, and there is nothing to send.
         return _stream(reading, {}, Chunks({}, set(reading.parts.by_id)))
     follows = stored["seq"] if stored else 0
     earlier = {id for id, seq in reading.parts.follows.items() if seq < follows}
@@ -111,7 +113,7 @@ async def _stream(reading: Reading, start: Json, chunks: Chunks, message_id: str
                 yield each
     for chunk in chunks.close(reading.kept_answers):
         yield chunk
-    # A client reads nothing after an error or an abort.
+    # The metadata goes before the ending, because a client reads nothing after an error or an abort.
     yield {"type": "message-metadata", "messageMetadata": reading.about}
     yield _ending(parts)
 

@@ -1,4 +1,4 @@
-"""Texts as the start, the deltas and the end with which both protocols stream one."""
+"""Streams a growing text as a start event, deltas and an end event, which both protocols do."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from mekik_django.front_ends.parts import Part, Text
 
 @dataclass
 class Deltas:
-    """Its three functions spell the events in one protocol."""
+    """`start`, `delta` and `end` each build one event in the protocol's own shape."""
 
     start: Callable[[Text], Json]
     delta: Callable[[str, str], Json]

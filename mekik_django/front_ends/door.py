@@ -1,6 +1,6 @@
 """A door whose clients name their own threads, and send their whole history with each request.
 
-That history is never trusted. A codec takes the newest message and the answers from it, and nothing else.
+That history is never trusted. Only the newest message and the answers are taken from it.
 """
 
 import re
@@ -19,7 +19,7 @@ from mekik_django.protocol.errors import BadRequest, Internal, NotFound, Refusal
 from mekik_django.protocol.frames import ASK_EVENT
 from mekik_django.protocol.wire import clean_id, encode
 
-#: As the server makes them up for a message that came without one.
+#: The shape of the id that the server gives to a message that came without one.
 _MINTED_ID = re.compile("msg-[0-9a-f]{32}")
 _STATUS = {"bad_request": 400, "forbidden": 403, "not_found": 404, "over_budget": 429, "rate_limited": 429}
 
@@ -28,7 +28,8 @@ _STATUS = {"bad_request": 400, "forbidden": 403, "not_found": 404, "over_budget"
 class Message:
     id: str
     text: str
-    #: The client holds a reply to it. So if there is no conversation, it is from one that was deleted.
+    #: Whether the client's history has a reply to this message. If it has and we find no conversation, then
+    #: the conversation was deleted, and the message must not start a new one.
     has_reply: bool
 
     @classmethod
@@ -56,7 +57,8 @@ class Submission:
     answers: Mapping[str, Any] = field(default_factory=dict)
     #: The ids of the pauses that the customer gives up on.
     cancelled: Sequence[str] = ()
-    #: What the app's `accept_client_meta` and `client_tools` choose from.
+    #: What the client offers. The app's `accept_client_meta` and `client_tools` decide how much of it is
+    #: used.
     meta: Mapping[str, Any] = field(default_factory=dict)
     tools: list[Any] = field(default_factory=list)
 
@@ -65,14 +67,15 @@ class ThreadDoor(Door):
     checks_origin = True
     has_visitors = True
     empty_status = 204
-    #: The history that a client sends only grows, so Django's own limit is the one that holds.
+    #: A client sends its whole history each time, so only Django's `DATA_UPLOAD_MAX_MEMORY_SIZE` limits the
+    #: body.
     max_body_bytes = None
 
     def __init__(self, app: MekikApp) -> None:
         super().__init__(app, anonymous_user_id=self.kind)
 
     async def find(self, caller: Caller, thread_id: str) -> Snapshot | None:
-        """A thread's id may also be that of one of the caller's conversations, from whichever door."""
+        """The thread's conversation. A thread's id may also be the id of any conversation of the caller's."""
         own = await self.service.find(caller.owner, thread_id) if thread_id.startswith("conv-") else None
         return own or await self.service.find(caller.owner, self._conversation_id(caller.owner, thread_id))
 
@@ -123,10 +126,12 @@ class ThreadDoor(Door):
     async def _is_new(self, found: Snapshot, message: Message | None) -> bool:
         if message is None:
             return False
-        # A client may have such a message from the history, though nothing records its id as accepted.
-        back_to = [message.id] if _MINTED_ID.fullmatch(message.id) else []
+        # A message that came over a socket without an id has one that we made up, and that id is not recorded
+        # as accepted. The client may have got the message from the history, so we look for it in the
+        # transcript.
+        is_minted = _MINTED_ID.fullmatch(message.id)
         is_accepted = await self.service.has_accepted(found.conversation.id, message.id)
-        if not (is_accepted or back_to):
+        if not (is_accepted or is_minted):
             return True
         reading = await Reading.of(self.service, found, back_to=[message.id])
         stored = reading.message(message.id)
@@ -153,7 +158,11 @@ def _check_size(what: str, text: str) -> None:
 
 
 def _to_withdraw(found: Snapshot, cancelled: Sequence[str]) -> str | None:
-    """A client must name every open pause to go on, so naming one that is not its own withdraws nothing."""
+    """The id of a cancelled pause that the customer may withdraw, if there is one.
+
+    An AG-UI client must resolve or cancel every open pause before it can send anything. So cancelling a staff
+    pause, a wait or an `ask` only means that it has no answer, and withdraws nothing.
+    """
     for pause in found.pauses:
         is_own = not (pause.rules.permission or pause.is_wait or pause.shown.get("event") == ASK_EVENT)
         if is_own and pause.id in cancelled and pause.decision is None:
@@ -162,7 +171,7 @@ def _to_withdraw(found: Snapshot, cancelled: Sequence[str]) -> str | None:
 
 
 def objects_in(value: Any, name: str) -> list[Json]:
-    """Of a list that may be left out."""
+    """The value as a list of objects, which is empty if the value was left out. Raises `BadRequest`."""
     if value is None:
         return []
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):

@@ -1,7 +1,7 @@
 """A transcript as the parts that a front end draws: texts, tool calls, questions and data.
 
-A front end has no pauses of its own, only tool calls that wait for approval. So a yes-or-no question becomes
-such a call, and the trace of the call that it let through continues it.
+A front end knows no pauses, only tool calls that wait for approval. So a yes-or-no question is shown as such
+a call. When the approved tool then runs, its trace (its `tool_call` frames) updates that same call.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +29,7 @@ class Text:
     text: str
     #: The member of staff who wrote it.
     author: str = ""
-    #: More may follow.
+    #: Whether more tokens may be added to it.
     is_open: bool = False
 
 
@@ -62,7 +62,7 @@ class Question:
 
     @property
     def is_yes_or_no(self) -> bool:
-        """A question with nothing to answer it by is one too, as it is in the widget."""
+        """Whether its buttons are a yes and a no, or it has no buttons and no `ui`, as in the widget."""
         if self.shown.keys() & {"event", "tool"}:
             return False
         verdicts = [yes_or_no(choice) for choice in self.choices]
@@ -85,7 +85,7 @@ class Call:
     #: Its result, or the text of its error.
     output: Any = None
     approval: Question | None = None
-    #: The pause that waits for the client to run it.
+    #: For a front-end tool, the id of the pause that waits for the client's result.
     client_pause: str = ""
 
 
@@ -100,12 +100,13 @@ Part = Text | Question | Call | Data
 
 
 class Parts:
-    """It takes frames in their order, `run` frames too."""
+    """Builds the parts from frames, which it must be given in order, with the `run` frames among them."""
 
     def __init__(self, frames: Iterable[Frame] = ()) -> None:
-        #: The latest state of each, in the order that they began.
+        #: The latest state of each part, in the order that the parts began.
         self.by_id: dict[str, Part] = {}
-        #: The `seq` of the customer's message that each follows, or 0.
+        #: For each part, the `seq` of the customer's latest message when the part began, or 0 if there was
+        #: none.
         self.follows: dict[str, int] = {}
         #: How the latest turn ended, if it has.
         self.status = ""
@@ -114,6 +115,7 @@ class Parts:
         self._open_texts: dict[str, str] = {}
         #: For each trace that continues an approval, the id of that call.
         self._continued: dict[str, str] = {}
+        #: The approved calls for which no trace has come yet.
         self._approved: list[str] = []
         #: The approvals that came with a form's fields.
         self._with_fields: set[str] = set()
@@ -142,7 +144,7 @@ class Parts:
 
     @property
     def error(self) -> str:
-        """Of a turn that failed. Its last words say why."""
+        """Why the latest turn failed. The engine says that in the turn's last text, after a warning sign."""
         said = [part.text for part in self.by_id.values() if isinstance(part, Text)]
         return said[-1].removeprefix("\u26a0\ufe0f ") if said else "the turn failed"
 
@@ -171,7 +173,7 @@ class Parts:
         elif frame["type"] == "interrupt_resolved":
             yield from self._resolved(frame["id"], frame["data"])
         elif kind == "card" and chunk:
-            # A number counts within its stream, and a name lasts for the turn.
+            # A numeric id is unique only within its stream. A string id names one card for the whole turn.
             key = f"component {chunk['id']}" if isinstance(chunk["id"], str) else key
             content = {"component": chunk.get("component"), "props": chunk.get("props")}
             yield Data(self._repeats.card_id(key, content, own_id), "component", content)
@@ -188,7 +190,8 @@ class Parts:
         self._latest_token = seq
         if key not in self._open_texts:
             repeated, token = self._repeats.without_repeats(token)
-            if repeated in self._open_texts.values():  # A crash cut it short.
+            # If the repeated text is still open, a crash cut it short, and the new tokens continue it.
+            if repeated in self._open_texts.values():
                 self._open_texts[key] = repeated
         if token:
             text = self.by_id.get(id := self._open_texts.setdefault(key, f"part-{seq}"))
@@ -212,7 +215,8 @@ class Parts:
             if same := next((e for e in approved if (e.name, e.input) == (call.name, call.input)), None):
                 self._approved.remove(same.id)
                 self._continued[id], call = same.id, same
-        # A node that resumes sends its earlier traces again, so "running" undoes no ending.
+        # A node that resumes sends its earlier traces again, so a "running" trace must not reopen an ended
+        # call.
         if trace.get("status") == "completed":
             call = replace(call, state="completed", output=trace.get("result"))
         elif trace.get("status") == "error":
@@ -231,7 +235,7 @@ class Parts:
         elif not question.is_yes_or_no:
             yield question
         elif isinstance(name := payload.get("tool"), str):
-            # LangChain's middleware says `args`.
+            # LangChain's approval middleware calls the parameters `args`.
             input = payload.get("params", payload.get("args")) or {}
             yield Call(question.id, name, input, "asking", approval=question)
         else:

@@ -13,7 +13,7 @@ from mekik_django.engine.service import Service, Snapshot
 from mekik_django.front_ends.parts import Part, Parts, Question
 from mekik_django.protocol.frames import Frame
 
-#: A history goes back to so many of the customer's messages.
+#: A history covers at most this many of the customer's messages, with all that followed them.
 MAX_MESSAGES = 100
 
 
@@ -28,19 +28,22 @@ class Reading:
     async def of(
         cls, service: Service, found: Snapshot, *, messages: int = 1, back_to: Collection[str] = ()
     ) -> Self:
-        """From the customer's last `messages` on, or from an earlier one, to take in frames of these ids."""
+        """Read from the customer's last `messages` messages, or from further back to include `back_to`.
+
+        `back_to` has the ids of messages or pauses.
+        """
         storage = service.app.storage
         read = partial(_recent, storage.history, found.conversation, messages, set(back_to))
         return cls(service, found, await storage.read(read))
 
     @property
     def questions(self) -> list[Question]:
-        """Those that are open, and have no answer yet."""
+        """The open pauses that have no answer yet."""
         return [Question(pause.id, pause.shown) for pause in self.found.pauses if pause.decision is None]
 
     @property
     def kept_answers(self) -> dict[str, Any]:
-        """The customer's own, to pauses that stay open until the others have theirs. No frame shows them."""
+        """The customer's answers that wait for the other open pauses' answers. No frame shows them."""
         pauses = self.found.pauses
         return {p.id: p.decision.answer for p in pauses if p.decision and not p.decision.final}
 
@@ -52,30 +55,33 @@ class Reading:
 
     @property
     def about(self) -> Json:
-        """For the front end's own use. The two ids open the same conversation over a socket."""
+        """Metadata for the front end's own code. With the two ids, a socket can open this conversation."""
         conversation = self.found.conversation
         waiting = "agent" if self.is_busy else waits_for(conversation, self.found.pauses)
         return {"conversationId": conversation.id, "userId": conversation.owner.id, "waiting": waiting}
 
     @property
     def messages(self) -> list[Frame]:
-        """The customer's."""
+        """The frames of the customer's messages."""
         return [frame for frame in self.frames if frame.get("from") == "user"]
 
     def message(self, id: str) -> Frame | None:
         return next((each for each in self.messages if each["id"] == id), None)
 
     def before_answers_to(self, ids: Collection[str]) -> Parts:
-        """The parts as a client has them that has just answered these pauses."""
+        """The parts from before these pauses were answered, which is what the answering client has."""
         closed = (n for n, f in enumerate(self.frames) if f["type"] == "interrupt_resolved")
         first = next((n for n in closed if self.frames[n]["id"] in ids), len(self.frames))
-        # Pauses that were open together close together.
+        # Pauses that were open together are resolved together, so we go back to the first of those frames.
         while first and self.frames[first - 1]["type"] == "interrupt_resolved":
             first -= 1
         return Parts(self.frames[:first])
 
     async def changes(self, message_id: str = "") -> AsyncGenerator[Part | None, None]:
-        """Until the running turn ends, or that of the queued message. `None` means that all is quiet."""
+        """Each part as it changes, until the running turn ends, or the turn of `message_id` if it is queued.
+
+        `None` means that nothing has happened for a while, and that the stream must send a comment.
+        """
         if not self.is_busy:
             return
         conversation = self.found.conversation
@@ -116,7 +122,8 @@ def _recent(
             ids.discard(frame["id"])
         if frame.get("from") == "user":
             count += 1
-            # A message with a `handling` may be in the middle of a turn, which is only read from its start.
+            # A message with a `handling` was queued or went to staff, so it may lie in the middle of a turn.
+            # We do not stop there, because a turn can only be read from its start.
             if count >= MAX_MESSAGES or (count >= messages and not ids and "handling" not in frame):
                 break
     return frames[::-1]

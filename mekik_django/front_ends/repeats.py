@@ -12,10 +12,10 @@ class Repeats:
     def __init__(self) -> None:
         #: All tokens of this pass, shown or not.
         self.streamed = ""
-        #: The latest of them, which may yet turn out to be a repeat.
+        #: The latest tokens, held back while they may still turn out to repeat an earlier text.
         self._held = ""
         self._stream_id = ""
-        #: By the id of their part: what this pass has shown, and what earlier ones have and it has not.
+        #: By the id of the part: what this pass has shown, and what only earlier passes have shown.
         self._shown: dict[str, Any] = {}
         self._earlier: dict[str, Any] = {}
         #: For each key that a card's frames share, the id of its part.
@@ -26,7 +26,7 @@ class Repeats:
         self._shown, self._stream_id, self.streamed = {}, "", ""
 
     def enter(self, stream_id: str) -> None:
-        """A stream that follows another with no pause between them comes from a takeover."""
+        """Note a frame's stream. A new one without a pause means that another worker took the turn over."""
         if self._stream_id not in ("", stream_id):
             self.next_pass()
         self._stream_id = stream_id
@@ -40,12 +40,16 @@ class Repeats:
         return self._card_ids[key]
 
     def note(self, id: str, content: Any) -> None:
-        """This pass has shown it."""
+        """Record that this pass has shown the part, so that nothing more in it counts as its repeat."""
         self._earlier.pop(id, None)
         self._shown[id] = content
 
     def without_repeats(self, token: str) -> tuple[str, str]:
-        """For a token that would begin a text: the id of any text that it repeats, and what is new."""
+        """Take a token that would begin a text, and hold it back while it could be part of a repeat.
+
+        Returns the id of the earlier text that has just been repeated in full, if any, and the text that is
+        new.
+        """
         self._held, repeated = (self._held + token).lstrip("\n"), ""
         while self._held:
             texts = {id: text for id, text in self._earlier.items() if isinstance(text, str)}
@@ -59,6 +63,6 @@ class Repeats:
         return repeated, self.release()
 
     def release(self) -> str:
-        """What was held back, and was new after all."""
+        """The tokens that were held back and turned out not to be a repeat."""
         held, self._held = self._held, ""
         return held
