@@ -1,4 +1,4 @@
-/** The files of the message that is being written. Those that the server has are in the client's draft. */
+/** The files of the message that is being written. Once a file is uploaded, it is kept in the client's draft. */
 
 import { h, icon, iconButton, language, t } from "./dom.js";
 import { PICTURES } from "./files.js";
@@ -10,13 +10,16 @@ const matches = (type, pattern) => pattern === "*/*" || (pattern.endsWith("/*") 
 
 export class Attachments {
   element = h("ul.uploads", { "aria-label": t("Attached files") });
-  /** It has a line of its own, since the chat clears its errors whenever a turn begins or ends. */
+  /** Why a file was refused. This is not the chat's error line, which is cleared whenever a turn begins or ends. */
   problem = h("p.file-problem", { role: "alert", lang: language() });
   #client;
   #page;
   /** The rows of the draft's files, by id. */
   #rows = new Map();
-  /** The files that the server does not have yet: `{file, row, stopper, done}`. `done` is null after a failure. */
+  /**
+   * The files that the server does not have yet, each as `{file, row, stopper, done}`. `done` is the promise of its
+   * upload, or null if that failed and may be tried again.
+   */
   #uploads = new Set();
 
   /** `page` has `announce(text)` and `focus()`. */
@@ -70,7 +73,10 @@ export class Attachments {
     for (const file of files) if (!this.#rows.has(file.id)) this.element.append(this.#finishedRow(file));
   }
 
-  /** The server checks again, by the file's bytes. A browser names a type by the extension, or not at all. */
+  /**
+   * The code of the reason to refuse this file at once, if there is one. A file of unknown type is left to the server,
+   * which looks at its bytes: a browser tells the type only by the extension.
+   */
   #check({ size, type }) {
     const limits = this.#client.uploadLimits;
     const isKnown = type && type !== "application/octet-stream";
@@ -103,7 +109,7 @@ export class Attachments {
   #failed(added, code) {
     const { name } = added.file;
     const refusal = explainFile(code, name, this.#client.uploadLimits);
-    // Several files may fail, one after the other.
+    // The message is added to the earlier ones, since several files may fail one after the other.
     this.#showProblem(`${this.problem.textContent} ${refusal ?? t("%(name)s could not be uploaded.", { name })}`.trim());
     if (refusal) return this.#stop(added);
     const retry = () => {

@@ -1,4 +1,4 @@
-/** Paints streamed text, a few deltas at a time. */
+/** Draws streamed text. It waits a moment before each drawing, so that one drawing shows several deltas. */
 
 import { h } from "./dom.js";
 

@@ -1,4 +1,7 @@
-/** The four components that mekik's example agents use. A page may register its own under these names. */
+/**
+ * Four components beyond the protocol's, which docs/widget.md offers to every project: `order-card`, `approval-form`,
+ * `data-table` and `weather-card`. A page may register its own under these names.
+ */
 
 import { formatNumber, h, icon, isObject, language, optional, records, t, text } from "./dom.js";
 import { choices, table } from "./genui.js";
@@ -19,7 +22,7 @@ export function facts(values) {
   return entries.length ? h("dl.facts", null, entries.map(pair)) : null;
 }
 
-// Never rounded: this is the amount that somebody approves.
+// The amount is not rounded to the currency's usual digits, because somebody may be approving exactly this amount.
 const money = (amount, currency) =>
   formatNumber(amount, {
     ...(currency ? { style: "currency", currency } : { minimumFractionDigits: 2 }),

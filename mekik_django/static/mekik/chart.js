@@ -7,12 +7,12 @@ const HEIGHT = 190;
 const PLOT = { left: 40, right: WIDTH - 6, top: 10, bottom: HEIGHT - 24 };
 const MOST_LABELS = 8;
 
-// CSS.supports lets any value through that holds a var(), so the shape is checked too.
+// CSS.supports accepts any value that holds a var(), so the pattern first limits it to the shape of a plain colour.
 const isColor = (value) => /^(#?\w+|(rgb|hsl|oklch)a?\([\w\s.,%/-]*\))$/.test(value) && CSS.supports("color", value);
 const colorOf = (index, wanted) => (isColor(text(wanted)) ? wanted : `var(--series-${index % 6})`);
 const tip = (...parts) => svg("title", null, parts.filter(Boolean).join(": "));
 
-/** Round tick values that cover the data and zero. */
+/** The values for the axis: round numbers that cover the data and zero. */
 function ticksFor(values) {
   const low = values.reduce((least, value) => Math.min(least, value), 0);
   const high = values.reduce((most, value) => Math.max(most, value), 0);

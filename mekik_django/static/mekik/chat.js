@@ -1,4 +1,4 @@
-/** `<mekik-chat url="/ws/">`: the frame around the transcript, and the page's way in. */
+/** The element `<mekik-chat url="/ws/">`: the frame around the transcript, and the methods that a page may call. */
 
 import { MekikClient } from "./client.js";
 import { Composer } from "./composer.js";
@@ -11,7 +11,7 @@ import { Transcript } from "./transcript.js";
 
 const STYLE_SHEETS = ["chat.css", "components.css"];
 const NEAR_BOTTOM_PX = 48;
-// These chunks are the protocol's own.
+// The protocol uses the event chunks of these names itself, so the page gets no `mekik-event` for them.
 const RESERVED_EVENTS = ["stream_done", "client_tool", ACCEPTED];
 
 export class MekikChat extends HTMLElement {
@@ -37,7 +37,8 @@ export class MekikChat extends HTMLElement {
   connectedCallback() {
     if (!this.#parts) this.#build();
     document.addEventListener("visibilitychange", this.#lookAgain);
-    // The page's own modules run before DOMContentLoaded, so what they set is there for the first `hello`.
+    // We connect only at DOMContentLoaded. The page's own modules have run by then, so the first `hello` carries the
+    // token and the tools that they set.
     const start = () => this.isConnected && this.client.status === "closed" && this.client.connect();
     if (performance.getEntriesByType("navigation")[0]?.domContentLoadedEventStart === 0) {
       document.addEventListener("DOMContentLoaded", start, { once: true });
@@ -98,7 +99,8 @@ export class MekikChat extends HTMLElement {
     });
     parts.fresh.append(h("span.label", null, t("New conversation")));
     parts.scroller = h("div.scroller", { tabindex: 0, role: "group", "aria-label": t("Conversation") }, parts.column);
-    // The page's children are shown above the box, but come after it, so that Shift+Tab leads to the last question.
+    // What the page puts inside the element is drawn above the message box, but follows it in the DOM. So Shift+Tab
+    // from the box leads straight to the last question.
     parts.footer = h("footer", null, parts.error, this.#composer.problem, this.#composer.element, h("slot"));
     const heading = h("div.heading", null, h("h2", null, this.getAttribute("heading") ?? t("Assistant")), parts.status);
     parts.frame = h(
@@ -126,9 +128,10 @@ export class MekikChat extends HTMLElement {
 
   #listen() {
     const { scroller, column } = this.#parts;
-    // Only scrolling up lets go of the end: growing content moves the end away too.
+    // The view follows the newest message until the customer scrolls up. Being far from the end is not enough to stop
+    // that, since new content also moves the end away.
     let top = 0;
-    // Content that shrinks moves the view up as well, so a move counts only while the sizes are as last painted.
+    // Content that shrinks also scrolls the view up. So a move counts as the customer's only if no size has changed.
     const sizes = () => `${scroller.scrollHeight} ${scroller.clientHeight}`;
     let painted;
     scroller.addEventListener("scroll", () => {
@@ -148,7 +151,7 @@ export class MekikChat extends HTMLElement {
     });
     observer.observe(column);
     observer.observe(scroller);
-    // A page may keep the chat hidden until it is asked for.
+    // A page may keep the chat hidden until the customer opens it. Its size changes then, and its messages are read.
     new ResizeObserver(() => this.client.running || this.#markRead()).observe(this);
 
     const on = (type, handle) => this.client.addEventListener(type, (event) => handle(event.detail));
@@ -175,7 +178,7 @@ export class MekikChat extends HTMLElement {
     }
     this.#transcript.add(frame, history);
     if (frame.type === "interrupt_resolved" || frame.type === "run") this.#showError("");
-    // A replayed event has had its effect.
+    // The page is not told of an event in the history, since it was told when that event first came.
     const { type, name, payload } = frame.chunk ?? {};
     if (type === "event" && !history && !RESERVED_EVENTS.includes(name)) {
       this.dispatchEvent(new CustomEvent("mekik-event", { detail: { name, payload }, bubbles: true }));
@@ -201,7 +204,8 @@ export class MekikChat extends HTMLElement {
     this.toggleAttribute("running", active);
     working.hidden = !active;
     fresh.disabled = status === "unauthorized";
-    // Whoever is at the browser after a logout must not read on. A welcome brings it back, or clears it.
+    // After a logout, whoever is at the browser must not see the transcript. It comes back if the same person is
+    // welcomed again. For anyone else, the client's `reset` has replaced it by then.
     if (status === "unauthorized") this.#transcript.element.remove();
     else if (status === "open" && this.#transcript.element.parentNode !== column) column.prepend(this.#transcript.element);
     this.#list.update();
@@ -239,7 +243,7 @@ export class MekikChat extends HTMLElement {
     this.#update();
   }
 
-  /** `move` leads to another conversation first. */
+  /** Focus the message box. If `move` is given, it is called first, to go to another conversation. */
   #goToBox(move) {
     this.#markRead();
     move?.();

@@ -166,11 +166,14 @@ export interface ToolCall {
 
 /** The `detail` of each event. */
 export interface EventDetails {
-  /** Once for each frame but a reply. `history` is true for what was stored before this client first connected to the conversation. */
+  /**
+   * Once for each frame, except the replies to a ping, a list or a ticket. `history` is true for what was stored before
+   * this client first connected to the conversation.
+   */
   frame: { frame: Frame; history: boolean };
   /** The progress of one of this client's own messages. */
   message: { id: string; state: MessageState; text?: string; files?: Attachment[]; error?: Refusal; handling?: Handling };
-  /** Any refusal but a message's. */
+  /** Any refusal, except that of a message, which comes as a `message` event. */
   error: Refusal;
   /** `status`, `running`, `pending`, `draft` or an answer's state may have changed. */
   change: null;
@@ -211,7 +214,7 @@ export class MekikClient extends EventTarget {
   listConversations(): Promise<Conversation[]>;
   /** Tell the server that the person has seen this conversation up to the watermark. */
   markRead(): void;
-  /** Leave to upload to this conversation. It rejects when offline, and without `uploadLimits`. */
+  /** A ticket that allows uploads to this conversation. It rejects when offline, and without `uploadLimits`. */
   uploadTicket(): Promise<UploadTicket>;
 
   /** Queue a message and return its id. It goes out when the socket is open, and no turn runs or the app queues. */

@@ -1,9 +1,12 @@
 /**
  * A mekik/1 client with no rendering (PROTOCOL.md §1 to §5, §11). client.d.ts describes its public members.
- * It has no imports, so that a project can copy this one file.
  *
- * A message stays in the outbox, and an answer in `#answers`, until the server has shown that it has
- * it or has refused it. Both are safe to send twice, so every new socket sends them again.
+ * The manual promises that it has no imports, so that a project can copy this one file. That is why its three
+ * parts are not modules of their own: `Memory` keeps what must outlast the page, `Watchdog` notices a dead
+ * socket, and `MekikClient` speaks the protocol.
+ *
+ * A message stays in the outbox, and an answer in `#answers`, until the server has confirmed or refused it.
+ * Both are safe to send twice, so every new socket sends them again.
  *
  * What an earlier page left unsent is neither shown nor sent until a welcome proves that the same person is here.
  */
@@ -11,7 +14,7 @@
 /** @import * as api from "./client.d.ts" */
 /** @typedef {Omit<api.MekikClient, keyof EventTarget>} Declared */
 /**
- * A place says whose conversation it is, and which. `anonymous` is undefined if the server has not said.
+ * A "place" is a person and one of their conversations. `anonymous` is undefined if the server has not said.
  * @typedef {{userId?: string, conversationId?: string, anonymous?: boolean}} Place
  * @typedef {{messages: api.Message[], draft: api.Draft}} Unsent
  * @typedef {{places?: Place[], unsent?: (Place & Unsent)[], answers?: (Place & {id: string, value: unknown})[], ids?: string[]}} Kept
@@ -23,7 +26,7 @@ const OVER_A_LIMIT = 4429;
 const FIRST_RETRY_MS = 400;
 const LONGEST_RETRY_MS = 15000;
 const STABLE_AFTER_MS = 5000;
-// daphne drops a socket whose frame is over 1 MiB, and sending it again would never end.
+// daphne closes a socket that sends a frame over 1 MiB. We would reconnect and send the frame again, for ever.
 const MOST_BYTES = 1_000_000;
 const TOO_LARGE = { code: "too_large", message: "it is too large to send" };
 const LIMITED = { code: "over_a_limit", message: "the server closed the socket at one of its limits" };
@@ -61,8 +64,10 @@ const joined = (earlier, later) => ({
 /** @type {(one: Place, other: Place) => boolean} */
 const isSamePlace = (one, other) => one.userId === other.userId && one.conversationId === other.conversationId;
 
-/** An equal id is not enough: a visitor may assert the id of the user who has just logged out.
- * @type {(before: Place, now: Place) => boolean} */
+/**
+ * An equal user id is not enough, because an anonymous visitor may claim the id of the user who has just logged out.
+ * @type {(before: Place, now: Place) => boolean}
+ */
 function isSamePerson(before, now) {
   if (!before.userId || isSamePlace(before, now)) return true;
   const canTell = now.anonymous !== undefined || !before.conversationId;
@@ -105,12 +110,17 @@ class Stored {
 }
 
 /**
- * What outlasts a page. A tab keeps its own place and what it has not sent. The browser keeps the place for a new
- * tab, unsent answers, and the ids that prove which conversations are an anonymous visitor's. Each of the two
- * has a place for the visitor and another for the user, so that logging in and out loses neither.
+ * What must outlast the page.
+ *
+ * Each tab keeps, in sessionStorage, its own place and the messages and the draft that it has not sent. All tabs share,
+ * in localStorage, the place at which a new tab opens, the unsent answers, and an anonymous visitor's conversation ids.
+ * The visitor sends those ids to prove which conversations are theirs.
+ *
+ * Both storages keep one place for the anonymous visitor and one for the logged-in user, so that logging in or out
+ * loses neither conversation.
  */
 class Memory {
-  /** @type {Stored<Place>} The place last used in any tab, where and as release 0.1.0 stores it. */
+  /** @type {Stored<Place>} The place last used in any tab. Its key and its shape are those of release 0.1.0. */
   #latest;
   /** @type {Stored<Kept>} */
   #browser;
@@ -123,19 +133,20 @@ class Memory {
     this.#browser = new Stored("localStorage", key && `${key}#more`);
     this.#tab = new Stored("sessionStorage", key && `${key}#more`);
     const latest = this.#latest.read();
-    // Release 0.1.0, or the page itself, may have changed or removed that entry.
+    // A tab that still runs release 0.1.0 may have changed that entry, and the page may have removed it to start
+    // afresh. Either way, our other entries follow it.
     if (!latest) {
       this.#browser.write(null);
       this.#change(this.#tab, "places", () => []);
     } else if (!isSamePlace(latest, this.#browser.read()?.places?.[0] ?? {})) this.remember(latest);
-    /** @type {Stored<api.Message[]>} */
+    /** @type {Stored<api.Message[]>} The messages that release 0.1.0 left unsent in this tab. */
     const releasedOutbox = new Stored("sessionStorage", key);
     const messages = releasedOutbox.read();
     if (messages?.length) this.keepUnsent(latest ?? {}, { ...NOTHING, messages });
     releasedOutbox.write(null);
   }
 
-  /** This tab's first, and then the latest first. */
+  /** The known places: this tab's, and then those that the tabs share. Each list has the latest first. */
   get places() {
     return [this.#tab, this.#browser].flatMap((stored) => stored.read()?.places ?? []);
   }
@@ -183,7 +194,10 @@ class Memory {
     return (this.#browser.read()?.answers ?? []).filter((kept) => isSamePlace(kept, place));
   }
 
-  /** Undefined removes it. @param {Place} place @param {string} id @param {unknown} value */
+  /**
+   * Store an unsent answer, or remove it if `value` is undefined.
+   * @param {Place} place @param {string} id @param {unknown} value
+   */
   keepAnswer(place, id, value) {
     this.#change(this.#browser, "answers", (all) => [
       ...all.filter((kept) => kept.id !== id || !isSamePlace(kept, place)),
@@ -191,7 +205,7 @@ class Memory {
     ]);
   }
 
-  /** Remove what any user but the one who is here now has left unsent. @param {Place} place */
+  /** Remove what other logged-in users have left unsent. An anonymous visitor's stays. @param {Place} place */
   forgetOtherUsers(place) {
     /** @param {Place} kept */
     const stays = (kept) => kept.anonymous || (kept.userId && isSamePerson(kept, place));
@@ -221,10 +235,13 @@ class Watchdog {
   #quietSeconds = 0;
   /** @type {number | null} Null while no sign of life is due. */
   #secondsLeft = null;
-  /** It grows with each socket that was given up, or a slow network would never get a large frame through. */
+  /**
+   * Multiplies the waits. It doubles with each socket that we give up, so that a slow network gets a large frame
+   * through in the end.
+   */
   #patience = 1;
 
-  /** @param {() => boolean} ping False if the server takes none. @param {() => void} giveUp */
+  /** @param {() => boolean} ping Sends a ping, or returns false if it cannot. @param {() => void} giveUp */
   constructor(ping, giveUp) {
     this.#ping = ping;
     this.#giveUp = giveUp;
@@ -246,7 +263,7 @@ class Watchdog {
     if (type === "pong") this.#patience = 1;
   }
 
-  /** Expect a sign of life soon. */
+  /** Send a ping, and give the socket up unless some frame comes soon. */
   check() {
     if (this.#secondsLeft === null && this.#ping()) this.#secondsLeft = PONG_WITHIN_SECONDS * this.#patience;
   }
@@ -262,7 +279,7 @@ class Watchdog {
   }
 }
 
-/** The answer to such a pause is never stored. @param {api.Pause} pause */
+/** An answer with a password in it is never put into the browser's storage. @param {api.Pause} pause */
 const asksForPassword = ({ ui }) => JSON.stringify(ui ?? null).includes('"type":"password"');
 
 // crypto.randomUUID is missing on plain-HTTP pages.
@@ -315,7 +332,7 @@ export class MekikClient extends EventTarget {
   #historyEnd = null;
   #readUpTo = 0;
   #unsent = NOTHING;
-  /** What was stored as unsent for this conversation, until the welcome. */
+  /** What an earlier page left unsent in this conversation. It is held back until a welcome says who is here. */
   #held;
   #everWelcomed = false;
   /** @type {(api.Message & {started?: boolean}) | null} */
@@ -325,11 +342,11 @@ export class MekikClient extends EventTarget {
   /** @type {Map<string, unknown>} */
   #answers = new Map();
   #answersUnsent = false;
-  /** @type {Map<string, unknown>} The person's answers, also after a refusal that may mean that another came first. */
+  /** @type {Map<string, unknown>} What the person answered, to compare with how each pause closes. */
   #given = new Map();
-  /** @type {Map<string, "sent" | "late">} What the server has shown to have become of an answer. */
+  /** @type {Map<string, "sent" | "late">} What became of each answer, as far as the server has told us. */
   #outcomes = new Map();
-  /** @type {string[]} The pauses that the last frame answered or withdrew. */
+  /** @type {string[]} The pauses that the last frame we sent answered or withdrew. */
   #lastPauses = [];
   /** Whether the last resume held tool results only, which another tab may have given first. */
   #toolsAnswered = false;
@@ -472,7 +489,7 @@ export class MekikClient extends EventTarget {
     return this.status === "open" && !this.#answersUnsent ? "sending" : "queued";
   }
 
-  /** It is not safe to repeat, so it is never queued. @param {api.ComponentEvent} event */
+  /** An event is never queued, since the server would act twice on a repeat. @param {api.ComponentEvent} event */
   sendEvent({ streamId, eventType, scope, component, payload, id, keep }) {
     return this.#write({ type: "genui_event", streamId, eventType, scope, component, payload, id, keep });
   }
@@ -529,7 +546,8 @@ export class MekikClient extends EventTarget {
       throw error;
     }
     if (socket.readyState !== WebSocket.OPEN) return;
-    // A login overrides the id. A user's own is never sent: after a logout it would name an anonymous visitor.
+    // We send the anonymous visitor's id, which the server ignores if someone is logged in. A logged-in user's id is
+    // never sent, because after a logout the server would take it for an anonymous visitor's.
     const userId = (this.#anonymous !== false && this.userId) || this.#memory.anonymousUserId;
     const { conversationId, watermark, meta } = this;
     const tools = this.#tools.size ? this.#declared() : undefined;
@@ -566,22 +584,25 @@ export class MekikClient extends EventTarget {
   #arrive({ userId, conversationId, anonymous }) {
     const asked = this.#place;
     const asserted = this.#helloSent?.userId;
-    // Another tab was given the visitor's id meanwhile. With two ids, the list would lack the conversations of one.
+    // The server made up a visitor's id for us, but another tab has been given one meanwhile. We connect again with
+    // that one, because under two ids each would list only some of the visitor's conversations.
     if (anonymous && !asserted && this.#memory.anonymousUserId) {
       this.connect();
       return false;
     }
-    // A server that does not say so has still shown a login, if it replaced the id.
+    // An older server does not send `anonymous`. If it replaced the id that we asserted, then someone is logged in.
     const place = { userId, conversationId, anonymous: anonymous ?? (asserted && asserted !== userId ? false : undefined) };
     const isElsewhere = Boolean(asked.conversationId) && conversationId !== asked.conversationId;
     const isNewPerson = !isSamePerson(asked, place);
     let unsent = joined(this.#held, this.#unsent);
     if (isNewPerson) {
-      // What one person left unsent must not go out as the next. What came before this page's first welcome is the next one's.
+      // What one person left unsent must not go out in the next person's name. But what was written on this page before
+      // its first welcome was written by whoever is here now, so they keep it.
       if (!this.#everWelcomed) this.#memory.keepUnsent(asked, this.#held);
       unsent = this.#everWelcomed ? NOTHING : this.#unsent;
     } else this.#memory.keepUnsent(asked, NOTHING);
     this.#memory.forgetOtherUsers(place);
+    // If a different person was put into a new conversation, we take them back to the one that they used last.
     const last = this.#memory.places.find((known) => known.userId === userId)?.conversationId;
     const goesBack = isNewPerson && isElsewhere && Boolean(last) && last !== asked.conversationId && last !== conversationId;
     const shown = this.outbox.length;
@@ -597,7 +618,8 @@ export class MekikClient extends EventTarget {
     this.conversationId = conversationId;
     this.#held = NOTHING;
     this.#setUnsent(unsent);
-    // A mere reconnect leaves the latest place to the tab that the person used last.
+    // Only the first welcome in a conversation makes it the latest place. A background tab that merely reconnects must
+    // not change where a new tab opens.
     if (this.#historyEnd === null) this.#memory.remember(place);
     if (isNewPerson || this.outbox.length > shown) for (const message of this.outbox) this.#tell(message, "queued");
     return true;
@@ -626,7 +648,8 @@ export class MekikClient extends EventTarget {
   #run(status) {
     this.running = status === "started";
     if (!this.#inFlight || this.#extensions.has("receipts")) return;
-    // A start alone proves nothing: it may be another tab's turn, with our `busy` still to come.
+    // Without receipts, our message counts as stored once a turn has started and ended. The start alone proves nothing:
+    // it may be another tab's turn, and our message may yet be refused as `busy`.
     if (this.running) this.#inFlight.started = true;
     else if (this.#inFlight.started) this.#confirm(this.#inFlight.id);
   }
@@ -651,7 +674,7 @@ export class MekikClient extends EventTarget {
       this.#dropAnswer(id);
       if (this.#given.has(id) && canonical(this.#given.get(id)) !== canonical(data?.answer)) this.#outcomes.set(id, "late");
       this.#given.delete(id);
-      // Its `run{started}` follows, and a message sent in between would draw `busy`.
+      // The resumed turn's `run{started}` comes next. A message that we sent before it would be refused as `busy`.
       if (seq > this.#replayEnd && !data?.aborted) this.running = true;
     }
     if (type === "genui" && chunk?.name === "client_tool" && seq > (this.#historyEnd ?? 0)) {
@@ -669,11 +692,13 @@ export class MekikClient extends EventTarget {
       for (const id of this.#lastPauses) if (this.#answers.has(id) && !error.message.includes(id)) this.#outcomes.set(id, "sent");
       return;
     }
-    // Before the welcome it is the socket that is refused, and not the answers that wait for one.
+    // An error before the welcome is about the socket, and one with an `eventId` about a component's event. Neither
+    // refuses our message or our answers.
     if (this.#welcomedAt === null || error.eventId) return this.#emit("error", error);
     if (this.#inFlight && !ANSWER_ERRORS.includes(error.code)) {
       const message = this.#inFlight;
-      // After a reconnect, news of a running turn comes only after the replay: wait for its end.
+      // After a reconnect we learn of a running turn only after the replay, so we may have sent too early. The message
+      // goes back into the queue, to be sent when that turn ends.
       if (error.code === "busy" && this.running) {
         this.#inFlight = null;
         return this.#tell(message, "queued");
@@ -683,11 +708,11 @@ export class MekikClient extends EventTarget {
     }
     const mayBeLate = error.code === "not_interrupted" || error.code === "busy";
     for (const id of error.id && this.#answers.has(error.id) ? [error.id] : [...this.#answers.keys()]) {
-      // A tool's result is kept, since nobody can give it again; the next resume carries it.
+      // A tool's result is kept, because the tool does not run twice. The next resume sends it again.
       if (!this.pending.get(id)?.tool) this.#dropAnswer(id);
       if (!mayBeLate) this.#given.delete(id);
     }
-    // Another tab answered first, and the transcript shows how.
+    // If another tab answered first, we report no error, because the transcript shows how the pause was answered.
     const areClosed = this.#lastPauses.length > 0 && !this.#lastPauses.some((id) => this.pending.has(id));
     const lostRace = mayBeLate && (areClosed || this.#toolsAnswered || (error.code !== "busy" && !this.pending.size));
     if (!lostRace) this.#emit("error", error);
@@ -832,7 +857,7 @@ export class MekikClient extends EventTarget {
   }
 
   /**
-   * The old socket goes first, or what a listener of `reset` sends would reach the old conversation.
+   * The old socket is closed first. Otherwise, what a listener of `reset` sends would reach the old conversation.
    * @param {string | undefined} conversationId @param {Unsent} unsent
    */
   #moveTo(conversationId, unsent) {
@@ -841,8 +866,8 @@ export class MekikClient extends EventTarget {
   }
 
   /**
-   * Leave this conversation for another. What it has not sent stays stored with it.
-   * @param {string | undefined} conversationId Undefined for a new one. @param {Unsent} unsent What comes along.
+   * Leave this conversation for another. What is unsent in the old one stays in the storage, for a return to it.
+   * @param {string | undefined} conversationId Undefined for a new one. @param {Unsent} unsent What to take along.
    */
   #enter(conversationId, unsent) {
     this.conversationId = conversationId;

@@ -3,7 +3,8 @@
 import { Attachments } from "./attachments.js";
 import { h, iconButton, language, t } from "./dom.js";
 
-// Safari ends an input method's composition before it reports the Enter that ended it, and marks that key so.
+// The `keyCode` of a key that an input method handled. Safari needs this test: for the Enter that ends a composition,
+// it has already set `isComposing` to false.
 const COMPOSING = 229;
 
 const hasFiles = (transfer) => Boolean(transfer?.types.includes("Files"));
@@ -18,7 +19,7 @@ export class Composer {
   #attach = iconButton("button.round.plain.attach", t("Attach a file"), "clip", () => this.#picker.click());
   #stop = iconButton("button.round.stop", t("Stop"), "stop", () => this.#client.abort());
   #send = iconButton("button.round.send", t("Send"), "send");
-  /** Stands for a press of Send that waits for the uploads. */
+  /** While a press of Send waits for the uploads, a symbol that identifies that press. Otherwise null. */
   #waiting = null;
 
   /** `page` has `send(text, id, files)` and `announce(text)`. */
@@ -79,7 +80,7 @@ export class Composer {
 
   update() {
     const { status, running, draft, uploadLimits } = this.#client;
-    // The draft may be that of a user who has logged out, until a welcome says whose it is.
+    // After a logout the draft stays hidden until the next welcome, since it may belong to the user who has left.
     const isLockedOut = status === "unauthorized" || (this.#input.disabled && status !== "open");
     const isStoppable = running && status === "open";
     if (!isStoppable && this.#stop.matches(":focus")) this.focus();
@@ -93,7 +94,7 @@ export class Composer {
   }
 
   #typed() {
-    // Whoever goes on typing has not finished the message after all.
+    // Typing cancels a Send that waits for uploads, because the message was not finished after all.
     this.#setWaiting(null);
     this.#client.draft = { ...this.#client.draft, text: this.#input.value };
   }
@@ -111,7 +112,7 @@ export class Composer {
 
   #paste(event) {
     const { files, types } = event.clipboardData;
-    // A spreadsheet or a word processor offers a picture of the copied text too.
+    // Text that is copied from a spreadsheet or a word processor comes with a picture of it. Then we paste the text.
     const isText = types.includes("text/plain") && types.includes("text/html");
     if (!files.length || isText || (this.#attach.hidden && types.includes("text/plain"))) return;
     event.preventDefault();
@@ -128,7 +129,7 @@ export class Composer {
     if (text || files.length) this.#page.send(text, undefined, files);
   }
 
-  /** Resolves to whether the message is still to be sent. It never goes without one of its files. */
+  /** Resolves to whether to send the message: false if an upload failed, or if this press of Send was cancelled. */
   async #waitForUploads() {
     const press = Symbol("Send");
     this.#setWaiting(press);

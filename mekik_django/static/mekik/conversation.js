@@ -10,7 +10,7 @@ const end = () => compose ?? document.getElementById("mekik-end");
 const showEnd = () => end().scrollIntoView({ block: "end" });
 const showsEnd = () => end().getBoundingClientRect().top < innerHeight + NEAR_THE_END_PX;
 
-// Take over and the other buttons load the page again, and so does a login that has expired.
+// What is typed is kept in sessionStorage, because the page's buttons and an expired login all load the page again.
 if (compose) {
   const { text } = compose.elements;
   if (location.hash === "#posted") {

@@ -4,7 +4,7 @@ import { h, iconButton, language, t } from "./dom.js";
 
 const REFRESH_MS = 30000;
 
-/** The time for today, and otherwise the day. */
+/** The time of day if the date is today, and otherwise the date. */
 function when(date) {
   const now = new Date();
   if (date.toDateString() === now.toDateString()) return date.toLocaleTimeString(language(), { timeStyle: "short" });
@@ -42,7 +42,7 @@ export class ConversationList {
     this.button.setAttribute("aria-describedby", this.#badge.id);
     this.button.ariaExpanded = "false";
     this.button.addEventListener("keydown", onkeydown);
-    // It may be another person's now.
+    // After a reset someone else may be logged in, so the list is cleared.
     client.addEventListener("reset", () => this.#show(null));
   }
 
@@ -68,7 +68,7 @@ export class ConversationList {
     this.#status = status;
     if (status === "unauthorized") this.#show(null);
     clearInterval(this.#timer);
-    // The server does not say when another conversation moves.
+    // The list is polled, because the server does not tell us when another conversation changes.
     if (status === "open" && canList) this.#timer = setInterval(() => document.hidden || this.refresh(), REFRESH_MS);
     if (status === "open") this.refresh();
   }

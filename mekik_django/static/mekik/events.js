@@ -1,4 +1,7 @@
-/** What components send: each once, with a note under the component if it did not get through (PROTOCOL.md §10). */
+/**
+ * Sends components' events, each only once, and puts a note under a component whose event did not get through
+ * (PROTOCOL.md §10).
+ */
 
 import { h, t } from "./dom.js";
 
@@ -38,14 +41,17 @@ export class ComponentEvents {
     return this.#isConfirming;
   }
 
-  /** Nothing more will be heard of the last connection's events, unless the replay holds their acceptance. */
+  /**
+   * A new connection has begun. The server will not reply to the events of the last one, so they are shown as not sent.
+   * If it did accept one, the replay holds that acceptance, which removes the note.
+   */
   welcome(isConfirming) {
     this.#isConfirming = isConfirming;
     for (const item of this.#waiting.keys()) this.#settle(item, t("Not connected. Try again in a moment."));
     this.#sources.clear();
   }
 
-  /** Returns whether it was sent. With `keep`, the item waits for the server's word, and sends no other. */
+  /** Returns whether it was sent. With `keep`, the item sends no other such event until the server has replied. */
   send(item, { keep, ...event }) {
     if (this.isRepeatedClick || (keep && this.#waiting.has(item))) return false;
     const id = `${this.#prefix}-${++this.#count}`;
@@ -67,7 +73,7 @@ export class ComponentEvents {
   /** Returns false if the error is not about one of these events. */
   refused({ eventId, code, message }, reason) {
     const item = this.#sources.get(eventId);
-    // That code says that the event was kept, and that other pauses are still open.
+    // `incomplete_resume` is no failure: the server kept the event as an answer, and other pauses are still open.
     if (!item || code === "incomplete_resume") return Boolean(item);
     // The app refused it with a `UserError`, whose text is meant for the customer.
     if (code === "internal" && !message.startsWith("the server failed")) reason = message;

@@ -7,7 +7,7 @@ import { fileUrl } from "./uploads.js";
 /** The server has checked that a file of these types is a picture. It serves any other as a download. */
 export const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
-/** A file's address needs an open connection, so each is shown by its name until `link` has found it. */
+/** A file's URL needs a ticket, and so an open connection. Each file is shown by its name until `link` has its URL. */
 export class Files {
   #client;
   #unlinked = new Map();

@@ -46,7 +46,7 @@ function control(field, common) {
   return h("input", { ...common, ...attributes });
 }
 
-/** To a browser, spaces are enough to fill in a required field. */
+/** Refuse a required field that holds only spaces, which a browser would accept. */
 function refuseBlank(input) {
   const isBlank = input.required && input.type !== "password" && /^\s+$/.test(input.value);
   input.setCustomValidity(isBlank ? t("Enter more than spaces.") : "");
@@ -70,7 +70,10 @@ function row(field) {
   return { input, errors, element: h("div.field", { hidden: field.type === "hidden" }, parts, notes) };
 }
 
-/** With `sendWith`, the buttons of its pause send it. It needs none of its own if one of those approves with an object. */
+/**
+ * With `sendWith`, the buttons of the form's pause send its fields. The form then needs no button of its own, provided
+ * that one of them has the value `{approved: true}`, to which the fields can be added.
+ */
 export function form({ fields, title, buttonText, sendWith }, context) {
   const answered = sendWith === "decision" ? context.answer?.data : context.answer;
   const hasOwnButton = !(sendWith && records(context.pause?.actions, "label").some(({ value }) => value?.approved === true));

@@ -4,7 +4,9 @@ import { chart } from "./chart.js";
 import { clamp, formatNumber, h, icon, image, isObject, list, oneOf, optional, records, t, text } from "./dom.js";
 import { form } from "./form.js";
 
-/** A row of `{label, value?}` buttons. With `once`, the row is spent by the next message that the server stores. */
+/**
+ * A row of `{label, value?}` buttons. With `once`, it is disabled when the server stores the customer's next message.
+ */
 export function choices(items, context, { once = false } = {}) {
   const button = ({ label, value }) => {
     const onclick = ({ currentTarget: { parentElement: row } }) => {
@@ -16,7 +18,9 @@ export function choices(items, context, { once = false } = {}) {
   return buttons.length ? h("fieldset.choices", { "data-once": once && !context.pause }, buttons) : null;
 }
 
-/** The server has stored this message, so the rows above it are spent, and one may show it as chosen. */
+/**
+ * The server has stored a message of these `words`. Disable the `once` rows above it, and mark the button that sent it.
+ */
 export function spendChoices(root, words) {
   const rows = [...root.querySelectorAll("[data-once]")];
   const chosen = rows.flatMap((row) => [...row.children]).findLast(({ value }) => value === words);
@@ -129,7 +133,7 @@ function progress({ value, label, caption, variant }) {
   );
 }
 
-// A date input changes at every digit typed, so the choice is sent by a button.
+// A date input fires `change` at every digit that is typed, so the date is only sent by a button.
 function datePicker({ label, min, max, value, disabled }, context) {
   const field = { name: "date", type: "date", label: label ?? t("Date"), required: true, min, max, value, disabled };
   const submit = (_, ...values) => context.submit("date_select", ...values);

@@ -2,14 +2,14 @@
 
 import { keepUpToDate, parse, withoutPolling } from "./live.js";
 
-/** A card stays for so long after the last that happened to it. */
+/** How long a card stays in the inbox once it is decided and its turn has ended. */
 const STAY_MILLISECONDS = 60_000;
 
 const cards = () => [...document.querySelectorAll(".mekik-case")];
 /** By a card's id, when it was last seen open or with its turn running. */
 const lastUnderWay = new Map(cards().map(({ id }) => [id, Date.now()]));
 
-/** If it shrank, the next customer's Approve could slide under the pointer. */
+/** Keep a card from shrinking. Otherwise the next card's Approve button could slide under the pointer. */
 function holdHeight(card, height = card.getBoundingClientRect().height) {
   card.style.minHeight = `${height}px`;
 }
@@ -20,7 +20,7 @@ async function send(card, url, body) {
   if (response.status >= 500) throw new Error(response.statusText);
   const fresh = (await parse(response)).querySelector(`body > #${card.id}`);
   if (!fresh) return false;
-  // A form that was refused comes back with what was typed as its defaults, which an update would reset.
+  // A refused form comes back with what was typed as its default values. The next poll would reset those.
   if (!response.ok) fresh.querySelector("form.mekik-answer")?.setAttribute("data-leave-alone", "");
   holdHeight(fresh, card.getBoundingClientRect().height);
   const hadFocus = card.matches(":focus-within");
@@ -47,7 +47,8 @@ document.addEventListener("submit", async (event) => {
   const url = form.getAttribute("action");
   const body = new FormData(form, event.submitter);
   try {
-    // If the login has expired, or the question is out of reach, its address leads to the reason.
+    // Another page came back: the login has expired, or this user may no longer see the question. We go to the form's
+    // address, where the admin says why.
     if (!(await withoutPolling(() => send(card, url, body)))) location.assign(url);
   } catch {
     warn(card, card.dataset.unknown);

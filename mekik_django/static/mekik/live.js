@@ -6,7 +6,7 @@
 const POLL_MILLISECONDS = 2000;
 /** A button that has just moved, or whose question has just changed, takes no click for so long. */
 const SETTLE_MILLISECONDS = 1000;
-/** The user or a script sets these, and the server knows nothing of them. */
+/** The user or a script sets these attributes. The server knows nothing of them, so an update leaves them alone. */
 const OWN_ATTRIBUTES = ["open", "style", "aria-busy"];
 
 let changesUnderWay = 0;
@@ -43,7 +43,8 @@ function morph(shown, fresh) {
 }
 
 function morphChildren(shown, fresh) {
-  // Blank text is not matched, or it would pair up across an element that has come or gone.
+  // Whitespace between elements is skipped, or it would be paired wrongly when an element has come or gone. A notice
+  // about an answer is skipped too, because a polled page never has it and would remove it.
   const counts = (node) => !node.classList?.contains("mekik-notice") && (node.nodeValue?.trim() ?? true);
   const left = [...shown.childNodes].filter(counts);
   for (const child of [...fresh.childNodes].filter(counts)) {
@@ -57,14 +58,17 @@ function morphChildren(shown, fresh) {
   left.forEach(removeUnlessInUse);
 }
 
-/** A card can slide to an earlier page of the inbox while someone is filling it in. */
+/** A card that someone is filling in is kept, although it may have moved to an earlier page of the inbox. */
 function removeUnlessInUse(node) {
   const fields = node.matches?.(".mekik-case") ? [...node.querySelectorAll("textarea, input, select")] : [];
   const isEdited = (field) => "defaultValue" in field && field.type !== "checkbox" && field.value !== field.defaultValue;
   if (!fields.some((field) => field === document.activeElement || isEdited(field))) node.remove();
 }
 
-/** All that a click on this button would have been aimed at. */
+/**
+ * A button's position, its question and its form's values. If an update changes any of them, a click that comes just
+ * afterwards was aimed at what was there before.
+ */
 function aimOf(button) {
   const question = button.closest(".mekik-question");
   const fields = [...button.form.elements].filter(({ name }) => name !== "csrfmiddlewaretoken");

@@ -22,7 +22,7 @@ const TASK = /^\[([ xX])\][ \t]+(?=\S)/;
 const QUOTE_MARK = /^[ \t]*> ?/;
 const FORMULA_END = /\$\$|\\\]|\\end\{/;
 const DIVIDER_CELL = /^:?-+:?$/;
-// Three dashes under a line are far more often meant as a rule.
+// CommonMark also takes three dashes as a heading's underline, but a model far more often means them as a rule.
 const UNDERLINE = /^(?:={3,}|-{4,})$/;
 
 const indentation = (line) => line.match(/^[ \t]*/)[0];
@@ -51,7 +51,7 @@ function unindent(lines, prefix) {
 function fenceEnd(opening, lines, from) {
   const [, fence, language] = opening.trim().match(FENCE);
   const deepest = columnOf(opening) + CODE_INDENT;
-  // A model that quotes a whole Markdown document does not lengthen the outer fence.
+  // A model that quotes a Markdown document does not make the outer fence longer than the fences inside, so we count.
   const nests = /^(markdown|md)$/i.test(language);
   let inner = 0;
   for (let at = from; at < lines.length; at++) {
@@ -160,7 +160,7 @@ class Reader {
   #formula() {
     const start = this.#at;
     const isClosed = () => this.#at > start + 1 && FORMULA_END.test(this.#lines[this.#at - 1]);
-    // An environment may end inside the formula, just before the formula does.
+    // A LaTeX `\end{…}` may be followed by a line with only `$$` or `\]`, which still belongs to the formula.
     const lines = this.#take(() => this.#content && (!isClosed() || /^(\$\$|\\\])$/.test(this.#content)));
     return { type: "formula", text: unindent(lines, indentation(lines[0])) };
   }

@@ -23,17 +23,18 @@ const { raw } = String;
 const UNSPACED = raw`[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{sc=Thai}]`;
 const URL_CHARACTER = raw`(?!\*\*|~~)[\w!#$%&'*+,./:;=?@^|~\p{L}\p{M}\p{N}\-]`;
 const URL_PIECE = raw`(?:${URL_CHARACTER}|\((?:${URL_CHARACTER}){0,200}\)|\[\w{0,50}\]|\{\w{1,50}\})`;
-// Such a letter is part of an address only where a name starts, or in the title of a wiki's page.
+// Since no space ends an address in those scripts, their letters count as part of it only after a separator such as `/`
+// or `=`, or in the title of a wiki's page.
 const URL_TAIL = raw`(?=${UNSPACED})(?<=[/=#_+\-]|/wiki/[^/]{1,40})${URL_PIECE}{1,2000}`;
 const BARE_URL = raw`(?:https?://|(?<![\w./@\-])www\.)(?:(?!${UNSPACED}|\[\d+\])${URL_PIECE}){1,8000}(?:${URL_TAIL})?`;
 const EMAIL = raw`[a-zA-Z\d][\w.+\-]{0,63}@(?:[a-zA-Z\d\-]{1,63}\.){1,8}[a-zA-Z]{2,24}`;
 
 const FORMULAS = [
   raw`\\\((?:(?!\\\()[^]){1,2000}?\\\)`,
-  // Around plain words, a number or a link, these are escaped brackets.
+  // `\[…\]` around plain words, a number or a link is a pair of escaped brackets, and not a formula.
   raw`\\\[(?![\p{L}\p{N} .,]*\\\])(?:(?!\\\[|\]\((?:http|/))[^]){1,2000}?\\\]`,
   raw`(?<!\$)\$\$(?![$*])[^$]{1,2000}(?<!\*\*)\$\$`,
-  // Two prices in one sentence are no formula.
+  // `$…$`, with conditions that keep the text between two prices in one sentence from counting as a formula.
   raw`(?<![\w$])\$(?![\s*)]|[\d.,]+\*\*)[^$\n\x60]{1,500}(?<![\s*(])\$(?![\w$])`,
   raw`(?<![\w$]|\d )\$ (?=[^$\n]{0,500}[\\^_=])[^$\n\x60]{1,500} \$(?! ?\d)`,
 ];
@@ -86,7 +87,8 @@ function roles(run, before, after) {
     opens &&= !/[\p{L}\p{N})\]}]$/u.test(before);
     closes &&= !/^[\p{L}\p{N}{]/u.test(after);
   } else if (run[0] === "*" && /[a-zA-Z\d)\]}]$/.test(before)) {
-    // Straight after a value it multiplies, or hides part of it, unless it wraps the rest of a word.
+    // A `*` straight after a letter, a digit or a bracket usually multiplies (`2*3`) or masks (`j***`). It opens
+    // emphasis only before non-ASCII text, or as `**` around the rest of a word.
     opens &&= /^(?![ -~])/.test(after) || (run === "**" && /^[a-z]{2,}\*\*/i.test(after));
     closes &&= run.length > 1 || !/^[a-zA-Z\d(]/.test(after);
   }
@@ -141,7 +143,7 @@ export class Inline {
     return pattern.exec(this.#source);
   }
 
-  /** What stands for a token. With none, it is shown as it was written. */
+  /** The node, text or opener that replaces a token. If this returns nothing, the token is shown as it was written. */
   #read({ groups: found, index: at }) {
     if (found.marker) return this.#marker(found.marker, at);
     if (found.bracket === "]") return this.#link(at);
@@ -172,7 +174,7 @@ export class Inline {
     const before = this.#source.slice(Math.max(at - 2, 0), at);
     const { opens, closes } = roles(whole, before, this.#source.slice(this.#at, this.#at + 40));
     let run = whole;
-    // One that could as well open, as in `*(**a**)*`, closes only its like.
+    // A marker that could also open, as in `*(**a**)*`, closes only an equal marker, unless either is three long.
     const fits = (open) =>
       open.run[0] === run[0] && (!opens || open.run === run || [open.run, run].some((each) => each[2]));
     for (let opener; closes && run && (opener = this.markers.findLast(fits));) {

@@ -8,7 +8,7 @@ const HALF_LINK = /!?\[((?:[^[\]]|\[[^[\]]{0,20}\]){0,200})\]\([^\s)]{0,2000}$/;
 const HALF_FENCE = /^[\s>]*`{1,2}$/;
 const EMPTY_BLOCK = /^\s*(?:#{1,6}|[-+*>]|\|[-|: ]*) ?$/;
 const TRAILING_MARKERS = /(?<![*_~])[*_~]{1,6}$|(?<!`)`{1,2}$/;
-/** No half link is longer. */
+/** Only so much of the last line is searched, since `HALF_LINK` matches nothing longer. */
 const TAIL_LENGTH = 2300;
 
 const lastBlock = (source) => flattened(readBlocks(source)).at(-1) ?? {};
@@ -30,7 +30,8 @@ export function finished(source) {
   const [above, line] = [source.slice(0, lineStart), source.slice(lineStart)];
   if (["code", "formula"].includes(lastBlock(source).type)) return HALF_FENCE.test(line) ? above : source;
   const tail = line.slice(-TAIL_LENGTH).replace(HALF_LINK, "$1").trimEnd();
-  // Markers at the very end may start something, or be half of an end. Those that are needed are put back.
+  // Markers at the very end may be about to open something, or be half of a closing marker. So they are removed, and
+  // `closers` adds those that are needed.
   const kept = line.slice(0, -TAIL_LENGTH) + tail.replace(TRAILING_MARKERS, "");
   const cut = (EMPTY_BLOCK.test(kept) ? above : above + kept).trimEnd();
   return cut + closers(cut);

@@ -22,7 +22,7 @@ class Drawing {
       if (type === "definition") this.#references.set(referenceKey(label), { url, anchor: link(url) });
     }
     this.element = h("div.markdown", null, this.#all(blocks));
-    // A definition that no link uses is a line in a list of sources.
+    // A link's definition that no link uses is shown, since a model means it as a line in a list of sources.
     for (const [{ label, url, text }, element] of this.#definitions) {
       const reference = this.#references.get(referenceKey(label));
       if (reference.isUsed && reference.url === url) element.remove();
@@ -73,7 +73,7 @@ class Drawing {
 
   list({ ordered, items }) {
     const item = ({ number, checked, blocks }, at) => {
-      // "1. 1. 1." asks to be counted. Any other number is shown as it was written.
+      // The browser counts items whose numbers repeat ("1. 1. 1.") or rise by one. Any other is shown as written.
       const isCounted = !at || !ordered || [0, 1].includes(number - items[at - 1].number);
       const box = checked !== undefined && h("span.box", null, checked ? "☑" : "☐");
       return h(box ? "li.task" : "li", { value: isCounted ? null : number }, box, this.#all(blocks));

@@ -9,7 +9,10 @@ export class Mount {
   #shown = null;
   /** `{eventType, value}` of the last event that the server accepted from what is on screen. */
   #accepted = null;
-  /** Each version that it has had in this turn, and how far the present pass has come through them. */
+  /**
+   * The signature of each version that it has had in this turn. A node that runs again makes a new pass (see turn.js),
+   * and `#position` says how many of these the present pass has repeated.
+   */
   #versions = [];
   #pass = null;
   #position = 0;
@@ -41,7 +44,7 @@ export class Mount {
     return true;
   }
 
-  /** The pass is over. If it stopped at an earlier version than the one on screen, it meant that one. */
+  /** The pass is over. If its last version was held back as a repeat, that version is the final one, so show it now. */
   settle() {
     if (!this.#heldBack) return;
     this.#versions.length = this.#position;
@@ -56,7 +59,7 @@ export class Mount {
     if (hadFocus) Object.assign(this.#item, { tabIndex: -1 }).focus({ preventScroll: true });
   }
 
-  /** `seq` is that of the version from which the event came. */
+  /** The server accepted an event. It is ignored unless `seq` shows that it came from the version on screen. */
   accept(eventType, { seq, value }) {
     if (seq !== this.#shown.seq) return;
     this.#accepted = { eventType, value };

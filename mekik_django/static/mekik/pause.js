@@ -31,7 +31,10 @@ function withFields(value, fields, sendWith) {
   return { ...fields, ...(isObject(value) ? value : { $button: value }) };
 }
 
-/** A question and nothing else, as LangGraph's `interrupt("Which city?")`. A `title` is what `approve` sends. */
+/**
+ * Whether the pause is only a question, as from LangGraph's `interrupt("Which city?")`, and so takes a typed answer. A
+ * lone `title` does not count: `mekik.approve` sends that, and wants a yes or a no.
+ */
 function isBareQuestion({ payload, ui, actions, event, tool }) {
   const [[key, words] = [], ...others] = isObject(payload) ? Object.entries(payload) : [["question", payload]];
   const asks = typeof words === "string" && key !== "title" && QUESTION_KEYS.includes(key) && !others.length;
@@ -43,12 +46,12 @@ function controlsIn(root) {
   return [...root.querySelectorAll(CONTROLS), ...hosts.flatMap((host) => controlsIn(host.shadowRoot))];
 }
 
-/** The rest of a payload, around the pause's component. An agent's approval names a tool and its arguments. */
+/** The pause's component, with the rest of its payload around it. An agent's approval has a tool and its arguments. */
 function around(shown, fields) {
   const key = ["params", "args"].find((name) => isObject(fields[name]));
   if (!key || typeof fields.tool !== "string") return [facts(fields), shown];
   const { tool, [key]: params, ...rest } = fields;
-  // A component need not show every argument, so the call stays within reach of whoever approves it.
+  // The component may leave arguments out, so whoever approves can also unfold the whole call.
   return [facts(rest), shown || facts(params), heldCall(tool, params)];
 }
 
@@ -135,7 +138,8 @@ export class Pause {
       event.preventDefault();
       const words = input.value.trim();
       if (!words) return;
-      // A message answers the first `ask`. Unlike an answer, it goes to staff while they hold the conversation.
+      // For the first open `ask`, the text is sent as a message, which the server takes as its answer. Unlike an
+      // answer, a message goes to staff while they hold the conversation.
       const [firstAsk] = [...this.#client.pending].find(([, data]) => data.event === ASK) ?? [];
       if (firstAsk !== this.#id) return this.#answer(words);
       this.#outside.choose(words);
@@ -158,7 +162,7 @@ export class Pause {
     this.#body.disabled = state !== "open";
     if (hadFocus && state !== "open") this.element.focus({ preventScroll: true });
     const { tool, event } = this.#data;
-    // Its trace, or the component that it waited on, already tells how it ended.
+    // For a client tool, its trace shows how the pause ended. For an event, the component that sent it does.
     const isToldElsewhere = state !== "open" && Boolean(tool || (event && !this.#isForStaff));
     this.element.hidden = !this.#body.hasChildNodes() && (isToldElsewhere || event === "waiting");
     const [symbol, label] = this.#outcome(state);
@@ -193,7 +197,7 @@ export class Pause {
       const hasDefault = label && this.#data.event !== ASK;
       return ["clock", hasDefault ? t("No answer in time. Taken as: %(answer)s", { answer: label }) : t("No answer in time")];
     }
-    // The answer to an `ask` stands below it as a message, unless it was staff's.
+    // The customer's answer to an `ask` is shown below it as a message. An answer that staff gave is not shown.
     if (this.#data.event === ASK) return [];
     if (this.#isForStaff) {
       if (approves(answer)) return ["check", t("Approved by staff")];
@@ -201,7 +205,7 @@ export class Pause {
       return ["info", label ? t("Staff answered: %(answer)s", { answer: label }) : t("Staff have answered")];
     }
     if (!label) return ["check", t("Answered")];
-    // Nothing tells whether a button such as "Never mind" means yes or no.
+    // We cannot tell whether a button such as "Never mind" means yes or no, so it gets a neutral symbol.
     const symbol = (approves(answer) && "check") || (rejects(answer?.$button ?? answer) && "cross") || "info";
     return [symbol, t("Answered: %(answer)s", { answer: label })];
   }

@@ -3,7 +3,7 @@
 import { language, t, text } from "./dom.js";
 import { fileSize } from "./messages.js";
 
-/** `pauses` are the open ones. A wait asks nothing, so the customer has nothing to answer first. */
+/** `pauses` are the open ones. If they are all waits, the customer has nothing to answer, and is told to try later. */
 export function explain({ code, message }, pauses) {
   const waits = code === "interrupted" && pauses.size > 0 && [...pauses.values()].every(({ event }) => event === "waiting");
   if (code === "busy" || waits) return t("The assistant is still working. Try again in a moment.");

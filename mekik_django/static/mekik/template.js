@@ -68,7 +68,7 @@ function expand(nodes, scopes, slots) {
 let policy;
 
 export function parseHtml(markup) {
-  // The result is inert and is only read by `copy`, so the policy has nothing to clean.
+  // The policy need not clean anything: the parsed result is inert, and is only copied through an allow-list.
   policy ??= globalThis.trustedTypes?.createPolicy("mekik", { createHTML: (source) => source });
   // Even in an inert document, a `style` attribute is reported as a Content-Security-Policy violation.
   const renamed = markup.replace(/(<[a-z](?:"[^"]*"|'[^']*'|[^"'<>])*?\s)style(?=\s*=)/gi, "$1mekik-style");

@@ -4,7 +4,7 @@ import { h, icon, oneOf, t, text } from "./dom.js";
 
 const ICONS = { running: "spinner", completed: "check", error: "cross", stopped: "dash", "not-run": "dash" };
 
-/** A call that was cut off, or kept from beginning, has the status of one that failed (PROTOCOL.md §3). */
+/** On the wire, a call that a stop cut off or prevented has the status "error", with `stopped` (PROTOCOL.md §3). */
 function stateOf({ status, stopped }) {
   if (status === "error" && stopped) return stopped === "before" ? "not-run" : "stopped";
   return oneOf(status, Object.keys(ICONS));
@@ -58,7 +58,10 @@ export function skillTrace({ name, status, error }) {
   return h("p.trace.skill", { "data-status": failed ? "error" : "loaded" }, line);
 }
 
-/** Says what became of the run's calls. A call may be hidden, so it never says that nothing was done. */
+/**
+ * The note under a stopped run, which says what became of its calls. It never says that nothing was done, because the
+ * app may hide some calls.
+ */
 export function stopNote(calls, followsAnAnswer) {
   const sentences = {
     completed: (names) => t("Already done, and not undone: %(names)s", { names }),

@@ -1,4 +1,4 @@
-/** Frames to the list of things on screen. Live frames and replayed ones take the same path. */
+/** Turns frames into the items on screen. Live frames and replayed ones take the same path. */
 
 import { Bubbles } from "./bubbles.js";
 import { h, list, t, text } from "./dom.js";
@@ -11,7 +11,7 @@ import { skillTrace, stopNote, toolTrace } from "./traces.js";
 import { Turn } from "./turn.js";
 
 export class Transcript {
-  // The chat announces whole replies; a live log would be read out token by token.
+  // `aria-live` is off, or a screen reader would read each token. The chat announces whole replies itself.
   element = h("div.transcript", { role: "log", "aria-live": "off", "aria-label": t("Conversation") });
   #client;
   #registry;
@@ -22,7 +22,9 @@ export class Transcript {
   #turn = new Turn();
   #lastStreamed = "";
   #lastItem = null;
-  /** The item at which the last run that was stopped has ended. */
+  /**
+   * The note that ended the last stopped run, or the pause if that was withdrawn. It keeps a note from being repeated.
+   */
   #stoppedAt = null;
   #own = new Map();
   #messages = new Map();
@@ -35,7 +37,7 @@ export class Transcript {
   #run = { calls: new Set(), answers: [] };
   #unspoken = new Set();
   #history = false;
-  /** Whether a message was queued since the last one that began its turn at once. */
+  /** Whether a message has been queued since the last message that began its turn at once. */
   #hasQueued = false;
   #replaysRuns = false;
 
@@ -158,7 +160,7 @@ export class Transcript {
     this.#place(item);
   }
 
-  /** After a reconnect, the replay may repeat the last few of these. */
+  /** Handle a `run` or a `past_run` frame. After a reconnect, the replay may repeat the last few of them. */
   #runStatus({ status, messageId }, isPast) {
     if (messageId) this.#nextTurn();
     if (status === "started") return;
@@ -171,7 +173,8 @@ export class Transcript {
   #markStopped(isPast) {
     const { calls, answers } = this.#run;
     const isWithdrawn = answers.length > 0 && answers.every(({ withdrawn, aborted }) => withdrawn && aborted);
-    // A withdrawn pause says so itself. A repeat of its end has no answers, but still comes right after it.
+    // A withdrawn pause says so itself, and needs no note. If the replay repeats the end of that run, we no longer have
+    // its answers, but can tell the repeat because nothing was added since.
     if (isWithdrawn) this.#stoppedAt = this.#lastItem;
     if (this.#lastItem && this.#stoppedAt === this.#lastItem) return;
     const traces = [...calls].map((key) => this.#traces.get(key).data);
@@ -205,7 +208,7 @@ export class Transcript {
     const submit = (eventType, payload, value) => {
       const keep = value === undefined || !seq ? undefined : { seq, value };
       const sent = send({ eventType, payload, keep });
-      // An older server never says, so that it was sent is the most that can be known.
+      // An older server does not confirm events, so we count this one as accepted once it is sent.
       if (sent && keep && !this.#events.isConfirming) this.#accepted({ eventType, keep });
       return sent;
     };
@@ -236,7 +239,7 @@ export class Transcript {
     this.#lastStreamed = "";
     if (repeatsStream) return;
     const create = () => this.#botItem();
-    // A plain text may be a turn's reply, which is shown whatever came before it.
+    // A plain text is never taken for a repeat of an earlier pass, because it may be the turn's reply.
     const known = this.#messages.get(id);
     const item = known ?? (type === "text" ? create() : this.#turn.itemFor([type, data], create));
     this.#messages.set(id, item);
@@ -244,7 +247,7 @@ export class Transcript {
     this.#mount(item, version, known ? undefined : this.#turn.pass);
   }
 
-  /** A post is no part of the turn that it may arrive in. */
+  /** A message from outside the graph, such as from staff. It is no part of the turn during which it arrives. */
   #post({ type, id, data, seq, author }) {
     const item = this.#messages.get(id) ?? this.#botItem();
     this.#messages.set(id, item);
@@ -252,12 +255,13 @@ export class Transcript {
   }
 
   #chunk({ streamId, chunk, done, seq }) {
-    // An older server replays no `run` frames. A stream that follows one which was cut off may then be a queued
-    // message's turn, and showing a recovered turn's output twice is the lesser harm than hiding a new one's.
+    // An older server replays no `run` frames. So in its replay, a stream that follows a cut-off one may be either the
+    // same turn after a crash or a queued message's turn. We take it for a new turn, because showing output twice does
+    // less harm than hiding it.
     const mayBeQueuedTurn = this.#hasQueued && !this.#replaysRuns && this.#client.status !== "open";
     if (mayBeQueuedTurn && this.#turn.isCutOffBy(streamId)) this.#nextTurn();
     const turn = this.#turn;
-    // A number counts within its stream; a name lasts for the turn, so a resumed node finds its mount.
+    // A numeric id is unique only within its stream. A string id lasts for the turn, so a resumed node can reuse it.
     const key = typeof chunk.id === "string" ? `chunk:${chunk.id}` : `${streamId}:${chunk.id}`;
     if (turn.isCutOffBy(streamId)) this.#bubbles.cut();
     turn.enterStream(streamId);
@@ -291,7 +295,7 @@ export class Transcript {
     if (words.trim()) this.#bubbles.grow((run.item ??= this.#botItem()), words);
   }
 
-  /** A run that was held back as a likely repeat, but ended early, was new after all. */
+  /** End the growing text. If it was held back as a likely repeat but stopped short of one, it is new, and is shown. */
   #endRun() {
     const { run } = this.#turn;
     if (run && !run.item) this.#showRun(run.text.slice(run.skipped));
@@ -306,7 +310,7 @@ export class Transcript {
     if (!known || type === "skill" || update.status === "running") this.#endRun();
     const item = known?.item ?? this.#place(h("div.item.trace-item"));
     const data = { params: known?.data.params, ...update };
-    // A call that completed before a pause is only repeated, so it is none of this run's doing.
+    // A call that completed before a pause is only being replayed, so it does not count among this run's calls.
     if (type === "tool_call" && !known?.completed) this.#run.calls.add(key);
     this.#traces.set(key, { item, data, completed: data.status === "completed" ? data : known?.completed });
     item.replaceChildren(type === "skill" ? skillTrace(data) : toolTrace(data, Boolean(item.firstChild?.open)));

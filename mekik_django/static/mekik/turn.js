@@ -8,7 +8,10 @@
 export class Turn {
   /** Items that later frames replace, by id. */
   items = new Map();
-  /** The text run that is growing now: `{key, text, item, skipped, earlier}`. */
+  /**
+   * The piece of streamed text that is growing now: `{key, text, item, skipped, earlier}`. The first `skipped`
+   * characters of its `text` repeat one of the `earlier` runs, and are not shown.
+   */
   run = null;
   streamed = "";
   #streamId = null;
@@ -45,7 +48,9 @@ export class Turn {
     return (earlier ?? this.#shown.at(-1)).item;
   }
 
-  /** With `isNamed`, the key is one model call's, whose deltas may alternate with those of another. */
+  /**
+   * With `isNamed`, the key belongs to one model call. Calls may stream side by side, so its earlier run is continued.
+   */
   startRun(key, isNamed) {
     this.run = isNamed && this.#runs.findLast((run) => run.key === key);
     if (this.run) return;
@@ -63,7 +68,7 @@ export class Turn {
       const repeated = run.earlier.findLast(({ text }) => text === run.text);
       if (repeated) run.skipped = run.text.length;
       if (run.earlier.some(({ text }) => text.startsWith(run.text))) return "";
-      // A crash cut the last bubble short: go on in it.
+      // If a crash cut the last bubble short and this run repeats it, the run continues in that bubble.
       const cut = run.earlier.findLast(({ item, text }) => item === lastItem && run.text.startsWith(text));
       if (cut) Object.assign(run, { item: cut.item, skipped: cut.skipped });
     }

@@ -28,7 +28,7 @@ class Tickets {
       this.#showsFiles = false;
       this.discard();
     });
-    // A timer alone would be late after the computer has slept.
+    // Each change of the client checks the cookie too, because the timer is late after the computer has slept.
     client.addEventListener("change", () => this.#renewCookie());
   }
 
@@ -83,7 +83,7 @@ async function request({ url, ticket }, method, path) {
   if (!response.ok) throw new Error(`${method} ${url}${path} drew status ${response.status}.`);
 }
 
-/** `fetch` does not report an upload's progress. */
+/** Upload the file with XMLHttpRequest, because `fetch` does not report an upload's progress. */
 function post({ url, ticket }, file, { onProgress, signal }) {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
