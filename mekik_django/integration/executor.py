@@ -22,10 +22,6 @@ in_graph = ContextVar("in_graph", default=False)
 _routed: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
 
-class OwnWork:
-    """Marks our own callback handlers. They run on the engine's pool, so busy nodes cannot delay them."""
-
-
 def use_graph_pool() -> None:
     """From here on, the current task and those that it starts run their sync work on the package's pools."""
     loop = asyncio.get_running_loop()
@@ -45,10 +41,7 @@ def _run(fn: Callable[[], T]) -> T:
 
 def _route(submit: Callable[..., T], executor: Executor | None, func: Callable[..., Any], *args: Any) -> T:
     if executor is None and in_graph.get():
-        # LangChain gives a callback as `partial(context.run, handler.method, ...)`.
-        method = func.args[0] if isinstance(func, partial) and func.args else None
-        is_ours = isinstance(getattr(method, "__self__", None), OwnWork)
         # A node does not run on the pool "tools". Its thread waits for its steps, which do run there, and
         # nodes could then hold every thread while they wait.
-        return submit(pool("engine" if is_ours else "nodes"), _run, partial(func, *args))
+        return submit(pool("nodes"), _run, partial(func, *args))
     return submit(executor, func, *args)
