@@ -12,6 +12,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, Self
 
+from mekik_django import ilmek
 from mekik_django.agent_core.blocks import as_shown
 from mekik_django.agent_core.review import Review, journaled
 from mekik_django.agent_core.text import as_text
@@ -83,6 +84,16 @@ class Call:
         self._ctx = ctx
         self._request = request
         self._around_step: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    @property
+    def was_put_to_a_rule(self) -> bool:
+        """Whether an earlier pass asked the tool's approval rule about this call. Read it before `hold`."""
+        return is_recorded(self._ctx, f"rule:{self.key}")
+
+    @property
+    def has_run(self) -> bool:
+        """Whether an earlier pass ran this call. Read it before `step`."""
+        return is_recorded(self._ctx, f"tool:{self.key}")
 
     async def check(self, whose: str = "its") -> None:
         """Check the arguments, or raise `CallFailed`. `whose` names their author in its message."""
@@ -179,6 +190,11 @@ class Call:
         if "error" in outcome:
             raise CallFailed(f"The call did not run: {outcome['error']}")
         return outcome["result"]
+
+
+def is_recorded(ctx: Context, key: str) -> bool:
+    """Whether the next step under `key` has a record. A LangGraph node cannot tell, and gets `False`."""
+    return isinstance(ctx, ilmek.Context) and ctx._would_replay(key)  # noqa: SLF001
 
 
 def _is_another_number(one: Any, other: Any) -> bool:

@@ -21,7 +21,7 @@ from django.core.exceptions import ImproperlyConfigured
 from mekik_django import ilmek
 from mekik_django.agent_core import memory
 from mekik_django.agent_core.blocks import as_shown, in_words, result_content
-from mekik_django.agent_core.calls import Call, CallFailed, Request, from_the_turn
+from mekik_django.agent_core.calls import Call, CallFailed, Request, from_the_turn, is_recorded
 from mekik_django.agent_core.endings import TOO_LONG
 from mekik_django.agent_core.rounds import Round, Speech
 from mekik_django.agent_core.text import tool_name
@@ -45,11 +45,6 @@ _of_nodes: WeakKeyDictionary[Context, "AgentRun"] = WeakKeyDictionary()
 def in_a_turn() -> bool:
     """Whether a turn is running. Outside one, the adapters leave their frameworks alone."""
     return current_turn.get() is not None
-
-
-def _is_recorded(ctx: Context, key: str) -> bool:
-    """Whether the next step under `key` has a record. A LangGraph node cannot tell, and gets `False`."""
-    return isinstance(ctx, ilmek.Context) and ctx._would_replay(key)  # noqa: SLF001
 
 
 def require_calls_replayed(ctx: ilmek.Context) -> None:
@@ -111,7 +106,7 @@ class AgentRun:
         # The served agent's name is not in the key, so that a deploy may rename it during a pause. Other
         # agents need their names to be told apart.
         key = f"{FREE}model:{'' if self._speech else agent}"
-        if self._speech and isinstance(ctx, ilmek.Context) and not _is_recorded(ctx, key):
+        if self._speech and isinstance(ctx, ilmek.Context) and not is_recorded(ctx, key):
             require_calls_replayed(ctx)
         found = await ctx.step(key, asked, cancellable=True)
         if found["text"].strip():
@@ -180,6 +175,14 @@ class FrameworkCall(Call):
     def may_need_approval(self) -> bool:
         return bool(self._marker or self._policies.rule_for(self.name, is_marked=False))
 
+    @property
+    def _must_hold(self) -> bool:
+        """A deploy may have added or removed the tool's rule, so what an earlier pass did comes first."""
+        if self.has_run:
+            # With no rule, it was the running tool that asked. It will ask again, by `hold_as_marked`.
+            return self.was_put_to_a_rule and self.may_need_approval
+        return self.was_put_to_a_rule or self.may_need_approval
+
     async def carry_out(
         self, work: Callable[["FrameworkCall"], Awaitable[Any]], messages: list[memory.Message]
     ) -> Any:
@@ -195,11 +198,11 @@ class FrameworkCall(Call):
             await self.check()
         except CallFailed as failure:
             # If the call ran on an earlier pass, the note that says so must not be replaced by this failure.
-            if not _is_recorded(self._ctx, f"tool:{self.key}"):
+            if not self.has_run:
                 remember(failure.for_model, "error")
             raise
         try:
-            if self.may_need_approval:
+            if self._must_hold:
                 await self._hold()
             memory.note_call(self._ctx, self._id, self.name, self.shown)
             with AgentRun(policies=self._policies):

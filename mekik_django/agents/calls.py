@@ -61,10 +61,12 @@ class LoopCall:
 
     async def vet(self, approval_key: str) -> ToolMessage | None:
         """Return what the model is told if the call must not run. It pauses if approval is needed."""
+        call = self._call
         try:
-            await self._call.check()
-            if self._policy.approve is not False:
-                await self._call.hold(self._approval, approval_key)
+            await call.check()
+            # A deploy may have added or removed the tool's rule, so what an earlier pass did comes first.
+            if call.was_put_to_a_rule or (self._policy.approve is not False and not call.has_run):
+                await call.hold(self._approval, approval_key)
         except CallFailed as failure:
             return refusal(self._request, failure.for_model)
         return None

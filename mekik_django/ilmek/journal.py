@@ -181,9 +181,8 @@ class Journal:
         return [k for k in self._entries if k not in self._asked and not k.startswith(inside_replayed)]
 
     def would_replay(self, key: str) -> bool:
-        """Whether the next step under this `FREE` key has a record."""
-        outer = self._outer()
-        name = key if outer is None else f"{outer.key}/{key}"
+        """Whether the next step under this key has a record."""
+        name = self._full_name(key, self._outer())
         return f"{name}#{self._uses.get(name, 0)}" in self._entries
 
     def check_all_asked(self) -> None:
@@ -212,15 +211,18 @@ class Journal:
         if session.ended or (session.abort.is_set and not (outer is not None and outer.protected)):
             raise asyncio.CancelledError
 
+    def _full_name(self, name: str, outer: _Step | None) -> str:
+        """`name` with the prefix of the branch or the step that uses it."""
+        name, branch = _LOOKS_NESTED.sub(r"\1%\2", name), _branch.get()
+        if branch is not None and branch.parent is (outer or self) and FREE not in name:
+            return branch.prefix + name
+        return name if outer is None else f"{outer.key}/{name}"
+
     def _claim(self, name: str, outer: _Step | None) -> str:
         """Return the numbered key for this use of `name`."""
-        name = _LOOKS_NESTED.sub(r"\1%\2", name)
         parent, branch, task = outer or self, _branch.get(), _running_task()
         is_free = FREE in name
-        if branch is not None and branch.parent is parent and not is_free:
-            name = branch.prefix + name
-        elif outer is not None:
-            name = f"{outer.key}/{name}"
+        name = self._full_name(name, outer)
         number = self._uses.get(name, 0)
         self._uses[name] = number + 1
         key = f"{name}#{number}"

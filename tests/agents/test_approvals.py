@@ -1,5 +1,6 @@
 """One `Approval` means the same in the agent loop and in a LangGraph agent."""
 
+import asyncio
 from decimal import Decimal
 from typing import Annotated
 
@@ -172,3 +173,27 @@ def test_a_form_field_that_is_no_argument_of_the_tool_is_named(desk, refunded, c
 def test_with_approvals_says_what_to_do_with_an_ilmek_graph():
     with pytest.raises(ImproperlyConfigured, match=r"Policy\(approve="):
         with_approvals(node_app(lambda state, ctx: None).graph, {})
+
+
+def test_a_rejection_in_a_branch_stands_though_a_deploy_removes_the_approval():
+    paid = []
+
+    def pay(amount: int) -> None:
+        """Pay an amount."""
+        paid.append(amount)
+
+    def release(policy):
+        async def branch(ctx):
+            await ctx.step("look", dict)  # From here on, the branch's keys have a prefix.
+            return await agents.call_tool(ctx, Tool(pay, policy), {"amount": 40})
+
+        async def node(state, ctx):
+            [message] = await asyncio.gather(branch(ctx))
+            return {"reply": message.status}
+
+        return node_app(node, orm=True)
+
+    with Chat(release(Policy(approve=True))) as old:
+        old.say("go")
+    with Chat(release(Policy()), hello={"userId": old.user_id, "conversationId": old.conversation_id}) as new:
+        assert (new.answer(False).reply, paid) == ("error", [])

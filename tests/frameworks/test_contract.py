@@ -208,6 +208,43 @@ async def test_wrong_arguments_and_unknown_tools_run_nothing(make, provider, ref
     assert (turn.status, turn.reply, refunded, len(told(provider))) == ("finished", "Sorry.", [], 2)
 
 
+async def answer_after_a_deploy(before, after, answer):
+    async with AsyncChat(before, timeout=30) as first:
+        assert (await first.say("go")).status == "interrupted"
+    await stop_workers(grace=0)
+    hello = {"userId": first.user_id, "conversationId": first.conversation_id}
+    async with AsyncChat(after, hello=hello, timeout=30) as chat:
+        return await chat.answer(answer)
+
+
+@but_langgraph("its middleware reads the answer only if it still holds the tool")
+@pytest.mark.parametrize(
+    ("answer", "paid"), [({"approved": False}, []), ({"approved": True, "data": {"amount": 25}}, [25])]
+)
+async def test_a_decision_stands_though_a_deploy_removes_the_approval(
+    make, provider, refund, refunded, answer, paid
+):
+    provider.script += [Reply(call("refund", amount=40)), Reply("Done.")]
+    turn = await answer_after_a_deploy(make(refund, refund=Approval(form=AmountForm)), make(refund), answer)
+    assert (turn.status, refunded) == ("finished", paid)
+
+
+async def test_a_call_that_has_run_is_not_put_to_an_approval_that_a_deploy_adds(
+    make, provider, refund, refunded
+):
+    def mail() -> str:
+        """Write to the customer."""
+        return "sent"
+
+    provider.script += [Reply(call("refund", amount=40)), Reply(call("mail")), Reply("Done.")]
+    before, after = (
+        make(refund, mail, mail=Approval()),
+        make(refund, mail, mail=Approval(), refund=Approval()),
+    )
+    turn = await answer_after_a_deploy(before, after, APPROVED)
+    assert (turn.status, refunded, told(provider)) == ("finished", [40], ["refunded 40", "sent"])
+
+
 async def test_history_lasts_across_a_restart(make, provider, refund):
     provider.script += [Reply(call("refund", amount=40)), Reply("It is refunded."), Reply("Yes.")]
     async with AsyncChat(make(refund), timeout=30) as first:
