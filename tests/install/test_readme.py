@@ -1,24 +1,20 @@
 """A new site follows the snippets of the README and the quickstart to a working approval."""
 
 import asyncio
-import os
 import re
-import signal
-import subprocess
 import urllib.request
-from types import SimpleNamespace
 from urllib.error import HTTPError
 
 import pytest
 
-from tests.install.conftest import ENV, install, run
-from tests.servers import ROOT, Server, bot_texts, of_type, wait_for_port
+from tests.install.conftest import install, run
+from tests.install.projects import Runserver, write_snippets
+from tests.servers import ROOT, bot_texts, of_type
 
 pytestmark = pytest.mark.slow
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 QUICKSTART = (ROOT / "docs/quickstart.md").read_text(encoding="utf-8")
-SNIPPET = re.compile(r"```\w+\n(\{?# ([\w/.]+\.(?:py|html))(, at the end)?.*?)```", re.DOTALL)
 DECIDE = re.compile(r"if not await mekik\.decide.*")
 
 UNUSUAL_SETTINGS = """
@@ -49,36 +45,21 @@ for name in "ada", "boss":
 def python(distributions, tmp_path):
     python = install(tmp_path, distributions["wheel"])
     run(python, "-m", "django", "startproject", "mysite", ".", cwd=tmp_path)
-    snippets = SNIPPET.findall(README + QUICKSTART)
-    assert len(snippets) == 5
-    for code, name, at_the_end in snippets:
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        with path.open("a" if at_the_end else "x") as file:
-            file.write(code)
+    assert write_snippets(README + QUICKSTART, tmp_path) == 5
     return python
 
 
 @pytest.fixture
 def serve(python, tmp_path):
-    server = Server(SimpleNamespace(folder=tmp_path), "runserver")
+    server = Runserver(python, tmp_path)
 
     def serve():
         run(python, "manage.py", "migrate", cwd=tmp_path)
-        run(python, "manage.py", "check", "--fail-level", "WARNING", cwd=tmp_path)
-        command = [python, "manage.py", "runserver", f"127.0.0.1:{server.port}"]
-        with server.log.open("w") as log:
-            server.process = subprocess.Popen(
-                command, cwd=tmp_path, env=ENV, stdout=log, stderr=log, start_new_session=True
-            )
-        wait_for_port(server.port, server.process, server.log)
+        server.start()
         return server
 
     yield serve
-    if server.process:
-        # With the reloader's child.
-        os.killpg(server.process.pid, signal.SIGKILL)
-        server.process.wait()
+    server.kill()
 
 
 async def fetch(server, path, headers=None, data=None):
