@@ -1,6 +1,6 @@
 """The tutorial from the wheel to the deploy, with each "Try it" done in Chromium.
 
-The server is killed after every step, so each one also finds the conversation as the last one left it.
+The server is killed for every change of the code, and the same conversation goes on afterwards.
 """
 
 import json
@@ -79,6 +79,7 @@ class Window:
 
     def __init__(self, page):
         self.page = page
+        self.box = page.get_by_role("textbox", name="Write a message")
 
     def text(self, text):
         return self.page.get_by_text(text).filter(visible=True)
@@ -93,10 +94,9 @@ class Window:
         await self.sees("Online")
         if file:
             await self.page.locator("input[type=file]").set_input_files(file)
-        box = self.page.get_by_role("textbox", name="Write a message")
-        await box.fill(text)
-        await box.press("Enter")
-        await expect(box).to_be_empty()
+        await self.box.fill(text)
+        await self.box.press("Enter")
+        await expect(self.box).to_be_empty()
 
     async def ask_to_pay(self, number):
         await self.say(f"pay {number}")
@@ -235,3 +235,13 @@ async def test_a_reader_builds_the_desk_and_deploys_it_with_open_pauses(project,
     )
     assert credits.splitlines() == ["INV-1 60.00", "INV-2 30.00", "INV-3 20.00"]
     project.run("manage.py", "test")
+
+    project.server.kill()
+    agent = project.folder / "desk/agent.py"
+    agent.write_text(agent.read_text().replace("tokens=20_000", "tokens=10"))
+    project.server.start()
+    await customer.page.reload()
+    await customer.sees("Online")
+    await customer.box.fill("Hello")
+    await customer.box.press("Enter")
+    await customer.sees("That is all for today.")
