@@ -19,7 +19,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(PYTEST_IN_PARALLEL) -m "not slow" $(ARGS)
 
-test-all: $(VENV)/.test node_modules/.installed
+test-all: $(VENV)/.bench node_modules/.installed
 	$(PYTEST_IN_PARALLEL) $(ARGS)
 
 test-install: $(VENV)/.test
