@@ -57,25 +57,29 @@ class Files:
 
     def taken_from(self, value: Any) -> Any:
         def without_files(message: BaseMessage) -> BaseMessage:
-            return _with(message, self._attached.taken_from(message.content)) if blocks else message
+            return _with(message, self._attached.taken_from(message.content))
 
         blocks = self._attached.blocks
-        return _changed(value, without_files, blocks)
+        return _changed(value, without_files if blocks else None, blocks)
 
 
 def _with(message: BaseMessage, content: Any) -> BaseMessage:
     return message if content == message.content else message.model_copy(update={"content": content})
 
 
-def _changed(value: Any, change: Callable[[BaseMessage], BaseMessage], dropped: Sequence[Any] = ()) -> Any:
+def _changed(
+    value: Any, change: Callable[[BaseMessage], BaseMessage] | None, dropped: Sequence[Any] = ()
+) -> Any:
     """`value` with each message changed, and `dropped` taken out of lists. It copies only what differs."""
     if type(value) in _PLAIN:
         return value
     if isinstance(value, BaseMessage):
-        return change(value)
+        return change(value) if change else value
     if isinstance(value, Attachment):
         return simplify(value)  # It holds a function that opens the file, which cannot be stored.
     if isinstance(value, list | tuple | deque):
+        if not change and all(issubclass(kind, BaseMessage) for kind in set(map(type, value))):
+            return value  # A long history is passed over without a call for each message.
         items = [
             _changed(item, change, dropped) for item in value if type(item) is not dict or item not in dropped
         ]
