@@ -13,10 +13,11 @@ from langgraph.types import interrupt
 from mekik_django import MekikApp, mekik
 from mekik_django.app import _last_mounted
 from mekik_django.ilmek import START, Graph, InvalidGraph, channel
-from mekik_django.models import Conversation
+from mekik_django.models import CheckpointPiece, Conversation
 from mekik_django.testing import Chat
 from tests.desk.graphs import PERMISSION, calls
 from tests.desk.pages import answer, latest, url, words
+from tests.stores import histories
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -166,6 +167,19 @@ def everything_stored():
 def test_the_check_passes_code_that_can_resume(check, change):
     paused(release())
     assert check(release(**change)) == (
+        True,
+        "Checked 1 paused conversation(s), 0 of them only in part. Found nothing wrong.\n",
+    )
+
+
+@pytest.mark.parametrize("graph", [histories.graph, histories.langgraph_builder.compile()])
+def test_the_check_reads_a_state_that_is_stored_in_pieces(check, graph):
+    app = MekikApp(graph)
+    with Chat(app) as chat:
+        chat.say("add 0 50")
+        chat.say("ask")
+    assert CheckpointPiece.objects.exists()
+    assert check(app) == (
         True,
         "Checked 1 paused conversation(s), 0 of them only in part. Found nothing wrong.\n",
     )

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 
 from mekik_django import MekikApp, mekik
 from mekik_django.agent_core import attachments
-from mekik_django.models import LangGraphCheckpoint, LangGraphWrite
+from mekik_django.models import CheckpointPiece, LangGraphCheckpoint, LangGraphWrite
 from mekik_django.testing import Chat, ScriptedChatModel
 from mekik_django.uploads import Uploads
 from tests.langgraph_runtime.support import call
@@ -67,7 +67,9 @@ def test_a_file_that_the_graph_rewrites_is_neither_stored_nor_doubled(build, nam
     with chat_with(build(counting(sign))) as chat:
         first = chat.say("See", files=[SimpleUploadedFile(name, content)])
         assert [first.reply, chat.say("And?").reply, chat.say("Well?").reply] == ["1 of them"] * 3
-    stored = repr([*LangGraphCheckpoint.objects.values_list(), *LangGraphWrite.objects.values_list()])
+    stored = repr(
+        [[*m.objects.values_list()] for m in (LangGraphCheckpoint, LangGraphWrite, CheckpointPiece)]
+    )
     assert ("See" in stored, sign in stored) == (True, False)
 
 
