@@ -2,11 +2,12 @@
 
 import argparse
 import asyncio
+import os
 import resource
 from dataclasses import replace
 from functools import partial
 
-from tests.bench import probes, wal
+from tests.bench import heap, probes, wal
 from tests.bench.beside_peers import PEERS
 from tests.bench.client import clients
 from tests.bench.rates import QUICK, Sizes, burst, comparison, interleave, paced, sample, short_turns
@@ -113,6 +114,9 @@ def main(arguments=None):
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, help=f"samples of each rate (default: {Sizes.rounds})")
     parser.add_argument("--scale", type=int, help=f"a tenth of the longest run (default: {Sizes.scale})")
+    parser.add_argument(
+        "--gc-freeze", action="store_true", help="each process calls gc.freeze() as it starts"
+    )
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to see that it runs")
     parser.add_argument("--url", help="measure this mekik/1 server instead; see tests/bench/script.py")
     parser.add_argument("--pid", type=int, help="the process of the server at --url")
@@ -125,7 +129,9 @@ def main(arguments=None):
             if value < 1:
                 parser.error(f"--{name} must be at least 1")
             sizes = replace(sizes, **{name: value})
-    # The servers inherit it.
+    if options.gc_freeze:
+        os.environ[heap.VARIABLE] = "1"
+    # The servers inherit this limit.
     files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(most, 2 * sizes.sockets)), most))
     try:

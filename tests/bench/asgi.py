@@ -8,6 +8,8 @@ import django
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.urls import path
 
+from tests.bench import heap
+
 django.setup()
 
 from mekik_django.consumers import MekikConsumer  # noqa: E402
@@ -35,3 +37,4 @@ routes = [
     path("census/", census),
 ]
 application = ProtocolTypeRouter({"websocket": URLRouter(routes)})
+heap.freeze_if_asked()

@@ -52,7 +52,7 @@ def test_every_part_runs():
 @pytest.mark.parametrize("server", ["uvicorn", "uvloop", "granian"])
 def test_it_runs_on_postgres_under_each_server(server):
     Postgres(), Redis(), driver(server, "'.[bench]'")  # These skip the test if something is missing.
-    assert rows(bench("--server", server, "--only", "paced")) == ["paced"]
+    assert rows(bench("--server", server, "--only", "paced", "--gc-freeze")) == ["paced"]
 
 
 @pytest.mark.slow
