@@ -27,7 +27,7 @@ class Sizes:
     #: In each conversation with another framework's agent. Its history grows with each.
     agent_turns: int = 3
     #: In each turn, and in each DBOS workflow.
-    steps: int = 20
+    steps: int = 100
 
 
 QUICK = Sizes(1, 0.2, clients=4, burst=200, paced=5, replay=500, sockets=20, idle_seconds=0.1, scale=5)

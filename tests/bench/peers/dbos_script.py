@@ -1,23 +1,33 @@
-"""A DBOS workflow of steps that do nothing. It runs in an environment of its own, at DBOS's defaults."""
+"""A DBOS workflow of steps that do nothing. It runs in an environment of its own, at DBOS's defaults.
+
+They are plain functions on a thread each, because DBOS spends less CPU on those than on async ones.
+"""
 
 import asyncio
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from dbos import DBOS
 
 from tests.bench.peers.orders import obey
 
+threads = ThreadPoolExecutor(100)
+
 
 @DBOS.step()
-async def nothing():
+def nothing():
     return None
 
 
 @DBOS.workflow()
-async def record(steps):
+def workflow(steps):
     for _ in range(steps):
-        await nothing()
+        nothing()
     return steps
+
+
+async def record(steps):
+    return await asyncio.wrap_future(threads.submit(workflow, steps))
 
 
 if __name__ == "__main__":
