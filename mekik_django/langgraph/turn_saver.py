@@ -66,13 +66,8 @@ async def call_saver(
         return await run_sync(partial(getattr(saver, method), *args, **options))
 
 
-def _can_queue(saver: BaseCheckpointSaver[Any], storage: Storage) -> bool:
-    """A subclass that writes in its own way must be called, as any other checkpointer is."""
-    return (
-        isinstance(saver, DjangoSaver)
-        and (type(saver).put, type(saver).put_writes) == (DjangoSaver.put, DjangoSaver.put_writes)
-        and saver.using == getattr(storage, "alias", None)
-    )
+def _writes_in_its_own_way(saver: BaseCheckpointSaver[Any]) -> bool:
+    return (type(saver).put, type(saver).put_writes) != (DjangoSaver.put, DjangoSaver.put_writes)
 
 
 def _namespace(config: RunnableConfig) -> str:
@@ -115,7 +110,9 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         self._watcher = watcher
         self._loop = asyncio.get_running_loop()
         self._in_order = asyncio.Lock()
-        self._queues = _can_queue(inner, run.checkpointer.storage)
+        alias = getattr(run.checkpointer.storage, "alias", None)
+        self._shares_database = isinstance(inner, DjangoSaver) and inner.using == alias
+        self._queues = self._shares_database and not _writes_in_its_own_way(inner)
         self._has_queued = False
         #: The served graph's latest checkpoint, while no task has run from it. It saves reading it again.
         self._latest: CheckpointTuple | None = None
@@ -311,10 +308,18 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         self._run.checkpointer.add_langgraph_rows(rows, soon=soon)
 
     async def _write(self, method: str, config: RunnableConfig, *args: Any) -> Any:
-        """Write to a checkpointer that shares no transaction with the engine."""
-        args = self.files.taken_from(args)
+        """Write through the checkpointer's own method, and not through the turn's queue."""
+        args, checkpointer = self.files.taken_from(args), self._run.checkpointer
+
+        def write_under_lease() -> Any:
+            with checkpointer.storage.atomic():
+                checkpointer.require_lease()
+                return getattr(self._inner, method)(config, *args)
+
         async with self._in_order:
-            await self._run.checkpointer.before_step(self._run.thread_id)
+            await checkpointer.before_step(self._run.thread_id)
+            if self._shares_database:
+                return await self._run_sync(write_under_lease)
             return await self._call(method, config, *args)
 
     async def _call(self, method: str, *args: Any, **options: Any) -> Any:

@@ -1,3 +1,4 @@
+import asyncio
 import operator
 import pickle
 from typing import Annotated, TypedDict
@@ -10,9 +11,11 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, interrupt
 
+from mekik_django.engine.worker.runner import Runner
+from mekik_django.engine.writing.checkpointer import TurnCheckpointer
 from mekik_django.langgraph import DjangoSaver
 from mekik_django.models import Conversation, JournalEntry, LangGraphCheckpoint, LangGraphWrite
-from mekik_django.testing import Chat
+from mekik_django.testing import AsyncChat, Chat
 from tests.langgraph_runtime.support import one_node, refund_agent
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -75,6 +78,34 @@ def test_a_subclass_that_writes_in_its_own_way_is_called():
     with Chat(one_node(count, checkpointer=Audited())) as chat:
         assert [chat.say(text).reply for text in "ab"] == ["1 a", "3 b"]
     assert steps == [-1, 0, 1, 2, 3, 4]
+
+
+async def test_such_a_subclass_writes_nothing_if_the_lease_is_lost_just_before(workers, monkeypatch):
+    class Audited(DjangoSaver):
+        def put(self, config, checkpoint, metadata, new_versions):
+            steps.append(metadata["step"])
+            return super().put(config, checkpoint, metadata, new_versions)
+
+    def steal(draft):
+        draft.conversation.holder = "another process"
+
+    async def check_and_lose(self, thread_id):
+        await check(self, thread_id)
+        await self.storage.commit(thread_id, steal)
+
+    async def run_and_end(self):
+        try:
+            await run(self)
+        finally:
+            ended.set()
+
+    steps, ended, check, run = [], asyncio.Event(), TurnCheckpointer.before_step, Runner.run
+    monkeypatch.setattr(TurnCheckpointer, "before_step", check_and_lose)
+    monkeypatch.setattr(Runner, "run", run_and_end)
+    async with AsyncChat(one_node(count, checkpointer=Audited())) as chat:
+        await chat.send_frame({"type": "text", "data": {"text": "a"}})
+        await ended.wait()
+    assert steps == []
 
 
 @pytest.mark.every_database
