@@ -19,8 +19,10 @@ from mekik_django.engine.rules.records import digest
 from mekik_django.ilmek.errors import Unstorable
 from mekik_django.langgraph.context import Context, Stage, task_of
 from mekik_django.langgraph.history import messages_in
+from mekik_django.langgraph.ledger import Ledger
 from mekik_django.langgraph.speech import Speech
 from mekik_django.langgraph.threads import call_on, close_stray_connections, on_loop, wait_on
+from mekik_django.langgraph.verdicts import require_not_refused
 from mekik_django.mekik.context import describe, drain
 from mekik_django.protocol.traces import NOT_RUN
 from mekik_django.protocol.wire import to_wire
@@ -105,8 +107,9 @@ class Tools(_ForTools):
     two handlers that `handlers` puts around it do.
     """
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, ledger: Ledger) -> None:
         self._stage = stage
+        self._ledger = ledger
         self._session = stage.session
         #: The namespace of each running call, and its trace unless it is hidden.
         self._running: dict[UUID, tuple[str, dict[str, str] | None]] = {}
@@ -128,6 +131,8 @@ class Tools(_ForTools):
         **details: Any,
     ) -> None:
         session, name = self._session, serialized["name"]
+        params = _shown(details.get("inputs") or {})
+        require_not_refused(self._ledger, name, params)
         namespace = (details.get("metadata") or {}).get("langgraph_checkpoint_ns", "")
         caller = self._stage.contexts.get(parent_run_id) or Context(
             self._stage, "", namespace, None, call=run_id.hex
@@ -142,7 +147,7 @@ class Tools(_ForTools):
         self._stage.contexts[run_id] = context
         with self._starting(run_id):
             if not session.stopping:
-                self._show(trace, "running", params=_shown(details.get("inputs") or {}))
+                self._show(trace, "running", params=params)
                 if not on_loop(session.loop):
                     wait_on(session.loop, session.store.before_step(session.thread_id), "")
 

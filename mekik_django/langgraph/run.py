@@ -37,6 +37,7 @@ from mekik_django.langgraph.saver import DjangoSaver
 from mekik_django.langgraph.speech import Speech
 from mekik_django.langgraph.store import store_for
 from mekik_django.langgraph.turn_saver import STAMP, TurnSaver, saver_for
+from mekik_django.langgraph.verdicts import note_held_calls
 
 #: The key of `configurable` by which LangGraph tells a subgraph to go on from its checkpoint.
 _RESUMING = "__pregel_resuming"
@@ -63,7 +64,7 @@ class GraphRun:
         )
         answers = {id: answer for order in ledger.orders for id, answer in order.get("answers", {}).items()}
         self._stage = Stage(self._session, answers)
-        self._tools = Tools(self._stage)
+        self._tools = Tools(self._stage, ledger)
         has_reply = run.has_reply or "reply" in graph.channels
         self._speech = Speech(self._stage, ledger, outline, has_reply=has_reply)
         self._nodes = Nodes(self._stage, self._tools, self._speech)
@@ -253,6 +254,7 @@ class GraphRun:
             "namespaces", sorted({each[0] for id in interrupts for each in self._saver.askers[id]})
         )
         self._ledger.note("paused", [task.name for task in state.tasks if task.interrupts])
+        note_held_calls(self._ledger, pending)
         if self._budget.calls:
             self._ledger.note("model_calls", dict(self._budget.calls))
         self._speech.before_pause(state.values)

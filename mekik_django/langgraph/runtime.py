@@ -20,6 +20,7 @@ from mekik_django.langgraph.missed import as_messages, opened_by_the_user
 from mekik_django.langgraph.outline import Outline
 from mekik_django.langgraph.run import GraphRun
 from mekik_django.langgraph.turn_saver import call_saver, saver_for
+from mekik_django.langgraph.verdicts import verdicts_in
 
 #: `create_agent` sets this limit to mean none.
 _UNLIMITED = 9999
@@ -61,7 +62,7 @@ class LangGraphRuntime:
     async def resume(self, answers: Mapping[str, Any], run: Run) -> Outcome:
         ledger = await Ledger.load(run)
         vetted = {id: await vet_edit(self._graph, answer) for id, answer in answers.items()}
-        ledger.add({"answers": resume_values(vetted)})
+        ledger.add({"answers": resume_values(vetted), "verdicts": verdicts_in(ledger, vetted)})
         return await self._drive(run, ledger)
 
     async def proceed(self, run: Run) -> Outcome:

@@ -217,7 +217,7 @@ async def answer_after_a_deploy(before, after, answer):
         return await chat.answer(answer)
 
 
-@but_langgraph("its middleware reads the answer only if it still holds the tool")
+@but_langgraph("the turn fails, and no call runs")
 @pytest.mark.parametrize(
     ("answer", "paid"), [({"approved": False}, []), ({"approved": True, "data": {"amount": 25}}, [25])]
 )

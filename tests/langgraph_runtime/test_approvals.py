@@ -184,3 +184,29 @@ async def test_an_interrupts_response_schema_is_checked_first():
         assert (await chat.say("go")).pending[0].payload == {"title": "How many?"}
         assert (await chat.answer("many")).status == "invalid_answer"
         assert (await chat.answer(2)).reply == "3"
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(
+    ("answer", "status", "amounts"),
+    [("Reject", "error", []), (edit(amount=3), "error", []), ("Approve", "finished", [5])],
+)
+async def test_only_an_approved_call_runs_once_the_middleware_no_longer_holds_it(
+    mode, nested, answer, status, amounts
+):
+    holds = [True]
+    review = {"allowed_decisions": ["approve", "edit", "reject"], "when": lambda request: holds[0]}
+    agent, refunded = refund_agent(5, mode=mode, review=review)
+    async with chat_with(one_node(agent) if nested else agent) as chat:
+        assert (await chat.say("go")).status == "interrupted"
+        holds[0] = False
+        assert ((await chat.answer(answer)).status, refunded) == (status, amounts)
+
+
+@pytest.mark.parametrize("answers", [("Approve", "Reject"), ("Reject", "Approve")])
+async def test_one_of_two_equal_calls_can_be_approved(mode, answers):
+    agent, refunded = refund_agent(5, 5, mode=mode)
+    async with chat_with(agent) as chat:
+        for pending, answer in zip((await chat.say("go")).pending, answers, strict=True):
+            turn = await chat.answer(answer, to=pending)
+    assert (turn.status, refunded) == ("finished", [5])
