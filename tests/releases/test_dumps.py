@@ -39,7 +39,7 @@ def restore(version, folder):
     return site, seen
 
 
-@pytest.mark.parametrize("version", ["0.1.0", pytest.param("0.2.0", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
 async def test_a_dump_migrates_replays_and_resumes(tmp_path, version):
     site, seen = restore(version, tmp_path)
 
@@ -63,7 +63,6 @@ async def test_a_dump_migrates_replays_and_resumes(tmp_path, version):
     assert task["artifacts"][0]["parts"][0]["text"] == f"['agent'] {ORDER} 'yes'"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("version", ["0.2.0"])
 async def test_a_dumps_large_states_are_whole_and_what_waited_in_it_is_acted_on(tmp_path, version):
     site, seen = restore(version, tmp_path)
