@@ -214,7 +214,8 @@ class DjangoSaver(BaseCheckpointSaver[int]):
 
     def _dump(self, value: Any) -> tuple[str, bytes]:
         encoding, data = self.serde.dumps_typed(value)
-        return _no_pickle(encoding), data
+        # A `bytearray` comes back as itself, and its owner may still change it.
+        return _no_pickle(encoding), bytes(data)
 
     def _load(self, encoding: str, data: bytes | memoryview) -> Any:
         return self.serde.loads_typed((_no_pickle(encoding), bytes(data)))

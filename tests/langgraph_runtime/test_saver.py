@@ -109,6 +109,14 @@ async def test_such_a_subclass_writes_nothing_if_the_lease_is_lost_just_before(w
 
 
 @pytest.mark.every_database
+def test_a_bytearray_comes_back_as_it_was_written():
+    saver = DjangoSaver()
+    config = saver.put(thread("t"), empty_checkpoint(), {}, {})
+    saver.put_writes(config, [("image", bytearray(b"abc")), ("size", 3)], "task")
+    assert saver.get_tuple(config).pending_writes == [("task", "image", b"abc"), ("task", "size", 3)]
+
+
+@pytest.mark.every_database
 def test_pruning_takes_the_writes_whose_checkpoint_was_never_stored():
     with Chat(one_node(count)) as chat:
         chat.say("one")
