@@ -81,12 +81,16 @@ class Outline:
             graph = inner
         return len(path)
 
+    @cached_property
+    def validates_state(self) -> bool:
+        schema = self._builder and self._builder.state_schema
+        return isinstance(schema, type) and issubclass(schema, BaseModel)
+
     def refused_fields(self, state: Any) -> set[str]:
         """Those that a Pydantic state refuses. LangGraph finds that out only when the next node starts."""
-        schema = self._builder and self._builder.state_schema
-        if isinstance(schema, type) and issubclass(schema, BaseModel):
+        if self._builder and self.validates_state:
             try:
-                schema(**state)
+                self._builder.state_schema(**state)
             except ValidationError as error:
                 return {str(each["loc"][0]) for each in error.errors() if each["loc"]} & set(state)
         return set()

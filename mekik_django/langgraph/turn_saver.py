@@ -168,8 +168,9 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         if not is_served or self._outline.may_start_a_node(checkpoint):
             # A node's task id comes from this checkpoint, and the nodes before it must not run again.
             await self._run.checkpointer.flush()
-        elif metadata.get("source") == "loop":
-            # The run is about to end, and to ask for this.
+        elif metadata.get("source") == "loop" and not self._outline.validates_state:
+            # The run is about to end, and to ask for this. A Pydantic state is read back instead, because
+            # its schema must accept the values as the next turn gets them, such as a list for a tuple.
             parent = self._where("", config["configurable"]["checkpoint_id"])
             self._latest = CheckpointTuple(stored, checkpoint, metadata, parent, [])
         return stored

@@ -14,7 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, Strict
 
 from mekik_django import MekikApp
 from mekik_django.langgraph.mending import CUT_OFF, LEFT_OUT, MALFORMED
@@ -169,6 +169,21 @@ async def test_a_value_that_the_states_schema_refuses_is_given_up(is_last):
     async with chat_with(in_a_row(*nodes[:: -1 if is_last else 1], state=State)) as chat:
         assert (await chat.say("nonsense")).status == ("finished" if is_last else "error")
         assert (await chat.say("sales")).reply == "sales read ['nonsense', 'sales']"
+
+
+@pytest.mark.django_db(transaction=True)
+async def test_so_is_one_that_it_refuses_only_as_it_is_read_back():
+    class State(BaseModel):
+        messages: Annotated[list, add_messages]
+        #: A tuple is stored as a list.
+        seat: Annotated[tuple[int, int], Strict()] | None = None
+
+    def node(state):
+        return {"seat": (1, 2)} if state.messages[-1].text == "book" else {"messages": AIMessage("hello")}
+
+    async with AsyncChat(one_node(node, State)) as chat:
+        assert (await chat.say("book")).status == "finished"
+        assert (await chat.say("hi")).reply == "hello"
 
 
 def fussy(messages):
