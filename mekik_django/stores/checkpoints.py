@@ -18,12 +18,12 @@ class OrmCheckpointStore:
         self._journal = Table(JournalEntry, alias)
 
     def latest(self, conversation_id: str) -> str | None:
-        document = self._latest_documents([conversation_id]).get(conversation_id)
+        document = self._latest_document(conversation_id)
         while document:
             try:
                 return self._whole(conversation_id, document)
             except MissingPiece:
-                before, document = document, self._latest_documents([conversation_id]).get(conversation_id)
+                before, document = document, self._latest_document(conversation_id)
                 if document == before:
                     raise
         return None
@@ -35,8 +35,9 @@ class OrmCheckpointStore:
 
     def save(self, drafts: Sequence[Draft]) -> None:
         if grants := {draft.conversation.id: draft.grant for draft in drafts if draft.grant}:
-            for id, document in self._latest_documents(grants).items():
+            for id, document, count in self._latest_rows(grants):
                 grants[id].checkpoint = self._whole(id, document)
+                grants[id].has_earlier_checkpoints = count > 1
         replaced = [d.conversation.id for d in drafts if d.checkpoints and not d.keep_checkpoints]
         self._checkpoints.delete("conversation_id", replaced)
         self._checkpoints.insert(
@@ -57,12 +58,19 @@ class OrmCheckpointStore:
             ]
         self._journal.insert(("conversation_id", "digest", "name", "value"), rows)
 
-    def _latest_documents(self, conversation_ids: Collection[str]) -> dict[str, str]:
+    def _latest_document(self, conversation_id: str) -> str | None:
+        return next((document for _, document, _ in self._latest_rows([conversation_id])), None)
+
+    def _latest_rows(self, conversation_ids: Collection[str]) -> list[tuple[str, str, int]]:
+        """Each conversation's id, the document of its latest checkpoint, and how many checkpoints it has."""
         table = self._checkpoints
         condition, params = table.among("conversation_id", conversation_ids)
-        latest = f"SELECT MAX(id) AS id FROM {table.name} WHERE {condition} GROUP BY conversation_id"
-        query = f"SELECT conversation_id, document FROM ({latest}) l JOIN {table.name} c ON c.id = l.id"
-        return dict(table.select(query, params))
+        latest = (
+            f"SELECT MAX(id) AS id, COUNT(*) AS n FROM {table.name} WHERE {condition}"
+            " GROUP BY conversation_id"
+        )
+        query = f"SELECT conversation_id, document, n FROM ({latest}) l JOIN {table.name} c ON c.id = l.id"
+        return table.select(query, params)
 
     def _whole(self, conversation_id: str, document: str) -> str:
         if not document.startswith(IN_PIECES):

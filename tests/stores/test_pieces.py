@@ -78,6 +78,16 @@ def test_kept_checkpoints_keep_their_pieces_and_share_them(orm, settings):
     assert lengths == [5, 50, 50, 101, 101, 100, 100, 0]
 
 
+def test_the_pieces_of_kept_checkpoints_go_with_them_once_they_are_no_longer_kept(orm, settings):
+    settings.MEKIK = {"KEEP_CHECKPOINTS": True}
+    with Chat(MekikApp(graph, storage=orm)) as chat:
+        chat.say("add 0 100")
+        chat.say("keep 1")
+        settings.MEKIK = {}
+        assert chat.say("count").reply == after(99, 100)
+    assert (Checkpoint.objects.count(), stored_bytes()) == (1, 0)
+
+
 def test_conversations_with_the_same_state_do_not_lose_it_with_each_other(orm):
     app = MekikApp(graph, storage=orm)
     with Chat(app) as stays, Chat(app) as shrinks, Chat(app) as goes:

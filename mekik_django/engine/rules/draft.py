@@ -43,6 +43,8 @@ class Grant:
     journal: list[Entry]
     #: The latest one. The storage fills it in as it saves the draft, so that many grants share one query.
     checkpoint: str | None = None
+    #: Earlier checkpoints are kept too, and any of them may be large.
+    has_earlier_checkpoints: bool = False
 
 
 class News(NamedTuple):
@@ -81,7 +83,7 @@ class Draft:
     amended: list[Pause] = field(default_factory=list)
     checkpoints: list[str] = field(default_factory=list)
     keep_checkpoints: bool = False
-    #: The checkpoint before these was large. Without this, a small one would leave its pieces behind.
+    #: A checkpoint before these may be large. Without this, a small one would leave its pieces behind.
     replaces_pieces: bool = False
     #: The stored journal is emptied before `entries` are written.
     drop_journal: bool = False

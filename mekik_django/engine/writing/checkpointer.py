@@ -25,7 +25,9 @@ class TurnCheckpointer(WriteQueue):
         super().__init__(grant.conversation, env, batcher)
         self._begun = grant.conversation.begun
         self._checkpoint = Checkpoint.loads(grant.checkpoint) if grant.checkpoint else None
-        self._is_large = len(grant.checkpoint or "") > LARGE_CHECKPOINT
+        self._may_have_pieces = (
+            grant.has_earlier_checkpoints or len(grant.checkpoint or "") > LARGE_CHECKPOINT
+        )
         self._journal: dict[str, dict[str, str]] = {}
         self._remember(grant.journal)
 
@@ -135,8 +137,8 @@ class TurnCheckpointer(WriteQueue):
         self._checkpoint = checkpoint
         progress = self._progress()
         progress.checkpoints.append(text)
-        progress.replaces_pieces |= self._is_large
-        self._is_large = len(text) > LARGE_CHECKPOINT
+        progress.replaces_pieces |= self._may_have_pieces
+        self._may_have_pieces = len(text) > LARGE_CHECKPOINT
         if drop_journals and self._journal:
             self._journal.clear()
             progress.drop_journal, progress.entries = True, []
