@@ -25,6 +25,7 @@ from langgraph.constants import START
 
 from mekik_django.approvals.approval import Rule
 from mekik_django.engine.ports import Storage
+from mekik_django.engine.rules.draft import Draft
 from mekik_django.engine.runtime import Run
 from mekik_django.ilmek.session import RunSync
 from mekik_django.langgraph.approvals import approvals_in
@@ -311,17 +312,17 @@ class TurnSaver(BaseCheckpointSaver[Any]):
     async def _write(self, method: str, config: RunnableConfig, *args: Any) -> Any:
         """Write through the checkpointer's own method, and not through the turn's queue."""
         args, checkpointer = self.files.taken_from(args), self._run.checkpointer
+        results = []
 
-        def write_under_lease() -> Any:
-            with checkpointer.storage.atomic():
-                checkpointer.require_lease()
-                return getattr(self._inner, method)(config, *args)
+        def write(draft: Draft, nothing: None) -> None:
+            results.append(getattr(self._inner, method)(config, *args))
 
         async with self._in_order:
             await checkpointer.before_step(self._run.thread_id)
-            if self._shares_database:
-                return await self._run_sync(write_under_lease)
-            return await self._call(method, config, *args)
+            if not self._shares_database:
+                return await self._call(method, config, *args)
+            await checkpointer.fenced(None, write)
+            return results[-1]
 
     async def _call(self, method: str, *args: Any, **options: Any) -> Any:
         return await call_saver(self._inner, self._run_sync, method, *args, **options)

@@ -11,10 +11,12 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, interrupt
 
+from mekik_django.engine.errors import StorageUnavailable
 from mekik_django.engine.worker.runner import Runner
 from mekik_django.engine.writing.checkpointer import TurnCheckpointer
 from mekik_django.langgraph import DjangoSaver
 from mekik_django.models import Conversation, JournalEntry, LangGraphCheckpoint, LangGraphWrite
+from mekik_django.stores import OrmStorage
 from mekik_django.testing import AsyncChat, Chat
 from tests.langgraph_runtime.support import one_node, refund_agent
 
@@ -106,6 +108,22 @@ async def test_such_a_subclass_writes_nothing_if_the_lease_is_lost_just_before(w
         await chat.send_frame({"type": "text", "data": {"text": "a"}})
         await ended.wait()
     assert steps == []
+
+
+def test_such_a_subclass_writes_again_when_the_database_is_back(monkeypatch):
+    class Audited(DjangoSaver):
+        def put(self, *args):
+            return super().put(*args)
+
+    def refuse_once(storage):
+        monkeypatch.undo()
+        refused.append(storage)
+        raise StorageUnavailable("the database is starting up")
+
+    refused = []
+    monkeypatch.setattr(OrmStorage, "atomic", refuse_once)
+    with Chat(one_node(count, checkpointer=Audited())) as chat:
+        assert (chat.say("a").reply, len(refused)) == ("1 a", 1)
 
 
 @pytest.mark.every_database

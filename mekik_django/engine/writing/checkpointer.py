@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from mekik_django.engine.errors import LeaseLost, ReadOnly, StorageUnavailable
 from mekik_django.engine.ports import Environment, PoolName
@@ -56,15 +56,18 @@ class TurnCheckpointer(WriteQueue):
             await self.before_step(self._conversation_id)
         return result[0]
 
-    async def fenced(self, step: Callable[[], T], record: Callable[[Draft, T], None]) -> T:
-        """Run a step and then `record` on a thread, in a transaction that commits only under the lease."""
+    async def fenced(self, step: Callable[[], T] | None, record: Callable[[Draft, T], None]) -> T:
+        """Run a step and then `record` on a thread, in a transaction that commits only under the lease.
+
+        Without a step, `record` must be safe to commit twice.
+        """
         has_begun = False
 
         def transact() -> T:
             nonlocal has_begun
             with self.storage.atomic():
-                has_begun = True
-                result = step()
+                has_begun = step is not None
+                result = step() if step else cast(T, None)
 
                 def change(draft: Draft) -> None:
                     turns.fence(draft, self.holder, self._settings.lease_seconds)
@@ -79,7 +82,7 @@ class TurnCheckpointer(WriteQueue):
             await self.flush()
             try:
                 has_begun = False
-                return await self.run_sync(transact, "tools")
+                return await self.run_sync(transact, "tools" if step else "callbacks")
             except LeaseLost as error:
                 self.fail(error)
                 raise
