@@ -21,11 +21,12 @@ PROBES = {
     "flood": probes.flood,
     "sockets": probes.idle_sockets,
     "growth": probes.growth,
+    "servers": probes.servers,
     "wal-ilmek": wal.on_ilmek,
     "wal-langgraph": wal.on_langgraph,
 }
 PARTS = (*RATES, "replay", *PEERS, *PROBES)
-NEED_POSTGRES = {*PEERS, "wal-ilmek", "wal-langgraph"}
+NEED_POSTGRES = {*PEERS, "servers", "wal-ilmek", "wal-langgraph"}
 HEAD = (
     "work",
     "per server CPU-second",

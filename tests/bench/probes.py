@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from statistics import median, quantiles
 
 from tests.bench.client import clients
-from tests.bench.rates import PACE_MS, interleave, sample, spread_out, summary
+from tests.bench.rates import PACE_MS, interleave, paced, sample, short_turns, spread_out, summary
+from tests.servers import PROGRAMS
 
 IDLE_GAP_SECONDS = 0.02
 
@@ -69,6 +70,18 @@ async def beside(target, work):
             peak = max(peak, target.megabytes())
         await task
     return f"other turns take {summary(times, '.0f')} ms; memory grows by {peak - before:.0f} MB"
+
+
+async def servers(stack, sizes):
+    """Our rates under each server, in samples that alternate. Separate runs would differ by the noise."""
+    with ExitStack() as exits:
+        targets = [exits.enter_context(stack.ours(program=program)) for program in PROGRAMS]
+        for name, work in ("paced", paced), ("turns", short_turns):
+            samples = await interleave(sizes, *(partial(work, target, sizes) for target in targets))
+            for program, own in zip(PROGRAMS, samples, strict=True):
+                rates = summary([each.rate for each in own], ",.0f")
+                shares = [one.rate / other.rate for one, other in zip(own, samples[0], strict=True)]
+                yield f"{name} under {program}", f"{rates}; {summary(shares, '.2f')} times daphne's"
 
 
 async def flood(stack, sizes):

@@ -101,9 +101,10 @@ class Stack:
     def __exit__(self, *exception):
         self._exits.close()
 
-    def ours(self, path="ws", **mekik):
-        """A new process of ours, with these `MEKIK` settings."""
-        return self._serve(APPLICATION, path, self._services, MEKIK=mekik, CHANNEL_LAYERS=self._layers)
+    def ours(self, path="ws", program=None, **mekik):
+        """A new process of ours, with these `MEKIK` settings. `program` replaces the stack's own."""
+        settings = {"MEKIK": mekik, "CHANNEL_LAYERS": self._layers}
+        return self._serve(APPLICATION, path, self._services, program, **settings)
 
     def agent_of(self, script):
         """A new process of ours that serves the agent of that peer."""
@@ -134,10 +135,10 @@ class Stack:
         return int(self._postgres.sql(None, "SELECT pg_current_wal_insert_lsn() - '0/0'")[0][0])
 
     @contextmanager
-    def _serve(self, application, path, services, **settings):
+    def _serve(self, application, path, services, program=None, **settings):
         self._site.application = application
         self._site.settings.update(settings)
-        server = self._site.serve(self.program)
+        server = self._site.serve(program or self.program)
         try:
             yield Target(f"ws://127.0.0.1:{server.port}/{path}/", server.process.pid, services)
         finally:

@@ -56,6 +56,14 @@ def test_it_runs_on_postgres_under_each_server(server):
 
 
 @pytest.mark.slow
+def test_the_servers_are_compared():
+    Postgres(), Redis(), driver("granian", "'.[bench]'"), driver("uvloop", "'.[bench]'")
+    servers = "daphne", "uvicorn", "uvloop", "granian"
+    expected = [f"{work} under {server}" for work in ("paced", "turns") for server in servers]
+    assert rows(bench("--only", "servers")) == expected
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_peers_and_the_wal_are_measured():
     Postgres(), Redis(), driver("langgraph.checkpoint.postgres", "'.[bench]'")
