@@ -49,13 +49,6 @@ _COUNTED_AS_A_TURN = parsing.Text | parsing.Resume | parsing.GenuiEvent | parsin
 
 
 class MekikConsumer(AsyncWebsocketConsumer):
-    _connection: Connection | None = None
-    _login: SocketLogin | None = None
-    _hung_up = False
-    #: Before the handshake, the wait for the first frame. After it, the next check of the login.
-    _timer: asyncio.TimerHandle | None = None
-    _pong_timer: asyncio.TimerHandle | None = None
-
     @classmethod
     def as_asgi(cls, *, app: MekikApp | None = None, **options: Any) -> Any:
         """Takes `app=`, or `graph=` with any other option of `MekikApp`."""
@@ -70,6 +63,12 @@ class MekikConsumer(AsyncWebsocketConsumer):
         self._app = app
         self._service = service_of(app, "socket")
         self._frames = limits.Window(1)
+        self._connection: Connection | None = None
+        self._login: SocketLogin | None = None
+        self._hung_up = False
+        #: Before the handshake, the wait for the first frame. After it, the next check of the login.
+        self._timer: asyncio.TimerHandle | None = None
+        self._pong_timer: asyncio.TimerHandle | None = None
         if not self.groups:
             # The process listens to the channel layer once. Only a subclass with groups needs a channel.
             self.channel_layer_alias = ""  # type: ignore[misc]

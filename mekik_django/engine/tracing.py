@@ -4,7 +4,7 @@ No span holds what anyone said, a tool's arguments, or an error's text, which ma
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -38,13 +38,19 @@ def here() -> Place | None:
     return place or None
 
 
-@contextmanager
-def caused_by(headers: Mapping[str, str]) -> Iterator[None]:
-    """Continue the trace that a request's headers name, unless an instrumentation has begun a span for it."""
+def caused_by(headers: Mapping[str, str]) -> AbstractContextManager[None]:
+    """Continue the trace that a request's headers name, unless an instrumentation has begun a span for it.
+
+    The result does not keep the headers, because a socket stays inside it for as long as it is open.
+    """
     if not is_on() or here():
-        yield
-        return
-    token = context.attach(TraceContextTextMapPropagator().extract(headers))
+        return nullcontext()
+    return _continuing(TraceContextTextMapPropagator().extract(headers))
+
+
+@contextmanager
+def _continuing(trace_context: "context.Context") -> Iterator[None]:
+    token = context.attach(trace_context)
     try:
         yield
     finally:

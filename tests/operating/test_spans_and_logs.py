@@ -2,6 +2,8 @@ import json
 import logging
 import subprocess
 import sys
+import weakref
+from collections import UserDict
 from datetime import timedelta
 
 import pytest
@@ -11,13 +13,14 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from mekik_django import MekikApp, mekik
+from mekik_django.engine import tracing
 from mekik_django.engine.worker.serving import stop_workers
 from mekik_django.logs import ConversationFilter
 from mekik_django.models import Turn
 from mekik_django.testing import AsyncChat, Chat, ScriptedChatModel
 from tests.agents.support import APPROVED, call, node_app
 from tests.engine.conftest import RUNTIMES
-from tests.operating.test_in_a_fleet import named, path_to
+from tests.operating.test_in_a_fleet import FROM_A_TRACE, named, path_to
 from tests.servers import ROOT
 
 
@@ -139,6 +142,18 @@ async def test_log_records_carry_the_app_the_conversation_and_the_turn(build, ca
         ("mekik_django", "desk", chat.conversation_id, 1),
         ("mekik_django", "", "", None),
     ]
+
+
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_an_open_socket_does_not_keep_its_headers_for_the_trace(request, is_traced):
+    if is_traced:
+        request.getfixturevalue("spans")
+    headers = UserDict(FROM_A_TRACE["headers"])
+    kept = weakref.ref(headers)
+    with tracing.caused_by(headers):
+        del headers
+        assert kept() is None
+        assert tracing.here() == (FROM_A_TRACE["headers"] if is_traced else None)
 
 
 def test_the_health_check_works_under_wsgi_and_behind_a_login_wall(client, settings):
