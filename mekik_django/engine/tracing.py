@@ -45,11 +45,11 @@ def caused_by(headers: Mapping[str, str]) -> AbstractContextManager[None]:
     """
     if not is_on() or here():
         return nullcontext()
-    return _continuing(TraceContextTextMapPropagator().extract(headers))
+    return _attached(TraceContextTextMapPropagator().extract(headers))
 
 
 @contextmanager
-def _continuing(trace_context: "context.Context") -> Iterator[None]:
+def _attached(trace_context: "context.Context") -> Iterator[None]:
     token = context.attach(trace_context)
     try:
         yield
@@ -101,14 +101,8 @@ class Span:
         if self._span:
             context.attach(self._context())
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        token = context.attach(self._context()) if self._span else None
-        try:
-            yield
-        finally:
-            if token:
-                context.detach(token)
+    def current(self) -> AbstractContextManager[None]:
+        return _attached(self._context()) if self._span else nullcontext()
 
     @contextmanager
     def around(self) -> Iterator[None]:
