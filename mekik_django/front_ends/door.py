@@ -137,7 +137,12 @@ class ThreadDoor(Door):
         stored = reading.message(message.id)
         if stored and stored["data"]["text"] not in (message.text, ""):
             raise BadRequest("a message cannot be edited, because it has been acted on: send a new one")
-        return not (is_accepted or stored)
+        if is_accepted and not stored:
+            # If another request stored it after `found` was read, it counts as new. `receive` does not take
+            # it again, and the reply then comes from a snapshot that has it.
+            now = await self.service.snapshot(found.conversation.id)
+            return bool((await Reading.of(self.service, now, back_to=[message.id])).message(message.id))
+        return not stored
 
     async def _meta(self, caller: Caller, submission: Submission) -> dict[str, Any]:
         app = self.service.app

@@ -8,6 +8,7 @@ from django.contrib.auth.models import User
 
 from mekik_django.access.visitors import COOKIE
 from mekik_django.app import environment
+from mekik_django.front_ends.door import ThreadDoor
 from mekik_django.models import Conversation
 from mekik_django.testing import AsyncChat
 from tests.front_ends import urls
@@ -74,6 +75,21 @@ async def test_one_first_message_that_is_sent_twice_at_once_starts_one_turn(make
     tabs = [make("/tokens", token="ada") for _ in range(4)]
     replies = await asyncio.gather(*(tab.say("hi", "same") for tab in tabs))
     assert ([tabs[0].text(each) for each in replies], urls.heard) == (["You said hi"] * 4, ["hi"])
+
+
+async def test_a_message_that_another_request_stores_after_the_thread_was_read_gets_its_reply(
+    make, monkeypatch
+):
+    slow, quick = (make("/tokens", token="ada") for _ in range(2))
+    submit = ThreadDoor.submit
+
+    async def overtaken(*arguments):
+        monkeypatch.setattr(ThreadDoor, "submit", submit)
+        await quick.say("hi", "same")
+        return await submit(*arguments)
+
+    monkeypatch.setattr(ThreadDoor, "submit", overtaken)
+    assert (slow.text(await slow.say("hi", "same")), urls.heard) == ("You said hi", ["hi"])
 
 
 async def test_a_threads_id_means_nothing_without_its_owner(make):
